@@ -1,0 +1,81 @@
+/* One dataset's share of a cache folder: checksummed objects on disk, within a size limit that all datasets
+ * and all mounts in the folder share.
+ *
+ * An object is either whole (one file that appears complete, by rename, and never changes) or sparse (a data
+ * file filled block by block, and a map of the blocks' checksums). Nothing is synced: whatever a power cut
+ * leaves fails its checksum. Every call may block on the disk, and any thread may call.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "index/index.h"
+
+#define CACHE_BLOCK (64 * KIB)
+/* A file at the source above this size is sparse. An INDEX_PAGE is always whole, an INDEX_STREAMED node
+ * sparse. */
+#define CACHE_WHOLE_MAX (4 * MIB)
+#define CACHE_PATH_SIZE 64
+
+struct cache;
+
+struct cache_config {
+	const char *folder;   /* NULL: the default */
+	uint64_t limit;       /* 0: the default */
+	const char *identity; /* source.identity */
+	const char *name;     /* source.name, for `mdsfs cache list` */
+};
+
+/* A folder that is full or read-only still opens, and keeps nothing new. */
+int cache_open(const struct cache_config *config, struct cache **cache, struct error *error);
+void cache_close(struct cache *cache); /* takes NULL */
+
+/* The dataset's folder, as an absolute path and as a descriptor that stays the cache's. */
+const char *cache_path(const struct cache *cache);
+int cache_folder(const struct cache *cache);
+
+struct cache_usage {
+	uint64_t limit;
+	uint64_t own;       /* this dataset's disk blocks, in bytes */
+	uint64_t room;      /* what it could still add, counting what idle datasets would give up */
+	uint64_t excess;    /* by how much the folder is over the limit */
+	uint64_t evictions; /* objects that this mount took from idle datasets */
+	bool shared;        /* another mount has used this dataset since it was opened */
+};
+
+/* Quick enough for the loop's thread. */
+struct cache_usage cache_usage(struct cache *cache);
+/* What an object or a run of blocks of this size takes from the room. */
+uint64_t cache_cost(const struct cache *cache, uint64_t size);
+
+/* Putting takes room from idle datasets if it must. -ENOSPC if there is none; any other failure means that
+ * the disk refused, which is logged once. Getting gives -ENOENT for what isn't there, -EBADMSG for what is
+ * damaged. */
+int cache_put(struct cache *cache, struct index_key key, const void *data, uint64_t size);
+int cache_get(struct cache *cache, struct index_key key, void *data, uint64_t size);
+
+/* Blocks of a sparse object. `offset` is a multiple of CACHE_BLOCK, and so is `length` unless the object ends
+ * there. `*copy` names one incarnation of the data file, which is never created twice: pass 0 to take
+ * whichever there is, and it is set. -ESTALE if it was set and that copy is gone, with all its blocks. */
+int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
+                     const void *data, uint64_t length);
+int cache_get_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset, void *data,
+                     uint64_t length);
+/* Sets held[i] to 1 for each of the first `count` blocks that the map claims, and to 0 for the others. */
+int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint8_t *held,
+                      uint64_t count);
+
+/* The file that holds an object's bytes, relative to cache_folder. `copy` is 0 for a whole object. */
+void cache_data_path(struct index_key key, uint64_t copy, char path[CACHE_PATH_SIZE]);
+/* Removes an object of either kind. Open descriptors stay good. Returns the bytes freed. */
+uint64_t cache_remove(struct cache *cache, struct index_key key);
+/* Takes room from idle datasets until the folder is within its limit, or they have none left. */
+void cache_trim(struct cache *cache);
+
+/* Reports each object on disk, until `found` returns false; clears away what crashes left; and corrects the
+ * count of bytes in use. */
+void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key), void *context);
+
+/* The saved index for these settings, open for reading, or -errno. */
+int cache_open_index(struct cache *cache, uint64_t settings);
+/* Saves a copy of `index` in its place, if there is room. */
+int cache_save_index(struct cache *cache, const struct index *index);

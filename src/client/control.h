@@ -1,0 +1,74 @@
+/* A mount's control socket (SOCK_SEQPACKET), which only its user can reach.
+ *
+ * A client sends a request and waits for its reply before it sends the next. When the server is restarted,
+ * connections break with -ECONNRESET, and new ones wait for the next server: every request can be repeated.
+ * These functions allocate nothing and need only libc, so libmds and the preload library use them too.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define CONTROL_VERSION 1
+#define CONTROL_MAX_FDS 2
+#define CONTROL_PATH_SIZE 108
+
+/* On every file and folder of a mount, through either front end. */
+#define CONTROL_XATTR "user.mdsfs.control"   /* the socket's path */
+#define CONTROL_NODE_XATTR "user.mdsfs.node" /* its number in the index, in decimal */
+
+enum control_op {
+	/* Reply: fds[0] is struct shared, fds[1] the index, values[0] the generation that they belong to. */
+	CONTROL_ATTACH = 1,
+	/* fds[0] is a struct schedule. */
+	CONTROL_PUBLISH,
+	/* Drops the schedule with folder values[0], rank values[1] and publisher `text`. */
+	CONTROL_WITHDRAW,
+	/* Opens node values[0] for process values[1], and waits until all of it is here. It is counted and
+	 * moves the schedules. Reply: fds[0], a cache file or a sealed memfd, read-only in effect, at offset
+	 * 0. -EFBIG if it fits neither the cache nor memory. Hanging up cancels. */
+	CONTROL_OPEN,
+	/* Look at the ring and the schedules again. No reply. */
+	CONTROL_WAKE,
+	/* The xattr `text` of node values[0], or with "" the list of names. Reply: fds[0] holds the value. */
+	CONTROL_GETXATTR,
+	/* metrics_request(values[0]). Reply: fds[0] holds its output. */
+	CONTROL_METRICS,
+	/* The training loop of rank values[0] took values[1] more batches, for which it waited values[2] ns,
+	 * and computed for values[3] ns. No reply. */
+	CONTROL_BATCHES,
+	/* fds[0] holds the uint32_t nodes to fetch. Replies: -EINPROGRESS now and then, and a last one; in
+	 * each, values are bytes done, bytes in all, files done, files that failed. Hanging up cancels. */
+	CONTROL_WARM,
+	/* Reply, once the new snapshot is served: values are files, files added or changed, files gone or
+	 * changed. */
+	CONTROL_REFRESH,
+	/* Reply: `text` is SOURCE, fds[0] holds --ssh-command. With values[0] set, also ends the source's
+	 * back-off. */
+	CONTROL_RECONNECT,
+	/* Ends the mount. -EBUSY if it is in use, unless values[0] is set. */
+	CONTROL_UNMOUNT,
+};
+
+struct control_message {
+	uint32_t version; /* set by control_send */
+	int32_t code;     /* a request's enum control_op; a reply's 0 or -errno */
+	uint64_t values[4];
+	uint32_t fd_count;
+	int fds[CONTROL_MAX_FDS]; /* received ones are close-on-exec, and the receiver's to close */
+	char text[1024];          /* NUL-terminated; in a failed reply, the sentence for the user, or "" */
+};
+
+/* Returns a blocking, close-on-exec socket, or -errno. */
+int control_connect(const char *socket_path);
+/* `flags` are for sendmsg and recvmsg, such as MSG_DONTWAIT. Neither raises SIGPIPE or gives up on EINTR. */
+int control_send(int socket, const struct control_message *message, int flags);
+int control_receive(int socket, struct control_message *message, int flags);
+void control_close_fds(struct control_message *message);
+
+/* One request on a connection of its own, repeated if the server restarts meanwhile. Returns the reply's
+ * code, or -errno with an empty reply if the mount can't be reached. */
+int control_call(const char *socket_path, const struct control_message *request,
+                 struct control_message *reply);
+/* Sends a request that has no reply, unless that would mean waiting. */
+void control_notify(const char *socket_path, const struct control_message *request);

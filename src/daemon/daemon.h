@@ -1,0 +1,61 @@
+/* Starting and ending the two processes that serve a dataset. For single-threaded commands. */
+#pragma once
+
+#include <limits.h>
+
+#include "cli/options.h"
+#include "client/control.h"
+#include "index/snapshot.h"
+
+enum daemon_front {
+	FRONT_FUSE,         /* mount, or fail */
+	FRONT_FUSE_OR_NONE, /* mount if that is possible */
+	FRONT_NONE,         /* only the control socket, for the preload library; DIR needn't exist */
+};
+
+struct daemon_options {
+	struct source_options source;
+	struct snapshot_options snapshot;
+	const char *mount_point; /* DIR */
+	const char *cache_folder, *io_engine, *index_path, *log_path, *trace_path;
+	uint64_t cache_size, memory;
+	bool foreground, no_fill, offline, allow_other;
+	enum daemon_front front;
+	bool leased;        /* end when the last holder is gone */
+	bool remove_folder; /* remove DIR at the end, if it is empty */
+};
+
+#define DAEMON_DEFAULTS                                                                                      \
+	{                                                                                                    \
+		.source.timeout = UINT64_C(300000000000)                                                     \
+	}
+
+/* Options that fill a struct source_options, a struct snapshot_options, and the rest of struct
+ * daemon_options. */
+extern const struct option_spec source_option_specs[], snapshot_option_specs[], daemon_option_specs[];
+
+/* Where a mount's private files are. They follow from DIR alone. */
+struct daemon_place {
+	char mount_point[PATH_MAX]; /* absolute, with no links, whether or not it exists */
+	char folder[CONTROL_PATH_SIZE -
+	            28]; /* private to the user; removed, with all in it, when the mount ends */
+	char socket_path[CONTROL_PATH_SIZE];
+};
+
+/* Never touches DIR itself, which may be a dead mount. */
+int daemon_locate(const char *mount_point, struct daemon_place *place, struct error *error);
+
+/* Starts the daemon in the background and returns once it serves; with `foreground`, becomes it and returns
+ * when it has ended. Asks for a password if need be. -EALREADY if a live mdsfs serves DIR or is starting to.
+ */
+int daemon_start(const struct daemon_options *options, struct error *error);
+
+/* Becomes a holder of the daemon at options->mount_point, and starts it, leased, if there is none. Of several
+ * callers at once, one starts it and the rest wait. -EEXIST if DIR is being served from another source.
+ * Returns a close-on-exec descriptor: the hold lasts until it is closed in every process that has it. */
+int daemon_hold(const struct daemon_options *options, struct error *error);
+/* Closes the descriptor, and if that was the last holder of a leased daemon, waits until that has ended. */
+void daemon_release(const char *mount_point, int hold);
+
+/* Unmounts and waits for the daemon to end. Also clears a dead mount. `force`: even if files are open. */
+int daemon_stop(const char *mount_point, bool force, struct error *error);

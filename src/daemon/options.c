@@ -1,0 +1,48 @@
+#include "daemon/daemon.h"
+
+#define SOURCE(name, kind, field, value, help) OPTION(name, kind, struct source_options, field, value, help)
+#define SNAPSHOT(name, kind, field, value, help)                                                             \
+	OPTION(name, kind, struct snapshot_options, field, value, help)
+#define DAEMON(name, kind, field, value, help) OPTION(name, kind, struct daemon_options, field, value, help)
+
+const struct option_spec source_option_specs[] = {
+    SOURCE("connections", OPTION_COUNT, connections, "N", "most connections to the source (SSH: 8)"),
+    SOURCE("bandwidth-limit", OPTION_SIZE, bandwidth_limit, "SIZE", "most bytes to fetch each second"),
+    SOURCE("timeout", OPTION_DURATION, timeout, "TIME", "how long to wait for a lost source (5m)"),
+    SOURCE("ssh-command", OPTION_TEXT, ssh_command, "COMMAND",
+           "run this in place of ssh, as in 'ssh -p 2222'"),
+    SOURCE("endpoint", OPTION_TEXT, endpoint, "URL", "S3: the store's address"),
+    SOURCE("region", OPTION_TEXT, region, "REGION", "S3: the bucket's region"),
+    SOURCE("profile", OPTION_TEXT, profile, "NAME", "S3: the profile in ~/.aws"),
+    SOURCE("addressing", OPTION_TEXT, addressing, "STYLE", "S3: auto, path or virtual"),
+    SOURCE("anonymous", OPTION_FLAG, anonymous, NULL, "S3: don't sign requests"),
+    SOURCE("manifest", OPTION_TEXT, manifest, "FILE", "HTTP: a file or URL that lists the paths"),
+    SOURCE("token-file", OPTION_TEXT, token_file, "FILE", "HTTP: a file that holds a bearer token"),
+    SOURCE("ca-file", OPTION_TEXT, ca_file, "FILE", "HTTPS: the certificates to trust"),
+    {0},
+};
+
+const struct option_spec snapshot_option_specs[] = {
+    SNAPSHOT("include", OPTION_TEXTS, include, "GLOB", "list only the files that match; may be repeated"),
+    SNAPSHOT("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
+    SNAPSHOT("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
+    SNAPSHOT("image-column", OPTION_TEXT, image_column, "NAME", "the column that holds the samples (image)"),
+    SNAPSHOT("label-column", OPTION_TEXT, label_column, "NAME", "the column that holds the classes (label)"),
+    {0},
+};
+
+const struct option_spec daemon_option_specs[] = {
+    DAEMON("cache-dir", OPTION_TEXT, cache_folder, "DIR",
+           "the cache folder (MDSFS_CACHE_DIR, or ~/.cache/mdsfs)"),
+    DAEMON("cache-size", OPTION_SIZE, cache_size, "SIZE",
+           "most that the cache folder holds (half the free space)"),
+    DAEMON("memory", OPTION_SIZE, memory, "SIZE", "most memory for samples that the cache can't keep"),
+    DAEMON("no-fill", OPTION_FLAG, no_fill, NULL, "don't fetch the rest of the dataset in the background"),
+    DAEMON("offline", OPTION_FLAG, offline, NULL, "serve the saved index and the cache, without the source"),
+    DAEMON("index", OPTION_TEXT, index_path, "FILE", "use a listing made by mdsfs index"),
+    DAEMON("allow-other", OPTION_FLAG, allow_other, NULL, "let other users read the mount"),
+    DAEMON("io-engine", OPTION_TEXT, io_engine, "ENGINE", "auto, io_uring or threads"),
+    DAEMON("log", OPTION_TEXT, log_path, "FILE", "the log (~/.local/state/mdsfs/mdsfs.log)"),
+    DAEMON("trace", OPTION_TEXT, trace_path, "FILE", "record fetches and reads, for Perfetto"),
+    {0},
+};

@@ -1,0 +1,115 @@
+/* Where the time goes. The supervisor maps this before it starts a server, so counts survive a restart.
+ *
+ * Only the server's loop thread writes, with no lock; the preload library's opens reach it through the ring
+ * in struct shared. Times are nanoseconds, and `now` is clock_now().
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "source/source.h"
+
+#define METRICS_MAX_SCHEDULES 128
+
+enum open_outcome {
+	OPEN_HIT,  /* was ready */
+	OPEN_LATE, /* was on its way */
+	OPEN_MISS, /* nobody had asked */
+};
+
+enum metrics_stage {
+	STAGE_QUEUE,       /* from entering a schedule's lead to being asked for */
+	STAGE_SOURCE,      /* one read from the source */
+	STAGE_CHECKSUM,    /* reading an entry back from the cache disk and verifying it */
+	STAGE_CACHE_WRITE, /* from arrival to being on the cache disk, the wait for a thread included */
+	STAGE_SERVE,       /* one open or read, from request to answer */
+	STAGE_COUNT,
+};
+
+enum metrics_queue {
+	QUEUE_WAITING,   /* scheduled, within the lead, not asked for yet */
+	QUEUE_IN_FLIGHT, /* at the source */
+	QUEUE_READY,     /* scheduled, here, not opened yet */
+	QUEUE_COUNT,
+};
+
+/* What a blocked reader was waiting for. */
+enum metrics_cause {
+	CAUSE_SOURCE,
+	CAUSE_DISK, /* the cache disk: reading, verifying, or writes that held up fetching */
+};
+
+/* The server keeps these up to date itself. */
+struct metrics_values {
+	char source_name[1024], mount_point[4096], io_engine[16], log_path[4096];
+	uint64_t pid, restarts;
+	uint64_t files, dataset_bytes;
+	uint64_t cache_bytes, cache_limit, staged_bytes, depth, bandwidth_limit;
+	bool cache_full, offline;
+	/* Counts, which only grow. */
+	uint64_t fetches, evictions, errors, damaged;
+	uint64_t bytes_not_kept;  /* fetched when the cache had no room */
+	uint64_t bytes_refetched; /* fetched for a file that had been opened before */
+	struct source_stats source;
+};
+
+struct metrics_schedule {
+	uint64_t serial; /* tells it from an earlier schedule in the same slot */
+	char folder[256], publisher[64], origin[160];
+	uint32_t rank, world_size, epoch;
+	uint64_t position, length; /* in entries, over all its epochs */
+	uint64_t epoch_position, epoch_length;
+	uint64_t lead;      /* entries beyond the position that are here or on their way */
+	uint64_t predicted; /* opens that came in its order */
+	uint64_t strayed;   /* opens in its folder that came in no schedule's order */
+};
+
+struct metrics;
+
+/* Shared with processes forked later. NULL if there is no memory. */
+struct metrics *metrics_new(void);
+void metrics_free(struct metrics *m);
+struct metrics_values *metrics_values(struct metrics *m);
+
+/* Each server calls these as it starts and ends. `trace_path` is --trace, or NULL. */
+int metrics_start(struct metrics *m, const char *trace_path, struct error *error);
+void metrics_stop(struct metrics *m);
+
+struct metrics_open {
+	uint32_t reader; /* a process id, or a thread id from FUSE; 0 if unknown */
+	enum open_outcome outcome;
+	enum metrics_cause cause;
+	int schedule;   /* the slot of the schedule that predicted it, or -1 */
+	uint32_t epoch; /* that schedule's */
+	uint64_t
+	    bytes; /* served by this open: the file's size with a descriptor, 0 through FUSE until it reads */
+	uint64_t start, end;
+};
+
+void metrics_open(struct metrics *m, const struct metrics_open *open);
+/* A read that reached the server. */
+void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
+                  uint64_t start, uint64_t end);
+void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration);
+/* Items entered and left a queue, which now holds `depth`. `full`: its producer has more, and must wait.
+ * `empty`: its consumer wants more, and must wait. Either holds until the next call. */
+void metrics_queue(struct metrics *m, enum metrics_queue queue, uint64_t puts, uint64_t gets, uint64_t depth,
+                   bool empty, bool full, uint64_t now);
+/* NULL frees the slot. */
+void metrics_schedule(struct metrics *m, int slot, const struct metrics_schedule *schedule);
+void metrics_batches(struct metrics *m, uint32_t rank, uint64_t batches, uint64_t waited, uint64_t computed);
+/* Called four times a second while anything happens, and before each request or xattr below. */
+void metrics_tick(struct metrics *m, uint64_t now);
+
+/* Whether metrics_trace would record anything, so that callers needn't build a path for nothing. */
+bool metrics_tracing(const struct metrics *m);
+/* `what` is "fetch" (with reader 0), "open" or "read". */
+void metrics_trace(struct metrics *m, const char *what, const char *path, uint32_t reader, uint64_t bytes,
+                   uint64_t start, uint64_t end);
+
+/* The root's xattr "user.mdsfs." + `key`, for "stats" and each top-level number or word in it; or -ENODATA.
+ */
+int metrics_xattr(struct metrics *m, const char *key, struct buffer *out);
+/* Those xattrs' full names, each followed by a NUL. */
+void metrics_xattr_names(struct metrics *m, struct buffer *out);
+/* Answers CONTROL_METRICS, for the commands that show metrics. */
+int metrics_request(struct metrics *m, uint64_t what, struct buffer *out);

@@ -1,0 +1,124 @@
+/* Where a dataset lives: something that can list a folder and read a byte range, many at a time.
+ *
+ * All calls and callbacks are on the loop's thread, and a callback never runs inside the call that asked for
+ * it. The caller owns each request, and keeps it and what it points to alive until `done`, which runs exactly
+ * once. Paths are relative to SOURCE, with no leading slash; "" is SOURCE itself.
+ *
+ * A source queues any number of requests. It retries what may pass (a lost link, a 503) with back-off, logs
+ * the loss and the recovery once each, and at the request's deadline gives up with -ETIMEDOUT. But until it
+ * has been reached once, and unless it is `patient`, failing to reach it fails requests at once. An idle
+ * source uses no CPU.
+ */
+#pragma once
+
+#include "io/loop.h"
+
+/* What the user typed. Strings may be NULL. */
+struct source_options {
+	const char *address; /* SOURCE */
+	const char *ssh_command;
+	uint64_t connections;     /* 0: the source's default */
+	uint64_t bandwidth_limit; /* bytes a second, or 0 */
+	uint64_t timeout;         /* nanoseconds */
+	const char *endpoint, *region, *profile, *addressing, *manifest, *ca_file, *token_file;
+	bool anonymous;
+};
+
+/* Written by the source, read by the metrics. Counts only grow, and go on from where they are found. */
+struct source_stats {
+	uint64_t round_trip;  /* nanoseconds, unloaded; 0 until known */
+	uint64_t bytes;       /* file contents received */
+	uint64_t connections; /* open now */
+	uint64_t reconnects, retries;
+	bool down; /* known to be unreachable now */
+};
+
+struct source_config {
+	const struct source_options *options;
+	struct loop *loop;
+	struct source_stats *stats;
+	const char *runtime_folder; /* private to this mount and its user; holds an ssh master's socket */
+	const char *mount_point;    /* for naming `mdsfs reconnect DIR`; may be NULL */
+	bool patient;
+};
+
+enum source_kind {
+	SOURCE_FILE,
+	SOURCE_FOLDER,
+	SOURCE_BROKEN, /* listed but not readable as a file: a dangling link, a socket, a device */
+};
+
+/* Links are followed. Valid only during the callback. */
+struct source_entry {
+	const char *name; /* not yet checked: a server may send anything */
+	enum source_kind kind;
+	uint64_t size;
+	int64_t mtime;    /* nanoseconds since 1970 */
+	uint64_t version; /* a hash of whatever tells this version from the next: the ETag, or the mtime */
+	const char *
+	    real_path; /* of SOURCE itself, and of a folder reached by a link, for finding loops; else NULL */
+};
+
+struct source_list {
+	const char *path;
+	uint64_t deadline;
+	/* In any order. After a retry an entry may come again; the last one counts. */
+	void (*entry)(struct source_list *request, const struct source_entry *entry);
+	/* On failure `why` is a whole sentence that names the folder. -EKEYREJECTED: source_login may help.
+	 */
+	void (*done)(struct source_list *request, int status, const char *why);
+};
+
+struct source_read {
+	const char *path;
+	uint64_t size,
+	    version; /* as listed: if the file is gone or differs after the read, status is -ESTALE */
+	uint64_t offset, length; /* within `size`; `length` is above 0, and may be hundreds of MiB */
+	void *data;
+	bool urgent; /* someone is waiting: goes ahead of the rest */
+	uint64_t deadline;
+	/* With status 0, all `length` bytes are there. On failure `why` is the cause, without the file's
+	 * name. */
+	void (*done)(struct source_read *request, int status, const char *why);
+};
+
+/* Each back end embeds this in a struct of its own. */
+struct source {
+	const struct source_type *type;
+	char *name;     /* SOURCE for people to read, with no secret in it */
+	char *identity; /* the same for every spelling of one place, with no secret in it: names its cache */
+};
+
+struct source_type {
+	bool (*claims)(const char *address);
+	/* Checks the options. Touches no network; the first request connects. */
+	int (*open)(const struct source_config *config, struct source **source, struct error *error);
+	/* Reports one entry for SOURCE itself, which may be a file. Its name is SOURCE's last component. */
+	void (*probe)(struct source *source, struct source_list *request);
+	void (*list)(struct source *source, struct source_list *request);
+	void (*read)(struct source *source, struct source_read *request);
+	/* Optional. Ends any back-off and tries again now. */
+	void (*wake)(struct source *source);
+	/* Completes every pending request with -ECANCELED, turning the loop if need be, and ends its
+	 * children. */
+	void (*close)(struct source *source);
+	/* Optional, blocking, and need no loop. See source_login. */
+	int (*login)(const struct source_options *options, const char *runtime_folder, struct error *error);
+	void (*logout)(const struct source_options *options, const char *runtime_folder);
+};
+
+/* Picks the back end, and stacks the bandwidth limit and fault injection on it. Copies `config`; what that
+ * points to must outlive the source. */
+int source_open(const struct source_config *config, struct source **source, struct error *error);
+void source_probe(struct source *source, struct source_list *request);
+void source_list(struct source *source, struct source_list *request);
+void source_read(struct source *source, struct source_read *request);
+void source_wake(struct source *source);
+void source_close(struct source *source); /* takes NULL; not from a callback */
+
+/* Lets the user answer the server's questions on the terminal, once, and leaves a login in `runtime_folder`
+ * that sources opened with that folder use, in any process. -ENOTTY, with `error` untouched, if nobody can be
+ * asked; 0 at once if the back end has no logins. */
+int source_login(const struct source_options *options, const char *runtime_folder, struct error *error);
+/* Ends that login, if there is one. */
+void source_logout(const struct source_options *options, const char *runtime_folder);
