@@ -1,5 +1,7 @@
 # One non-recursive build. Each part adds to the lists below in its own part.am.
 ACLOCAL_AMFLAGS = -I m4
+ARFLAGS = cr
+AR_FLAGS = cr
 
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_srcdir) $(URING_CFLAGS) $(XXHASH_CFLAGS) \
 	$(FUSE_CFLAGS) $(ZLIB_CFLAGS) $(ZSTD_CFLAGS) $(SNAPPY_CFLAGS) $(LMDB_CFLAGS) $(HTTP_CFLAGS)
@@ -60,7 +62,7 @@ TESTS += unit-tests
 endif
 
 command-list.h: Makefile
-	$(AM_V_GEN)printf 'COMMAND(%s)\n' $(COMMANDS) > $@
+	$(AM_V_GEN)for name in $(COMMANDS); do echo "COMMAND($$name)"; done > $@
 
 install-data-hook: $(INSTALL_HOOKS)
 uninstall-hook: $(UNINSTALL_HOOKS)
