@@ -1,0 +1,135 @@
+/* What an archive format implements, and what it may call while it scans. To add one, write its table and add
+ * a line to formats.c.
+ *
+ * A scan is plain blocking code on a thread of its own, and many archives are scanned at once, so a format
+ * keeps no global state. Nothing read from an archive is trusted: the scan_add calls check each path and
+ * range, and return a failure that the format only has to pass on. Sentences in scan->error give the cause
+ * alone ("the footer is damaged"); the caller puts the archive's name in front.
+ */
+#pragma once
+
+#include "archive/reader.h"
+#include "index/snapshot.h"
+
+/* index_node.codec. The numbers are a stored format. */
+enum archive_codec {
+	CODEC_GZIP = 1, /* a whole compressed tar; only INDEX_STREAMED */
+	CODEC_ZSTD = 2,
+	CODEC_ZIP_STORED = 3, /* a zip member from its local header on; aux is the CRC */
+	CODEC_ZIP_DEFLATE = 4,
+	CODEC_FIRST_COLUMNAR = 16, /* from here on: Parquet, LMDB and MessagePack */
+	CODEC_COUNT = 32,
+};
+
+/* As archive_decode: `node->length` bytes in, exactly `node->size` bytes out, node->version is the aux value.
+ */
+typedef int archive_decoder(const struct index_node *node, const void *in, void *out, struct error *error);
+
+/* Where some contents are stored. */
+struct archive_extent {
+	uint32_t unit;           /* 0: in the archive itself; else in the decoded bytes of that unit */
+	uint8_t codec;           /* with INDEX_RAW, `size` must equal `length` */
+	uint8_t flags;           /* 0, INDEX_STREAMED, or for a unit INDEX_PAGE */
+	uint64_t offset, length; /* as stored */
+	uint64_t size;           /* as decoded */
+	uint64_t aux;            /* for the codec */
+};
+
+struct archive_scan {
+	const char *name;      /* the archive's file name, without its folder */
+	int64_t mtime;         /* the archive's own, for formats whose members have none */
+	struct reader *reader; /* its bytes */
+	const struct snapshot_options *options;
+	struct error *error;
+};
+
+/* Paths need no terminator, and are relative to the folder that the archive is merged into. Folders on the
+ * way are implied. "./", "//" and a leading "/" are dropped; "..", a NUL, or a limit passed is refused. */
+int scan_add_file(struct archive_scan *scan, const char *path, size_t path_length,
+                  const struct archive_extent *extent, int64_t mtime);
+/* Needed only for a folder that may be empty. */
+int scan_add_folder(struct archive_scan *scan, const char *path, size_t path_length);
+/* A hard link's target is a path in the archive; a symbolic link's is relative to the link's folder, and if
+ * it leads to nothing in this archive, the link is listed as INDEX_BROKEN. */
+int scan_add_link(struct archive_scan *scan, const char *path, size_t path_length, const char *target,
+                  size_t target_length, bool symbolic);
+/* A name that is listed but can't be opened, such as a device. */
+int scan_add_broken(struct archive_scan *scan, const char *path, size_t path_length);
+/* Declares a page, whose `unit` is 0, and sets `*unit` to what the members inside it give as theirs. */
+int scan_add_unit(struct archive_scan *scan, const struct archive_extent *extent, uint32_t *unit);
+
+/* A row with no path of its own. It is named LABEL/ROW.EXT once all the archives in its folder are scanned:
+ * rows are counted on from one archive to the next in order of name, and rows and integer labels are padded
+ * with zeros to one width. In a text label, "/", NUL and "%" become %2F, %00 and %25, as do the dots of "."
+ * and ".."; an empty one is "%". */
+struct archive_sample {
+	enum {
+		LABEL_NONE,
+		LABEL_NUMBER,
+		LABEL_TEXT
+	} label_kind; /* with none, the name is ROW.EXT */
+	int64_t label_number;
+	const char *label_text;
+	size_t label_length;
+	uint64_t row;          /* within this archive; samples may be added in any order */
+	const char *extension; /* without the dot; up to 15 characters */
+};
+
+int scan_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
+                    const struct archive_extent *extent);
+
+/* Another file in the archive's folder, such as a side index; it stays the scan's. NULL if none was listed,
+ * as when SOURCE is the archive itself. Only names that some `hides` accepts can be found. */
+struct reader *scan_open_companion(struct archive_scan *scan, const char *name);
+
+struct archive_format {
+	const char *name;
+	/* By the file's name alone. A format that was left out of the build still claims, and its scan says
+	 * so.
+	 */
+	bool (*claims)(const char *name);
+	/* Optional: a file that belongs to such archives and isn't data, such as LMDB's lock file. With
+	 * --unpack it is left out of a folder that has an archive. */
+	bool (*hides)(const char *name);
+	/* Adds every member. Returns 0 or -errno: -EBADMSG for damage, -ENOTSUP for what can't be read. */
+	int (*scan)(struct archive_scan *scan);
+};
+
+/* A table of members written beside or inside an archive of any format, which saves scanning it. */
+struct archive_side_index {
+	bool (*hides)(const char *name); /* as a format's; optional */
+	/* Returns 1 once it has added every member; 0, with nothing added, to have the archive scanned. */
+	int (*load)(struct archive_scan *scan, const struct archive_format *format);
+};
+
+/* In formats.c. */
+extern const struct archive_format *const archive_formats[];      /* ends with NULL */
+extern archive_decoder *const archive_decoders[CODEC_COUNT];      /* NULL where there is none */
+extern const struct archive_side_index *const archive_side_index; /* may be NULL */
+
+/* The format that claims this file name, or NULL. */
+const struct archive_format *archive_format_of(const char *name);
+/* Without regard to case. */
+bool archive_name_ends_with(const char *name, const char *suffix);
+
+struct archive_bytes {
+	const char *name;
+	const void *data;
+	size_t size;
+};
+
+/* Reading a whole archive that is in memory, as a mount would: for checking one, and for fuzzing. */
+struct archive_walk {
+	const struct archive_format *format; /* NULL: by the archive's name */
+	struct archive_bytes archive;
+	const struct archive_bytes *companions; /* ends with a zeroed one; may be NULL */
+	const struct snapshot_options *options; /* may be NULL */
+	bool skip_side_index;
+	uint64_t max_decoded; /* larger pages and members fail with -EFBIG; 0: no limit */
+	/* For each member, in the order added. `data` is a file's decoded contents, else NULL. A result other
+	 * than 0 ends the walk. May be NULL. */
+	int (*visit)(struct archive_walk *walk, const char *path, enum index_kind kind, const void *data,
+	             uint64_t size);
+};
+
+int archive_walk(struct archive_walk *walk, struct error *error);
