@@ -85,18 +85,13 @@ int file_remove_tree(int folder, const char *path)
 	if (errno != EISDIR)
 		return -errno;
 
-	int fd = openat(folder, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (fd < 0)
+	DIR *listing = file_list(folder, path);
+	if (!listing)
 		return -errno;
-	DIR *listing = fdopendir(fd);
-	if (!listing) {
-		close(fd);
-		return -ENOMEM;
-	}
 	int status = 0;
 	for (struct dirent *entry; status == 0 && (entry = readdir(listing));)
 		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			status = file_remove_tree(fd, entry->d_name);
+			status = file_remove_tree(dirfd(listing), entry->d_name);
 	closedir(listing);
 	if (status == 0 && unlinkat(folder, path, AT_REMOVEDIR) < 0 && errno != ENOENT)
 		status = -errno;
@@ -117,4 +112,14 @@ int file_from_memory(const char *name, const void *data, size_t size)
 		return fd;
 	close(fd);
 	return status;
+}
+
+DIR *file_list(int folder, const char *path)
+{
+	int fd = openat(folder, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+
+	if (!listing && fd >= 0)
+		close(fd);
+	return listing;
 }

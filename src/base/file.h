@@ -1,6 +1,7 @@
 /* Blocking file calls that finish what they start. All return 0 or -errno unless they say otherwise. */
 #pragma once
 
+#include <dirent.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -16,6 +17,8 @@ int file_read_all(int fd, struct buffer *out);
 int file_make_folders(const char *path, mode_t mode);
 /* Like rm -r, relative to `folder` or AT_FDCWD. Follows no link; a missing path is no failure. */
 int file_remove_tree(int folder, const char *path);
+/* Like opendir, relative to `folder`, and following no link. NULL, with errno set, on failure. */
+DIR *file_list(int folder, const char *path);
 /* Returns a sealed memfd that holds `data`, positioned at its start, or -errno. */
 int file_from_memory(const char *name, const void *data, size_t size);
 
