@@ -27,6 +27,9 @@ void loop_run_once(struct loop *loop);
 /* One system call. `result` is what the call returns, or -errno. */
 struct loop_op {
 	void (*done)(struct loop_op *op, int result);
+	/* Set this if the file may be on a network file system, where even an open that finds its name cached
+	 * waits for the server. Otherwise a call is first tried on the loop's thread, without blocking. */
+	bool remote;
 	uint64_t private[12];
 };
 
@@ -35,6 +38,7 @@ void loop_openat(struct loop *loop, struct loop_op *op, int folder, const char *
 void loop_statx(struct loop *loop, struct loop_op *op, int folder, const char *path, int flags,
                 struct statx *out);
 void loop_read(struct loop *loop, struct loop_op *op, int fd, void *data, size_t size, uint64_t offset);
+void loop_close(struct loop *loop, struct loop_op *op, int fd);
 /* On a stream socket. Either may move fewer bytes than asked; shutdown(2) makes both complete. */
 void loop_recv(struct loop *loop, struct loop_op *op, int fd, void *data, size_t size);
 void loop_send(struct loop *loop, struct loop_op *op, int fd, const void *data, size_t size);
