@@ -1,0 +1,115 @@
+#include "source/source.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+#include "source/layers.h"
+#include "source/types.h"
+
+/* The first that claims an address gets it. */
+static const struct source_type *const types[] = {
+    &folder_source,
+};
+
+size_t source_scheme_length(const char *address)
+{
+	size_t length = strspn(address, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+");
+
+	return strncmp(address + length, "://", 3) == 0 ? length : 0;
+}
+
+bool source_names_host(const char *address)
+{
+	size_t length = strcspn(address, ":/");
+
+	return length > 0 && address[length] == ':' && !source_scheme_length(address);
+}
+
+static const struct source_type *type_for(const char *address)
+{
+	for (size_t i = 0; address && i < ARRAY_SIZE(types); i++)
+		if (types[i]->claims(address))
+			return types[i];
+	return NULL;
+}
+
+/* Names only the scheme, because the rest of a URL may hold a password. */
+static int explain_unclaimed(const char *address, struct error *error)
+{
+	static const char *const web[] = {"http://", "https://", "s3://"};
+
+	if (!address || !*address)
+		return error_set(error, -EINVAL, "SOURCE is empty; give a folder, or [user@]host:path");
+	int scheme = (int)source_scheme_length(address);
+
+	for (size_t i = 0; i < ARRAY_SIZE(web); i++)
+		if (strncasecmp(address, web[i], strlen(web[i])) == 0)
+			return error_set(
+			    error, -EPROTONOSUPPORT,
+			    "this mdsfs was built without %.*s:// sources; install the development files "
+			    "of libcurl, OpenSSL and expat, and build it again",
+			    scheme, address);
+	return error_set(error, -EPROTONOSUPPORT,
+	                 "%.*s:// is not a kind of source; give a folder, [user@]host:path, http(s)://... or "
+	                 "s3://bucket/prefix",
+	                 scheme, address);
+}
+
+int source_open(const struct source_config *config, struct source **source, struct error *error)
+{
+	const struct source_type *type = type_for(config->options->address);
+
+	if (!type)
+		return explain_unclaimed(config->options->address, error);
+	int status = type->open(config, source, error);
+
+	if (status < 0)
+		return status;
+	if (config->options->bandwidth_limit)
+		*source = throttle_layer(*source, config->loop, config->options->bandwidth_limit);
+	*source = fault_layer(*source, config->loop);
+	return 0;
+}
+
+void source_probe(struct source *source, struct source_list *request)
+{
+	source->type->probe(source, request);
+}
+
+void source_list(struct source *source, struct source_list *request)
+{
+	source->type->list(source, request);
+}
+
+void source_read(struct source *source, struct source_read *request)
+{
+	source->type->read(source, request);
+}
+
+void source_wake(struct source *source)
+{
+	if (source->type->wake)
+		source->type->wake(source);
+}
+
+void source_close(struct source *source)
+{
+	if (source)
+		source->type->close(source);
+}
+
+int source_login(const struct source_options *options, const char *runtime_folder, struct error *error)
+{
+	const struct source_type *type = type_for(options->address);
+
+	return type && type->login ? type->login(options, runtime_folder, error) : 0;
+}
+
+void source_logout(const struct source_options *options, const char *runtime_folder)
+{
+	const struct source_type *type = type_for(options->address);
+
+	if (type && type->logout)
+		type->logout(options, runtime_folder);
+}
