@@ -80,8 +80,7 @@ struct metrics_open {
 	enum metrics_cause cause;
 	int schedule;   /* the slot of the schedule that predicted it, or -1 */
 	uint32_t epoch; /* that schedule's */
-	uint64_t
-	    bytes; /* served by this open: the file's size with a descriptor, 0 through FUSE until it reads */
+	uint64_t bytes; /* a small file's size, as the kernel may serve its reads; 0 if they are counted */
 	uint64_t start, end;
 };
 
@@ -89,12 +88,13 @@ void metrics_open(struct metrics *m, const struct metrics_open *open);
 /* A read that reached the server. */
 void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
                   uint64_t start, uint64_t end);
+/* metrics_open and metrics_read record STAGE_SERVE themselves. */
 void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration);
 /* Items entered and left a queue, which now holds `depth`. `full`: its producer has more, and must wait.
  * `empty`: its consumer wants more, and must wait. Either holds until the next call. */
 void metrics_queue(struct metrics *m, enum metrics_queue queue, uint64_t puts, uint64_t gets, uint64_t depth,
                    bool empty, bool full, uint64_t now);
-/* NULL frees the slot. */
+/* Call it when a schedule is published, and before each tick. NULL frees the slot. */
 void metrics_schedule(struct metrics *m, int slot, const struct metrics_schedule *schedule);
 void metrics_batches(struct metrics *m, uint32_t rank, uint64_t batches, uint64_t waited, uint64_t computed);
 /* Called four times a second while anything happens, and before each request or xattr below. */

@@ -1,0 +1,122 @@
+#include "metrics/record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define FIRST_INTERVAL (200 * MILLISECOND) /* so that at first every tick leaves a point */
+
+static int compare(uint64_t a, uint64_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int latest_first(const void *left, const void *right)
+{
+	const struct record_reader *const *a = left, *const *b = right;
+
+	return compare((*b)->seen, (*a)->seen);
+}
+
+size_t record_readers(const struct record *r, uint64_t within,
+                      const struct record_reader *out[RECORD_READERS])
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < RECORD_READERS; i++) {
+		const struct record_reader *reader = &r->counts.readers[i];
+
+		if (reader->seen && tally_less(r->now, reader->seen) <= within)
+			out[count++] = reader;
+	}
+	qsort(out, count, sizeof(void *), latest_first);
+	return count;
+}
+
+static int by_folder_and_rank(const void *left, const void *right)
+{
+	const struct record_schedule *const *a = left, *const *b = right;
+	int order = compare((*a)->ended, (*b)->ended);
+
+	if (!order)
+		order = strcmp((*a)->last.folder, (*b)->last.folder);
+	return order ? order : compare((*a)->last.rank, (*b)->last.rank);
+}
+
+size_t record_schedules(const struct record *r, const struct record_schedule *out[METRICS_MAX_SCHEDULES])
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < METRICS_MAX_SCHEDULES; i++)
+		if (r->schedules[i].used)
+			out[count++] = &r->schedules[i];
+	qsort(out, count, sizeof(void *), by_folder_and_rank);
+	return count;
+}
+
+static int by_rank(const void *left, const void *right)
+{
+	const struct record_rank *const *a = left, *const *b = right;
+
+	return compare((*a)->rank, (*b)->rank);
+}
+
+size_t record_ranks(const struct record *r, const struct record_rank *out[RECORD_RANKS])
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < RECORD_RANKS; i++)
+		if (r->counts.ranks[i].batches)
+			out[count++] = &r->counts.ranks[i];
+	qsort(out, count, sizeof(void *), by_rank);
+	return count;
+}
+
+struct record_point record_present(const struct record *r)
+{
+	uint64_t lead = UINT64_MAX;
+
+	for (size_t i = 0; i < METRICS_MAX_SCHEDULES; i++) {
+		const struct record_schedule *s = &r->schedules[i];
+
+		if (s->used && !s->ended && s->last.position < s->last.length)
+			lead = min_u64(lead, s->last.lead);
+	}
+	return (struct record_point){
+	    .total = r->counts.total,
+	    .lead = lead == UINT64_MAX ? 0 : lead,
+	    .cache_bytes = r->values.cache_bytes,
+	};
+}
+
+/* Points hold running totals, so dropping one loses detail and no counts. */
+static void thin_history(struct record_counts *c)
+{
+	for (size_t i = 0; i < RECORD_POINTS / 2; i++)
+		c->points[i] = c->points[2 * i + 1];
+	c->point_count = RECORD_POINTS / 2;
+	c->point_interval = 2 * max_u64(c->point_interval, FIRST_INTERVAL);
+}
+
+void record_remember(struct record *r)
+{
+	struct record_counts *c = &r->counts;
+
+	if (c->point_count >= RECORD_POINTS)
+		thin_history(c);
+	uint64_t last = c->point_count ? c->points[c->point_count - 1].total.time : 0;
+
+	if (tally_less(c->total.time, last) >= max_u64(c->point_interval, FIRST_INTERVAL)) {
+		c->points[c->point_count] = record_present(r);
+		c->point_count++;
+	}
+}
+
+struct record_point record_point_at(const struct record *r, uint64_t time)
+{
+	if (time >= r->counts.total.time)
+		return record_present(r);
+	for (size_t i = min_u64(r->counts.point_count, RECORD_POINTS); i > 0; i--)
+		if (r->counts.points[i - 1].total.time <= time)
+			return r->counts.points[i - 1];
+	return (struct record_point){0};
+}
