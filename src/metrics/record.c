@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define FIRST_INTERVAL (200 * MILLISECOND) /* so that at first every tick leaves a point */
+#define TICK (250 * MILLISECOND)
 
 static int compare(uint64_t a, uint64_t b)
 {
@@ -71,7 +72,7 @@ size_t record_ranks(const struct record *r, const struct record_rank *out[RECORD
 	return count;
 }
 
-struct record_point record_present(const struct record *r)
+static struct record_point present_point(const struct record *r)
 {
 	uint64_t lead = UINT64_MAX;
 
@@ -97,24 +98,52 @@ static void thin_history(struct record_counts *c)
 	c->point_interval = 2 * max_u64(c->point_interval, FIRST_INTERVAL);
 }
 
+static uint64_t last_point_time(const struct record_counts *c)
+{
+	return c->point_count ? c->points[min_u64(c->point_count, RECORD_POINTS) - 1].total.time : 0;
+}
+
+static void add_point(struct record_counts *c, const struct record_point *point)
+{
+	if (point->total.time <= last_point_time(c))
+		return;
+	if (c->point_count >= RECORD_POINTS)
+		thin_history(c);
+	c->points[c->point_count] = *point;
+	c->point_count++;
+}
+
+static uint64_t activity(const struct tally *t)
+{
+	return tally_opens(t) + t->reads + t->bytes_fetched + t->batches;
+}
+
 void record_remember(struct record *r)
 {
 	struct record_counts *c = &r->counts;
+	uint64_t interval = max_u64(c->point_interval, FIRST_INTERVAL);
 
-	if (c->point_count >= RECORD_POINTS)
-		thin_history(c);
-	uint64_t last = c->point_count ? c->points[c->point_count - 1].total.time : 0;
-
-	if (tally_less(c->total.time, last) >= max_u64(c->point_interval, FIRST_INTERVAL)) {
-		c->points[c->point_count] = record_present(r);
-		c->point_count++;
+	if (activity(&c->total) == activity(&c->latest.total))
+		return;
+	/* Both ends of a pause are marked, or the work on either side would be spread over it. */
+	if (tally_less(c->total.time, c->latest.total.time) > max_u64(2 * interval, SECOND)) {
+		add_point(c, &c->latest);
+		c->latest.total.time = c->total.time - TICK;
+		add_point(c, &c->latest);
 	}
+	c->latest = present_point(r);
+	if (tally_less(c->total.time, last_point_time(c)) >= interval)
+		add_point(c, &c->latest);
 }
 
 struct record_point record_point_at(const struct record *r, uint64_t time)
 {
-	if (time >= r->counts.total.time)
-		return record_present(r);
+	struct record_point idle = r->counts.latest;
+
+	if (time >= idle.total.time) {
+		idle.total.time = time;
+		return idle;
+	}
 	for (size_t i = min_u64(r->counts.point_count, RECORD_POINTS); i > 0; i--)
 		if (r->counts.points[i - 1].total.time <= time)
 			return r->counts.points[i - 1];

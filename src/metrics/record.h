@@ -90,6 +90,7 @@ struct record_counts {
 	/* When `points` is full, every second one goes, and from then on they are taken half as often. */
 	uint64_t point_count, point_interval;
 	struct record_point points[RECORD_POINTS];
+	struct record_point latest; /* at the last tick that found anything changed */
 };
 
 struct record {
@@ -126,9 +127,7 @@ size_t record_readers(const struct record *r, uint64_t within,
 size_t record_schedules(const struct record *r, const struct record_schedule *out[METRICS_MAX_SCHEDULES]);
 size_t record_ranks(const struct record *r, const struct record_rank *out[RECORD_RANKS]);
 
-/* The state at the last tick, as a point of the history. */
-struct record_point record_present(const struct record *r);
-/* Adds that point to the history, if one is due. */
+/* Adds the present to the history, if a point is due. Idle time takes no room there. */
 void record_remember(struct record *r);
 /* The totals at `time` since the counts began, or rather at the last point that is no later. */
 struct record_point record_point_at(const struct record *r, uint64_t time);
