@@ -1,0 +1,184 @@
+"""From a dataset's indices to the paths that they will open. Runs in the forked child."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .._mounts import Mounts
+from . import patterns
+from .forecast import News
+from .opens import Opens
+from .patterns import Column, Pattern
+
+_CONFIRMATIONS = 8  # samples whose first open must agree with a path list
+_BLIND_TRIES = 3  # samples that may open nothing, before the dataset is taken to open nothing that we can see
+_EXAMPLES = 3  # samples that are really loaded, to see their other files
+
+
+def _spread(values: list[Any], count: int) -> list[Any]:
+    return values if len(values) <= count else [values[i * (len(values) - 1) // (count - 1)] for i in range(count)]
+
+
+def _opens_one_file(dataset: Any) -> bool:
+    """True of torchvision's own ImageFolder, which saves loading examples in the commonest case."""
+    parts = type(dataset).__getitem__, getattr(dataset, "loader", None)
+    return all(getattr(part, "__module__", "") == "torchvision.datasets.folder" for part in parts)
+
+
+class _Part:
+    """A dataset that does its own loading, unlike Subset and ConcatDataset."""
+
+    def __init__(self, dataset: Any, mounts: Mounts, opens: Opens, indices: list[Any]) -> None:
+        """Learns each sample's first file, trying some of `indices`."""
+        self.dataset = dataset
+        self.companions: list[Pattern] = []
+        self._mounts, self._opens = mounts, opens
+        self._columns = list(patterns.columns(dataset, len(dataset))) if hasattr(dataset, "__len__") else []
+        seen: list[tuple[Any, str]] = []
+        for tries, index in enumerate(_spread(indices, _CONFIRMATIONS), 1):
+            path = opens.first(dataset, index)
+            if path:
+                seen.append((index, path))
+            elif tries >= _BLIND_TRIES and not seen:
+                break
+        self.is_visible = bool(seen)
+        self._list = self._confirmed_list(seen) if seen else self._likely_list(indices[0])
+
+    def paths(self, index: Any) -> list[str]:
+        if self._list:
+            first = self._apply(self._list, index, "")
+        else:
+            first = self._opens.first(self.dataset, index) if self.is_visible else None
+        if not first:
+            return []
+        if not self.companions:
+            return [first]
+        return [first, *filter(None, (self._apply(pattern, index, first) for pattern in self.companions))]
+
+    def method(self) -> str:
+        if not self._list and not self.is_visible:
+            return ""
+        text = f"from {self._list}" if self._list else "by watching what dataset[i] opens"
+        sources = " and ".join(dict.fromkeys(map(str, self.companions)))
+        return f"{text}, with {len(self.companions)} more for each sample from {sources}" if sources else text
+
+    def learn_companions(self, indices: list[Any]) -> None:
+        examples = [(index, self._opens.all(self.dataset, index)) for index in _spread(indices, _EXAMPLES)]
+        examples = [(index, paths) for index, paths in examples if paths]
+        for index, (first, *others) in examples:
+            for other in others:
+                if any(self._same(self._apply(known, index, first), other) for known in self.companions):
+                    continue
+                fitting = (guess for guess in self._guesses(index, first, other) if self._fits(guess, examples))
+                # Examples may agree by chance, such as by being of one class.
+                best = max(fitting, key=lambda guess: self._count_files(guess, indices), default=None)
+                if best:
+                    self.companions.append(best)
+
+    def _apply(self, pattern: Pattern, index: Any, first: str) -> str | None:
+        try:
+            return pattern(self.dataset, index, first)
+        except Exception:  # a guess may make no sense
+            return None
+
+    def _locate(self, path: str | None) -> object:
+        return self._mounts.locate(path) if path and len(path) < 4096 and "\0" not in path else None
+
+    def _same(self, guess: str | None, path: str) -> bool:
+        return guess == path or self._locate(guess) == self._locate(path)
+
+    def _confirmed_list(self, seen: list[tuple[Any, str]]) -> Column | None:
+        for column in self._columns:
+            if all(self._same(self._apply(column, index, ""), path) for index, path in seen):
+                return column
+        return None
+
+    def _likely_list(self, index: Any) -> Column | None:
+        for column in self._columns:
+            if column.names[-1] in patterns.KNOWN_LISTS and self._locate(self._apply(column, index, "")):
+                return column
+        return None
+
+    def _guesses(self, index: Any, first: str, other: str) -> Iterator[Pattern]:
+        for column in self._columns:
+            yield from patterns.fitted(column, self._apply(column, index, first) or "", other)
+        yield from patterns.rewrites(first, other)
+
+    def _fits(self, pattern: Pattern, examples: list[tuple[Any, list[str]]]) -> bool:
+        """Every file that it names was opened. It may name none: a background image has no label file."""
+        for index, (first, *others) in examples:
+            guess = self._apply(pattern, index, first)
+            if self._locate(guess) and not any(self._same(guess, other) for other in others):
+                return False
+        return True
+
+    def _count_files(self, pattern: Pattern, indices: list[Any]) -> int:
+        firsts = ((index, self.paths(index)) for index in _spread(indices, 4 * _CONFIRMATIONS))
+        return len({self._locate(self._apply(pattern, index, paths[0])) for index, paths in firsts if paths} - {None})
+
+
+class Files:
+    def __init__(
+        self,
+        dataset: Any,
+        mounts: Mounts,
+        opens: Opens,
+        companions: dict[int, list[Pattern]],
+        tell: Callable[[News], None],
+    ) -> None:
+        """`companions` is what earlier children learned and told, by each part's id."""
+        self._dataset, self._mounts, self._opens = dataset, mounts, opens
+        self._companions, self._tell = companions, tell
+        self._parts: dict[int, _Part] = {}
+        self._plain_types: set[type] = set()  # so that a thousand parts of one kind don't each load examples
+        data = sys.modules["torch.utils.data"]
+        self._subset_get, self._concat_get = data.Subset.__getitem__, data.ConcatDataset.__getitem__
+
+    def paths(self, indices: list[Any]) -> Iterator[list[str]]:
+        """Each sample's, with the one that it opens first in front."""
+        samples = [self._unwrap(index) for index in indices]
+        unknown: dict[int, tuple[Any, list[Any]]] = {}
+        for dataset, index in samples:
+            if id(dataset) not in self._parts:
+                unknown.setdefault(id(dataset), (dataset, []))[1].append(index)
+        for key, (dataset, examples) in unknown.items():
+            self._parts[key] = self._learn(dataset, examples)
+        return (self._parts[id(dataset)].paths(index) for dataset, index in samples)
+
+    def method(self) -> str:
+        methods = dict.fromkeys(part.method() for part in self._parts.values())
+        return ", and ".join(itertools.islice(filter(None, methods), 3))
+
+    def obstacle(self) -> str:
+        if self._opens.error:
+            return f"trying its dataset out raised {self._opens.error}"
+        return "its samples aren't seen to open any file in an mdsfs mount"
+
+    def _unwrap(self, index: Any) -> tuple[Any, Any]:
+        dataset = self._dataset
+        while True:
+            get = type(dataset).__getitem__
+            if get is self._subset_get:
+                dataset, index = dataset.dataset, dataset.indices[index]
+            elif get is self._concat_get:
+                index = operator.index(index) % len(dataset)
+                part = bisect.bisect_right(dataset.cumulative_sizes, index)
+                dataset, index = dataset.datasets[part], index - (dataset.cumulative_sizes[part - 1] if part else 0)
+            else:
+                return dataset, index
+
+    def _learn(self, dataset: Any, indices: list[Any]) -> _Part:
+        part = _Part(dataset, self._mounts, self._opens, indices)
+        if id(dataset) in self._companions:
+            part.companions = self._companions[id(dataset)]
+        elif part.is_visible and not _opens_one_file(dataset) and type(dataset) not in self._plain_types:
+            part.learn_companions(indices)
+            self._tell(News(companions=(id(dataset), part.companions)))
+        if part.is_visible and not part.companions and len(self._parts) >= _EXAMPLES:
+            self._plain_types.add(type(dataset))
+        return part

@@ -1,0 +1,117 @@
+"""A forked child that runs a sampler ahead, and the memory that it shares with the training process.
+
+The memory holds three counters, a ring with a fingerprint of each predicted batch, and a log of the child's
+news. Each word has one writer, and neither side ever waits for a lock. It takes no descriptor, so there is
+none for loader workers to inherit.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import operator
+import os
+import pickle
+import random
+import signal
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+RING = 1 << 20
+DRAWN, PREDICTED, _LOGGED = RING, RING + 1, RING + 2  # places among the words
+_LOG_START = (RING + 3) * 8
+_LOG_SIZE = 4 << 20
+
+_unreaped: list[int] = []
+
+
+class News(NamedTuple):
+    """Something that the child found out."""
+
+    mount_point: str = ""  # the dataset reads from this mount
+    method: str = ""  # how indices became files
+    companions: tuple[int, list[Any]] | None = None  # by a dataset's id, for later children
+    failure: str = ""
+    lasting: bool = False  # another child would fail in the same way
+
+
+def _key(index: Any) -> int:
+    try:
+        return operator.index(index)
+    except TypeError:
+        if isinstance(index, (tuple, list)):
+            return hash(tuple(map(_key, index)))
+        return hash(index) if isinstance(index, (str, bytes)) else 0
+
+
+def fingerprint(batch: Any) -> int:
+    """Tells a wrong prediction from a right one, in the same short time for any batch size."""
+    if type(batch) is list and batch:
+        return hash((_key(batch[0]), _key(batch[-1]), len(batch)))
+    return hash(_key(batch.tolist() if hasattr(batch, "tolist") else batch))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:  # the script reaped it, or ignores SIGCHLD
+        return True
+
+
+class Forecast:
+    """Batches are numbered from 0, which is the one that was drawn just before the fork."""
+
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, _LOG_START + _LOG_SIZE)
+        self.words = memoryview(self._memory)[:_LOG_START].cast("q")
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._read = 0
+        self._pid = 0
+
+    def start(self, run: Callable[[], None]) -> None:
+        """Calls `run` in a child, with every signal blocked: the script's handlers must never run there."""
+        _unreaped[:] = [pid for pid in _unreaped if not _has_ended(pid)]
+        state = random.getstate()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._pid = os.fork()
+            if self._pid == 0:
+                try:
+                    random.setstate(state)  # the module seeds itself anew in a child
+                    run()
+                finally:
+                    os._exit(0)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def is_running(self) -> bool:
+        if self._pid and _has_ended(self._pid):
+            self._pid = 0
+        return self._pid != 0
+
+    def stop(self) -> None:
+        """Doesn't wait: a large process takes a while to end."""
+        if self.is_running():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+            _unreaped.append(self._pid)
+            self._pid = 0
+
+    def tell(self, news: News) -> None:
+        record = pickle.dumps(news)
+        start = self.words[_LOGGED]
+        end = start + 4 + len(record)
+        if end <= _LOG_SIZE:
+            self._memory[_LOG_START + start : _LOG_START + end] = len(record).to_bytes(4, "little") + record
+            self.words[_LOGGED] = end
+
+    def has_news(self) -> bool:
+        return self._read < self.words[_LOGGED]
+
+    def news(self) -> Iterator[News]:
+        while self.has_news():
+            start = _LOG_START + self._read + 4
+            size = int.from_bytes(self._memory[start - 4 : start], "little")
+            self._read += 4 + size
+            yield pickle.loads(self._memory[start : start + size])

@@ -1,0 +1,78 @@
+"""Wraps PyTorch's loader iterators. The wrappers only look: they never draw from a sampler or a generator."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from time import perf_counter_ns
+from types import ModuleType
+from typing import Any
+
+from .waits import Waits
+from .watch import Watch
+
+# By the loader's id, and not attributes of the loaders, which get copied and pickled. An iterator holds its
+# watch too, because it may outlive its loader, as in `batches = iter(DataLoader(...))`.
+_watches: dict[int, Watch] = {}
+_waits = Waits()
+
+
+def _watch_for(loader: Any) -> Watch:
+    key = id(loader)
+    if key not in _watches or not _watches[key].is_ours():
+        weakref.finalize(loader, _watches.pop, key, None)
+        _watches[key] = Watch(loader)
+    return _watches[key]
+
+
+def _end_pass(watch: Watch, iterator: int, completed: bool) -> None:
+    if watch.is_ours():
+        with contextlib.suppress(Exception):
+            watch.end_pass(iterator, completed)
+            _waits.report(watch)
+
+
+def patch(dataloader: ModuleType) -> None:
+    base = dataloader._BaseDataLoaderIter
+    if hasattr(base, "_mdsfs_watch"):
+        return
+    real_init, real_next_index, real_next = base.__init__, base._next_index, base.__next__
+
+    @functools.wraps(real_init)
+    def init(self: Any, loader: Any, *arguments: Any, **keywords: Any) -> None:
+        real_init(self, loader, *arguments, **keywords)
+        try:
+            self._mdsfs_watch = _watch_for(loader)
+        except Exception:  # not a DataLoader as we know them
+            return
+        weakref.finalize(self, _end_pass, self._mdsfs_watch, id(self), False)
+
+    @functools.wraps(real_next_index)
+    def next_index(self: Any) -> Any:
+        batch = real_next_index(self)
+        watch = self._mdsfs_watch
+        if watch is not None and watch.active:
+            try:
+                watch.drew(self, batch)
+            except Exception as error:
+                watch.give_up(str(error) if isinstance(error, OSError) else repr(error))
+        return batch
+
+    @functools.wraps(real_next)
+    def next_batch(self: Any) -> Any:
+        watch = self._mdsfs_watch
+        if watch is None:
+            return real_next(self)
+        asked = perf_counter_ns()
+        try:
+            batch = real_next(self)
+        except StopIteration:
+            _waits.pause(asked)
+            _end_pass(watch, id(self), True)
+            raise
+        _waits.add(watch, asked, self._num_yielded == 1)
+        return batch
+
+    base._mdsfs_watch = None
+    base.__init__, base._next_index, base.__next__ = init, next_index, next_batch

@@ -1,0 +1,125 @@
+"""Cheap ways to name a sample's file without calling the dataset, guessed from examples.
+
+A pattern is called with the dataset, the index and the sample's first file. Patterns pickle, and hold no
+reference to a dataset, so that the next epoch's child can use them.
+"""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Union
+
+# The usual names of path lists. Only these are believed when no open can be seen.
+KNOWN_LISTS = ("samples", "imgs", "im_files", "images", "img_files", "image_paths", "paths", "files")
+_MEMBER_DEPTH = 2
+_MOST_FIELDS = 32
+
+
+def _as_text(value: Any) -> str:
+    return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+
+
+class Column(NamedTuple):
+    """prefix + dataset.names[index][field] + suffix, where the list may be a pandas table."""
+
+    names: tuple[str, ...]
+    field: Any = None
+    prefix: str = ""
+    suffix: str = ""
+
+    def __call__(self, dataset: Any, index: Any, first: str) -> str:
+        for name in self.names:
+            dataset = getattr(dataset, name)
+        if hasattr(dataset, "iat"):
+            value = dataset.iat[index] if self.field is None else dataset.iat[index, self.field]
+        else:
+            value = dataset[index] if self.field is None else dataset[index][self.field]
+        return self.prefix + (value if type(value) is str else _as_text(value)) + self.suffix
+
+    def __str__(self) -> str:
+        return ".".join(("dataset", *self.names))
+
+
+class Rewrite(NamedTuple):
+    """The first file's path, with its folder and the ends of its name changed."""
+
+    old_folders: str | None  # such as "/images/"; the last is replaced, or with None the whole folder
+    new_folders: str
+    cut_start: int
+    cut_end: int
+    prefix: str
+    suffix: str
+
+    def __call__(self, dataset: Any, index: Any, first: str) -> str:
+        folder, name = _split(first)
+        if self.old_folders is None:
+            folder = self.new_folders
+        else:
+            before, _, after = folder.rpartition(self.old_folders)
+            folder = before + self.new_folders + after
+        stem = os.path.splitext(name)[0]
+        return folder[1:] + self.prefix + stem[self.cut_start : len(stem) - self.cut_end] + self.suffix
+
+    def __str__(self) -> str:
+        return "the first file's name"
+
+
+Pattern = Union[Column, Rewrite]
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The folder gets one more slash in front, so that each of its parts lies between two."""
+    cut = path.rfind("/") + 1
+    return "/" + path[:cut], path[cut:]
+
+
+def _fields(table: Any) -> list[Any]:
+    if hasattr(table, "iat"):
+        return list(range(table.shape[1])) if table.ndim == 2 else [None]
+    row = table[0]
+    if isinstance(row, dict):
+        return list(row)
+    if isinstance(row, (tuple, list)) or getattr(row, "ndim", 0) == 1:
+        return list(range(len(row)))
+    return [None]
+
+
+def columns(owner: Any, length: int, names: tuple[str, ...] = ()) -> Iterator[Column]:
+    """Every field of every list of this length, in the dataset and its members; the usual names first."""
+    members = getattr(owner, "__dict__", {})
+    inner = []
+    for name in sorted(members, key=lambda name: (*KNOWN_LISTS, name).index(name)):
+        value = members[name]
+        if isinstance(value, (list, tuple)) or type(value).__module__.startswith(("numpy", "pandas")):
+            if getattr(value, "ndim", 1) and hasattr(value, "__len__") and len(value) == length > 0:
+                yield from (Column((*names, name), field) for field in _fields(value)[:_MOST_FIELDS])
+        elif len(names) < _MEMBER_DEPTH and not callable(value) and not isinstance(value, type(os)):
+            inner.append(name)
+    for name in inner:
+        yield from columns(members[name], length, (*names, name))
+
+
+def fitted(column: Column, value: str, path: str) -> Iterator[Column]:
+    """The column with whatever lies around its `value` in `path`."""
+    if value and value in path:
+        prefix, _, suffix = path.rpartition(value)
+        yield column._replace(prefix=prefix, suffix=suffix)
+
+
+def rewrites(first: str, other: str) -> Iterator[Rewrite]:
+    """Ways to turn one path into the other."""
+    (old_folder, old_name), (new_folder, new_name) = _split(first), _split(other)
+    stem = os.path.splitext(old_name)[0]
+    common = difflib.SequenceMatcher(None, stem, new_name, False).find_longest_match(0, len(stem), 0, len(new_name))
+    if common.size == 0:
+        return
+    ends = common.a, len(stem) - common.a - common.size, new_name[: common.b], new_name[common.b + common.size :]
+    old, new = old_folder.split("/")[1:-1], new_folder.split("/")[1:-1]
+    while old and new and old[0] == new[0]:
+        del old[0], new[0]
+    while old and new and old[-1] == new[-1]:
+        del old[-1], new[-1]
+    yield Rewrite("/".join(("", *old, "")), "/".join(("", *new, "")), *ends)
+    yield Rewrite(None, new_folder, *ends)

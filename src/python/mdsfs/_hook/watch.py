@@ -1,0 +1,252 @@
+"""One loader, seen from the training process: when to predict its order, and whether that came true."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+import weakref
+from collections import deque
+from typing import Any
+
+from .. import _libmds
+from .._mounts import Mounts
+from . import predictor
+from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint
+
+# Forking may take this share of the loop's time, saved up over at most so many seconds.
+_FORK_SHARE = 0.05
+_FORK_SAVINGS = 10.0
+_MOST_UNCHECKED = 64
+
+_alive: weakref.WeakSet[Watch] = weakref.WeakSet()
+_said: set[tuple[int, str]] = set()
+
+
+def _sampler_of(loader: Any) -> Any:
+    """The one that the user chose, inside any batch samplers."""
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    for _ in range(3):
+        sampler = getattr(sampler, "__dict__", {}).get("sampler", sampler)
+    return sampler
+
+
+def _rank_and_world_size() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size):
+        return int(rank), int(world_size)
+    return 0, 1
+
+
+class Watch:
+    """A pass is the life of one iterator over the sampler: an epoch, or the whole run if it is endless.
+
+    Of two passes over one loader at the same time, the later is followed.
+    """
+
+    def __init__(self, loader: Any) -> None:
+        self.active = not predictor.is_child()
+        self.rank, self._world_size = _rank_and_world_size()
+        self.roots: dict[str, _libmds.Folder] = {}  # of the mounts that it reads from
+        self._pid = os.getpid()
+        # Numbers are used again, so a loader made anew each epoch replaces a forerunner's schedule.
+        self._number = min(set(range(len(_alive) + 1)) - {watch._number for watch in _alive})
+        self._publisher = f"hook:{self._pid}:{self._number}"
+        self._loader = weakref.ref(loader)
+        self._dataset_id = id(loader.dataset)
+        self._name = f"{type(loader.dataset).__name__}, {type(_sampler_of(loader)).__name__}"
+        # Workers' first batches are drawn before the model runs, so even a hopeless prediction gets those right.
+        self._proof = loader.num_workers * (loader.prefetch_factor or 0) + 4
+        self._companions: dict[int, list[Any]] = {}
+        self._method = ""
+        self._announced = False
+
+        self._iterator = 0  # the id of the pass's loader iterator
+        self._epoch = -1
+        self._drawn = 0  # in this pass
+
+        self._forecast: Forecast | None = None
+        self._forked_at = 0  # the value of _drawn
+        self._unchecked: deque[tuple[int, int]] = deque()  # real batches that the child has yet to reach
+        self._confirmed = 0
+        self._failure = ""
+        self._failures = 0  # in a row
+        self._skip = 0  # batches to let pass before the next fork
+        self._fork_after = 0.0
+        _alive.add(self)
+        self._rule_out(loader)
+
+    def is_ours(self) -> bool:
+        """Forked workers inherit watches, and must leave them alone."""
+        return self._pid == os.getpid()
+
+    def drew(self, iterator: Any, batch: Any) -> None:
+        """The real sampler has just yielded `batch`."""
+        if iterator.__dict__.get("_mdsfs_pass") is not iterator._sampler_iter:
+            self._begin_pass(iterator)
+        elif id(iterator) != self._iterator:
+            return
+        self._drawn += 1
+        if self._forecast:
+            self._follow(self._forecast, batch)
+        if self._forecast or not self.active:
+            return
+        if self._skip:
+            self._skip -= 1
+        elif time.monotonic() >= self._fork_after:
+            self._fork(iterator, batch)
+
+    def end_pass(self, iterator: int, completed: bool) -> None:
+        if iterator != self._iterator:
+            return
+        self._iterator = 0
+        if self._forecast:
+            self._catch_up(self._forecast)
+        if self._forecast and self._method and (self._confirmed or self._drawn == self._forked_at):
+            self._succeed()
+        self._drop_forecast(withdraw=not completed)
+        if self._failure:
+            self._say_failure(self._failure)
+        elif completed:
+            self._say_failure("the first epoch was over before that was done")
+
+    def give_up(self, reason: str) -> None:
+        self.active = False
+        self._say_failure(reason)
+        with contextlib.suppress(Exception):
+            self._drop_forecast(withdraw=True)
+
+    def _rule_out(self, loader: Any) -> None:
+        if not self.active:
+            return
+        try:
+            _libmds.library()
+        except OSError as error:
+            self.give_up(str(error))
+            return
+        if getattr(_sampler_of(loader), "publishes_schedule", False):
+            self.active = False
+        elif isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset):
+            self.give_up("an IterableDataset has no sampler")
+        if not self.active:
+            self._find_roots(loader.dataset)
+
+    def _find_roots(self, dataset: Any) -> None:
+        """With no child to say which mount a dataset reads, goes by its attributes, to report the loop's waits."""
+        mounts = Mounts()
+        for value in getattr(dataset, "__dict__", {}).values():
+            path = value[0] if isinstance(value, (list, tuple)) and value else value
+            if isinstance(path, (str, os.PathLike)) and 0 < len(str(path)) < 1024:
+                mounts.root_of(str(path))
+        self.roots.update(mounts.roots)
+
+    def _begin_pass(self, iterator: Any) -> None:
+        self.end_pass(self._iterator, completed=False)
+        iterator._mdsfs_pass = iterator._sampler_iter
+        self._iterator = id(iterator)
+        self._drawn = 0
+        loader = self._loader()
+        epoch = None if loader is None else getattr(_sampler_of(loader), "epoch", None)
+        self._epoch = max(self._epoch + 1, epoch if type(epoch) is int else 0)
+
+    def _fork(self, iterator: Any, batch: Any) -> None:
+        began = time.thread_time()
+        task = predictor.Task(
+            iterator=iterator,
+            loader=self._loader(),
+            first_batch=batch,
+            batches_before=self._drawn - 1,
+            epoch=self._epoch,
+            companions=self._companions,
+            publisher=self._publisher,
+            origin=f"hook: {self._name}",
+            rank=self.rank,
+            world_size=self._world_size,
+            owner=os.getpid(),
+        )
+        forecast = Forecast()
+        forecast.start(lambda: predictor.run(task, forecast))
+        self._forecast, self._forked_at, self._confirmed = forecast, self._drawn, 0
+        cost = time.thread_time() - began
+        self._fork_after = max(self._fork_after, time.monotonic() - _FORK_SAVINGS) + cost / _FORK_SHARE
+
+    def _follow(self, forecast: Forecast, batch: Any) -> None:
+        words = forecast.words
+        words[DRAWN] = number = self._drawn - self._forked_at
+        actual = fingerprint(batch)
+        settled = self._confirmed > self._proof and self._announced and not self._unchecked
+        if settled and number < words[PREDICTED] and words[number % RING] == actual and number % 64:
+            return
+        if len(self._unchecked) < _MOST_UNCHECKED:
+            self._unchecked.append((number, actual))
+        running = forecast.is_running()
+        self._catch_up(forecast)
+        if self._forecast and self._unchecked and not running:
+            self._fail(self._failure or "its sampler or dataset can't run in a copy of this process")
+
+    def _catch_up(self, forecast: Forecast) -> None:
+        """Reads the child's news, and compares its batches with the real ones."""
+        for news in forecast.news():
+            if news.mount_point and news.mount_point not in self.roots:
+                self.roots[news.mount_point] = _libmds.Folder(news.mount_point)
+            if news.companions:
+                self._companions[news.companions[0]] = news.companions[1]
+            self._method = news.method or self._method
+            self._failure = news.failure or self._failure
+            if news.lasting:
+                self.give_up(news.failure)
+                return
+        while self._unchecked and self._unchecked[0][0] < forecast.words[PREDICTED]:
+            number, actual = self._unchecked.popleft()
+            if forecast.words[number % RING] != actual:
+                self._fail("its sampler's order depends on what happens during the epoch")
+                return
+            self._confirmed += 1
+        if self._method and self._confirmed > self._proof:
+            self._succeed()
+
+    def _succeed(self) -> None:
+        self._failure, self._failures = "", 0
+        self._say(f"learned the order by running the sampler ahead, and the files {self._method}")
+
+    def _fail(self, reason: str) -> None:
+        """A prediction that held for a while is replaced at once: an endless sampler has begun another epoch."""
+        held = self._confirmed > self._proof
+        self._drop_forecast(withdraw=not held)
+        if held:
+            return
+        self._failure = reason
+        self._failures += 1
+        self._skip = 4**self._failures - 4
+        if self._failures > 1:
+            self._say_failure(reason)
+
+    def _drop_forecast(self, withdraw: bool) -> None:
+        forecast, self._forecast = self._forecast, None
+        self._unchecked.clear()
+        if forecast is None:
+            return
+        forecast.stop()
+        for root in self.roots.values() if withdraw else ():
+            with contextlib.suppress(OSError):
+                root.withdraw(self.rank, self._publisher)
+
+    def _say_failure(self, reason: str) -> None:
+        self._say(f"couldn't learn what it will read: {reason}; the run goes on")
+
+    def _say(self, text: str) -> None:
+        if self._announced:
+            return
+        self._announced = True
+        line = f"({self._name}): {text}"
+        if os.environ.get("MDSFS_QUIET", "0") not in ("", "0") or (self._dataset_id, line) in _said:
+            return
+        _said.add((self._dataset_id, line))
+        rank = f"rank {self.rank}, " if self._world_size > 1 else ""
+        with contextlib.suppress(Exception):  # stderr may be closed, or None
+            sys.stderr.write(f"mdsfs: {rank}loader {line}\n")
+            sys.stderr.flush()
