@@ -92,7 +92,7 @@ def _places() -> Iterator[str]:
                 yield path
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=1)
 def library() -> ctypes.CDLL:
     path = os.environ.get("MDSFS_LIBRARY") or next(_places(), SONAME)
     try:

@@ -32,13 +32,12 @@ def _patch(module: ModuleType) -> None:
 class _Finder:
     """Leaves finding and loading to the other finders, and patches the one module once it has run."""
 
-    @classmethod
     def find_spec(
-        cls, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         if name != _DATALOADER:
             return None
-        later = sys.meta_path[sys.meta_path.index(cls) + 1 :]
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
         if spec is None or not hasattr(spec.loader, "__dict__"):
@@ -62,5 +61,5 @@ def install() -> None:
     """
     if _DATALOADER in sys.modules:
         _patch(sys.modules[_DATALOADER])
-    elif _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+    elif not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())

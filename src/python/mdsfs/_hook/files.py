@@ -21,7 +21,11 @@ _EXAMPLES = 3  # samples that are really loaded, to see their other files
 
 
 def _spread(values: list[Any], count: int) -> list[Any]:
-    return values if len(values) <= count else [values[i * (len(values) - 1) // (count - 1)] for i in range(count)]
+    return (
+        values
+        if len(values) <= count
+        else [values[i * (len(values) - 1) // (count - 1)] for i in range(count)]
+    )
 
 
 def _opens_one_file(dataset: Any) -> bool:
@@ -74,7 +78,9 @@ class _Part:
             for other in others:
                 if any(self._same(self._apply(known, index, first), other) for known in self.companions):
                     continue
-                fitting = (guess for guess in self._guesses(index, first, other) if self._fits(guess, examples))
+                fitting = (
+                    guess for guess in self._guesses(index, first, other) if self._fits(guess, examples)
+                )
                 # Examples may agree by chance, such as by being of one class.
                 best = max(fitting, key=lambda guess: self._count_files(guess, indices), default=None)
                 if best:
@@ -119,7 +125,9 @@ class _Part:
 
     def _count_files(self, pattern: Pattern, indices: list[Any]) -> int:
         firsts = ((index, self.paths(index)) for index in _spread(indices, 4 * _CONFIRMATIONS))
-        return len({self._locate(self._apply(pattern, index, paths[0])) for index, paths in firsts if paths} - {None})
+        return len(
+            {self._locate(self._apply(pattern, index, paths[0])) for index, paths in firsts if paths} - {None}
+        )
 
 
 class Files:
@@ -168,7 +176,10 @@ class Files:
             elif get is self._concat_get:
                 index = operator.index(index) % len(dataset)
                 part = bisect.bisect_right(dataset.cumulative_sizes, index)
-                dataset, index = dataset.datasets[part], index - (dataset.cumulative_sizes[part - 1] if part else 0)
+                dataset, index = (
+                    dataset.datasets[part],
+                    index - (dataset.cumulative_sizes[part - 1] if part else 0),
+                )
             else:
                 return dataset, index
 

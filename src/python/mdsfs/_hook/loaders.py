@@ -21,7 +21,7 @@ _waits = Waits()
 def _watch_for(loader: Any) -> Watch:
     key = id(loader)
     if key not in _watches or not _watches[key].is_ours():
-        weakref.finalize(loader, _watches.pop, key, None)
+        weakref.finalize(loader, lambda: _watches.pop(key, None))
         _watches[key] = Watch(loader)
     return _watches[key]
 

@@ -80,7 +80,7 @@ class Opens:
         if "torchvision" in sys.modules and hasattr(operators, "read_file"):
             operators.read_file = self._noting(operators.read_file)
         for module, name in _NATIVE_READERS:
-            read = getattr(sys.modules.get(module), name, None)
+            read: Any = getattr(sys.modules.get(module), name, None)
             # Every module, for those that said `from cv2 import imread`.
             for user in list(sys.modules.values()) if read else ():
                 if getattr(user, "__dict__", {}).get(name) is read:

@@ -112,10 +112,17 @@ def rewrites(first: str, other: str) -> Iterator[Rewrite]:
     """Ways to turn one path into the other."""
     (old_folder, old_name), (new_folder, new_name) = _split(first), _split(other)
     stem = os.path.splitext(old_name)[0]
-    common = difflib.SequenceMatcher(None, stem, new_name, False).find_longest_match(0, len(stem), 0, len(new_name))
+    common = difflib.SequenceMatcher(None, stem, new_name, False).find_longest_match(
+        0, len(stem), 0, len(new_name)
+    )
     if common.size == 0:
         return
-    ends = common.a, len(stem) - common.a - common.size, new_name[: common.b], new_name[common.b + common.size :]
+    ends = (
+        common.a,
+        len(stem) - common.a - common.size,
+        new_name[: common.b],
+        new_name[common.b + common.size :],
+    )
     old, new = old_folder.split("/")[1:-1], new_folder.split("/")[1:-1]
     while old and new and old[0] == new[0]:
         del old[0], new[0]

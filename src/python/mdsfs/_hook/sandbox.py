@@ -35,7 +35,18 @@ _FORBIDDEN_EVENTS = frozenset(
     os.removexattr os.rename os.rmdir os.setxattr os.symlink os.system os.truncate os.utime socket.bind
     socket.connect socket.sendmsg socket.sendto sqlite3.connect subprocess.Popen syslog.syslog""".split()
 )
-_COLLECTIVES = ("all_", "barrier", "broadcast", "gather", "irecv", "isend", "recv", "reduce", "scatter", "send")
+_COLLECTIVES = (
+    "all_",
+    "barrier",
+    "broadcast",
+    "gather",
+    "irecv",
+    "isend",
+    "recv",
+    "reduce",
+    "scatter",
+    "send",
+)
 
 _kept: list[object] = []  # what mustn't be finalised here
 
@@ -82,7 +93,9 @@ def _reset_signals(libc: ctypes.CDLL) -> None:
 def _reopen(fd: int) -> bool:
     """Gives a file that is open for reading, such as a table of labels, a position of its own."""
     try:
-        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY or not stat.S_ISREG(os.fstat(fd).st_mode):
+        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY or not stat.S_ISREG(
+            os.fstat(fd).st_mode
+        ):
             return False
         position = os.lseek(fd, 0, os.SEEK_CUR)
         own = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
@@ -125,7 +138,9 @@ def _unshare_memory(libc: ctypes.CDLL, spared: int) -> None:
         if start == spared or name.startswith(b"/memfd:mds"):
             continue
         span = ctypes.c_void_p(start), ctypes.c_size_t(size)
-        is_device = name.startswith((b"/dev/", b"anon_inode:")) and not name.startswith((b"/dev/shm", b"/dev/zero"))
+        is_device = name.startswith((b"/dev/", b"anon_inode:")) and not name.startswith(
+            (b"/dev/shm", b"/dev/zero")
+        )
         if size > budget or is_device:
             failed = libc.mprotect(*span, mmap.PROT_READ) != 0
         else:

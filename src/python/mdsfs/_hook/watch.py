@@ -54,7 +54,7 @@ class Watch:
         self.roots: dict[str, _libmds.Folder] = {}  # of the mounts that it reads from
         self._pid = os.getpid()
         # Numbers are used again, so a loader made anew each epoch replaces a forerunner's schedule.
-        self._number = min(set(range(len(_alive) + 1)) - {watch._number for watch in _alive})
+        self._number: int = min(set(range(len(_alive) + 1)) - {watch._number for watch in _alive})
         self._publisher = f"hook:{self._pid}:{self._number}"
         self._loader = weakref.ref(loader)
         self._dataset_id = id(loader.dataset)
