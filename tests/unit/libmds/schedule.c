@@ -38,7 +38,7 @@ static void *write_all(void *argument)
 	const struct writer *writer = argument;
 	uint32_t files[64];
 
-	for (uint64_t at = 0; at < writer->length; at = mds_schedule_length(writer->schedule)) {
+	for (uint64_t at; (at = mds_schedule_length(writer->schedule)) < writer->length;) {
 		size_t count =
 		    min_u64(1 + at % 61, min_u64(writer->length - at, EPOCH_LENGTH - at % EPOCH_LENGTH));
 
