@@ -91,6 +91,9 @@ struct archive_format {
 	/* Optional: a file that belongs to such archives and isn't data, such as LMDB's lock file. With
 	 * --unpack it is left out of a folder that has an archive. */
 	bool (*hides)(const char *name);
+	/* Optional: a folder that has this file, and besides only hidden ones, is itself an archive as
+	 * SOURCE. */
+	const char *folder_file;
 	/* Adds every member. Returns 0 or -errno: -EBADMSG for damage, -ENOTSUP for what can't be read. */
 	int (*scan)(struct archive_scan *scan);
 };

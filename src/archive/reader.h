@@ -18,6 +18,7 @@ struct reader_range {
 struct reader {
 	const struct reader_type *type;
 	uint64_t size;
+	bool transient;       /* what it reads isn't worth keeping in the cache; may be set at any time */
 	struct buffer joined; /* holds a view that spans pieces */
 };
 

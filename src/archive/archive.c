@@ -1,0 +1,100 @@
+#include "archive/archive.h"
+
+#include <errno.h>
+#include <string.h>
+#include <strings.h>
+
+#include "archive/format.h"
+#include "archive/remote.h"
+#include "archive/stream.h"
+#include "base/mem.h"
+#include "index/thread.h"
+
+#define EXPANSION_READ_AHEAD (16 * MIB)
+
+bool archive_name_ends_with(const char *name, const char *suffix)
+{
+	size_t length = strlen(name), suffix_length = strlen(suffix);
+
+	return length >= suffix_length && strcasecmp(name + length - suffix_length, suffix) == 0;
+}
+
+const struct archive_format *archive_format_of(const char *name)
+{
+	for (size_t i = 0; archive_formats[i]; i++)
+		if (archive_formats[i]->claims(name))
+			return archive_formats[i];
+	return NULL;
+}
+
+int archive_decode(const struct index_node *node, const void *in, void *out, struct error *error)
+{
+	if (node->codec >= CODEC_COUNT || !archive_decoders[node->codec])
+		return error_set(error, -ENOTSUP, "this mdsfs was built without the library that decodes it");
+	return archive_decoders[node->codec](node, in, out, error);
+}
+
+/* On a thread of its own rather than the loop's pool, because it waits for the loop. */
+struct expansion {
+	struct archive_expansion *request;
+	struct stream_config config;
+	pthread_t thread;
+	bool has_thread;
+	struct loop_job ended;
+	int status;
+	struct error error;
+};
+
+static void *expand(void *argument)
+{
+	struct expansion *e = argument;
+	struct reader *stream = NULL;
+	uint64_t size = 0;
+
+	e->status = stream_open(&e->config, &stream, &e->error);
+	if (e->status == 0)
+		e->status = stream_finish(stream, &size, NULL, &e->error);
+	reader_close(stream);
+	reader_close(e->config.stored);
+	loop_post(e->request->loop, &e->ended);
+	return NULL;
+}
+
+static void on_expanded(struct loop_job *job)
+{
+	AUTO_FREE struct expansion *e = container_of(job, struct expansion, ended);
+
+	if (e->has_thread)
+		pthread_join(e->thread, NULL);
+	else
+		reader_close(e->config.stored);
+	e->request->done(e->request, e->status, e->status < 0 ? e->error.text : NULL);
+}
+
+void archive_expand(struct archive_expansion *request)
+{
+	const struct index_node *node = &request->index->nodes[request->node];
+	struct remote_config remote = {.loop = request->loop,
+	                               .source = request->source,
+	                               .cache = request->cache,
+	                               .timeout = request->timeout,
+	                               .read_ahead = min_u64(node->length, EXPANSION_READ_AHEAD)};
+	struct expansion *e = mem_new(struct expansion);
+	char path[INDEX_PATH_SIZE];
+
+	index_source_path(request->index, node->container, path);
+	e->request = request;
+	e->ended.done = on_expanded;
+	e->config = (struct stream_config){
+	    .stored = remote_open(&remote, path, &request->index->nodes[node->container]),
+	    .node = *node,
+	    .cache = request->cache,
+	    .key = index_key(request->index, request->node),
+	};
+	int status = thread_start(&e->thread, expand, e);
+	e->has_thread = status == 0;
+	if (status < 0) {
+		e->status = error_set(&e->error, status, "can't start a thread: %s", strerror(-status));
+		loop_post(request->loop, &e->ended);
+	}
+}

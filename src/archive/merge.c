@@ -1,0 +1,152 @@
+#include <string.h>
+
+#include "archive/shard.h"
+#include "base/mem.h"
+
+struct merge {
+	struct member_visitor visitor;
+	struct tree *tree;
+	const struct shard *shard;
+	struct error *error;
+	uint32_t place; /* the archive's, among the tree's containers; its units follow it */
+	uint64_t member_count;
+	struct buffer named; /* of struct tree_folder *: those that the archive's paths mention */
+};
+
+/* An archive that --include chose is included whole, as a folder would be. */
+static int judge(const struct merge *m, const struct tree_folder *folder, const char *name, size_t length,
+                 bool is_folder)
+{
+	enum filter_verdict above = m->shard->file->verdict == FILTER_KEEP ? FILTER_KEEP : folder->verdict;
+
+	return tree_judge(m->tree, folder, name, length, is_folder, above, m->error);
+}
+
+/* Goes into a folder, making it if need be. Leaves NULL if it is filtered out. */
+static int enter(struct merge *m, struct tree_folder **folder, const char *name, size_t length)
+{
+	struct tree_folder *parent = *folder;
+
+	*folder = tree_find_folder(m->tree, parent, name, length);
+	if (!*folder) {
+		int verdict = judge(m, parent, name, length, true);
+
+		if (verdict < 0 || verdict == FILTER_DROP)
+			return verdict < 0 ? verdict : 0;
+		/* Other archives share the folder, so it mustn't inherit this one's being included. */
+		if (m->shard->file->verdict == FILTER_KEEP && parent->verdict != FILTER_KEEP &&
+		    tree_judge(m->tree, parent, name, length, true, parent->verdict, NULL) != FILTER_KEEP)
+			verdict = FILTER_SEARCH;
+		*folder = tree_add_folder(m->tree, parent, name, length, (enum filter_verdict)verdict);
+	}
+	if ((*folder)->named_by != m->place) {
+		(*folder)->named_by = m->place;
+		buffer_add(&m->named, folder, sizeof(void *));
+	}
+	return 0;
+}
+
+static int add_file(struct merge *m, struct tree_folder *folder, const char *name, enum index_kind kind,
+                    const struct member *member)
+{
+	struct index_node node = member_node(&member->extent, member->mtime);
+	size_t length = strlen(name);
+	int verdict = judge(m, folder, name, length, false);
+
+	if (verdict != FILTER_KEEP)
+		return verdict < 0 ? verdict : 0;
+	node.kind = (uint8_t)kind;
+	node.name_length = (uint8_t)length;
+	node.container = m->place + member->extent.unit;
+	tree_add_file(m->tree, folder, name, node);
+	m->member_count++;
+	for (; folder && folder->filled_by != m->place; folder = folder->parent)
+		folder->filled_by = m->place;
+	return 0;
+}
+
+static int add_member(struct member_visitor *visitor, const char *path, enum index_kind kind,
+                      const struct member *member)
+{
+	struct merge *m = container_of(visitor, struct merge, visitor);
+	struct tree_folder *folder = m->shard->file->folder;
+
+	for (const char *slash; (slash = strchr(path, '/')); path = slash + 1) {
+		int status = enter(m, &folder, path, (size_t)(slash - path));
+
+		if (status < 0 || !folder)
+			return status;
+	}
+	return kind == INDEX_FOLDER ? enter(m, &folder, path, strlen(path))
+	                            : add_file(m, folder, path, kind, member);
+}
+
+static void add_containers(struct merge *m)
+{
+	const struct shard *shard = m->shard;
+	const struct archive_extent *units = (const struct archive_extent *)shard->members.units.data;
+	struct tree_folder *folder = shard->file->folder;
+	struct tree_container archive = {shard->file->node, folder, mem_string(shard->file->name),
+	                                 shard->saved_number};
+
+	m->place = tree_add_container(m->tree, &archive);
+	for (size_t i = 0; i < shard->members.units.size / sizeof(*units); i++) {
+		struct tree_container unit = {.node = member_node(&units[i], 0), .folder = folder};
+
+		unit.node.container = m->place;
+		if (shard->reused)
+			unit.saved_number = ((const uint32_t *)shard->saved_units.data)[i];
+		tree_add_container(m->tree, &unit);
+	}
+}
+
+/* Returns whether there are any. */
+static bool mark_empty_folders(const struct merge *m)
+{
+	bool found = false;
+
+	for (size_t i = 0; i < m->named.size / sizeof(void *); i++) {
+		struct tree_folder *folder = ((struct tree_folder **)m->named.data)[i];
+
+		if (folder->filled_by != m->place && folder->verdict == FILTER_KEEP) {
+			folder->left_empty_by = m->place;
+			found = true;
+		}
+	}
+	return found;
+}
+
+static int merge_shard(struct merge *m, struct shard *shard)
+{
+	m->shard = shard;
+	m->member_count = 0;
+	shard->members.scan.error = m->error;
+	add_containers(m);
+	int status = members_visit(&shard->members, &m->visitor);
+	bool needs_group = mark_empty_folders(m) || shard->needs_group || shard->members.samples.rows;
+	tree_container(m->tree, m->place)->node.mtime =
+	    reuse_stamp(m->member_count, needs_group ? shard->group : 0);
+	m->visitor.first_row += shard->members.samples.rows;
+	members_free(&shard->members);
+	buffer_free(&m->named);
+	return status;
+}
+
+int merge_group(struct tree *tree, struct shard *shards, size_t count, const struct shard **failed,
+                struct error *error)
+{
+	struct merge m = {.visitor.visit = add_member, .tree = tree, .error = error};
+	struct sample_names *samples = &m.visitor.samples;
+	int status = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		samples->rows += shards[i].members.samples.rows;
+		samples->largest_label =
+		    max_u64(samples->largest_label, shards[i].members.samples.largest_label);
+	}
+	for (size_t i = 0; status == 0 && i < count; i++) {
+		*failed = &shards[i];
+		status = merge_shard(&m, &shards[i]);
+	}
+	return status;
+}

@@ -1,0 +1,29 @@
+/* One archive on its way into a tree: shared by unpack.c, which scans it, reuse.c, which spares it that, and
+ * merge.c. The archives of one folder are a group, and lie together, in order of name. */
+#pragma once
+
+#include "archive/members.h"
+#include "index/listing.h"
+
+struct shard {
+	const struct held_file *file;
+	char *path; /* at the source */
+	struct members members;
+	uint64_t group; /* a hash of the keys of the whole group; never 0 */
+	/* What it adds to the tree can be told only with the same group around it: it has samples, whose
+	 * names depend on the others, or empty folders, which the others may fill. */
+	bool needs_group;
+	bool reused;
+	uint32_t saved_number;     /* in the saved index, or 0 */
+	struct buffer saved_units; /* of uint32_t: those of its units, if reused */
+};
+
+/* Fills in the members of each shard that is unchanged since `saved`. */
+void reuse_shards(const struct index *saved, struct shard *shards, size_t count);
+/* An archive is never listed, so its node's mtime is free to hold this: proof that the index has all of the
+ * archive's members, which after a refresh it may not. */
+int64_t reuse_stamp(uint64_t member_count, uint64_t group_or_zero);
+
+/* Adds a group to the tree. On failure, `*failed` is the shard that the sentence is about. */
+int merge_group(struct tree *tree, struct shard *shards, size_t count, const struct shard **failed,
+                struct error *error);

@@ -1,0 +1,24 @@
+/* The decoded bytes of an INDEX_STREAMED node, as a reader that only goes forward. Its size is
+ * STREAM_UNKNOWN, and reader_piece finds the end. Checksums are checked there, so read on to it. */
+#pragma once
+
+#include "archive/reader.h"
+#include "index/index.h"
+
+#define STREAM_UNKNOWN UINT64_MAX
+
+struct cache;
+
+struct stream_config {
+	struct reader *stored;  /* the node's container */
+	struct index_node node; /* its size may be STREAM_UNKNOWN */
+	/* If not NULL, gets every block, under `key`, or the read fails with -ENOSPC. Closing a stream before
+	 * its end takes them out again. */
+	struct cache *cache;
+	struct index_key key;
+};
+
+int stream_open(const struct stream_config *config, struct reader **stream, struct error *error);
+/* Reads on from `*size` to the end, and leaves the stream's size there. `out`, if not NULL, gets the bytes.
+ */
+int stream_finish(struct reader *stream, uint64_t *size, struct buffer *out, struct error *error);

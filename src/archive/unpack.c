@@ -1,0 +1,295 @@
+#include "archive/unpack.h"
+
+#include <errno.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "archive/remote.h"
+#include "archive/shard.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "index/thread.h"
+
+#define READ_AHEAD (64 * MIB) /* for all scans together */
+
+struct unpack {
+	const struct snapshot_request *request;
+	struct tree *tree;
+	struct held_file *files; /* sorted */
+	size_t file_count;
+	struct shard *shards;
+	size_t count;
+	struct remote_config remote;
+	atomic_size_t next; /* shard to scan */
+	atomic_bool failed; /* whoever sets it writes the next two */
+	int status;
+	struct error *error;
+};
+
+/* What a thread needs while it scans a shard. */
+struct shard_scan {
+	struct unpack *unpack;
+	struct shard *shard;
+	struct buffer companions; /* of struct reader * */
+};
+
+/* macOS leaves "._NAME" beside what it copies to other file systems. */
+static bool is_archive(const char *name)
+{
+	return strncmp(name, "._", 2) != 0 && archive_format_of(name);
+}
+
+static bool is_companion(const char *name)
+{
+	for (size_t i = 0; archive_formats[i]; i++)
+		if (archive_formats[i]->hides && archive_formats[i]->hides(name))
+			return true;
+	if (strncmp(name, "._", 2) == 0 && archive_format_of(name))
+		return true;
+	return archive_side_index && archive_side_index->hides && archive_side_index->hides(name);
+}
+
+bool unpack_holds(const char *name)
+{
+	return is_archive(name) || is_companion(name);
+}
+
+static int compare_places(const void *first, const void *second)
+{
+	const struct held_file *a = first, *b = second;
+	char a_path[INDEX_PATH_SIZE], b_path[INDEX_PATH_SIZE];
+
+	if (a->folder == b->folder)
+		return strcmp(a->name, b->name);
+	tree_path(a->folder, NULL, 0, a_path);
+	tree_path(b->folder, NULL, 0, b_path);
+	return strcmp(a_path, b_path);
+}
+
+static int compare_arrivals(const void *first, const void *second)
+{
+	const struct held_file *a = first, *b = second;
+	int order = compare_places(a, b);
+
+	return order ? order : (a->arrival > b->arrival) - (a->arrival < b->arrival);
+}
+
+static void sort_files(struct unpack *u, struct buffer *held)
+{
+	size_t count = held->size / sizeof(*u->files);
+
+	u->files = (struct held_file *)held->data;
+	qsort(u->files, count, sizeof(*u->files), compare_arrivals);
+	for (size_t i = 0; i < count; i++) {
+		if (i + 1 < count && compare_places(&u->files[i], &u->files[i + 1]) == 0)
+			free(u->files[i].name);
+		else
+			u->files[u->file_count++] = u->files[i];
+	}
+	buffer_cut(held, u->file_count * sizeof(*u->files));
+}
+
+static char *source_path_of(const struct held_file *file)
+{
+	char path[INDEX_PATH_SIZE] = "";
+
+	if (!(file->node.flags & INDEX_SOURCE))
+		tree_path(file->folder, file->name, file->node.name_length, path);
+	return mem_string(path);
+}
+
+static struct reader *open_companion(void *context, const char *name)
+{
+	struct shard_scan *scan = context;
+	struct held_file wanted = {.folder = scan->shard->file->folder, .name = (char *)name};
+	const struct held_file *file =
+	    bsearch(&wanted, scan->unpack->files, scan->unpack->file_count, sizeof(wanted), compare_places);
+	struct remote_config config = scan->unpack->remote;
+
+	if (!file || file->node.kind != INDEX_FILE)
+		return NULL;
+	AUTO_FREE char *path = source_path_of(file);
+	config.progress = NULL;
+	config.cache = NULL; /* it has no node in the index, so nothing would ever evict it */
+	struct reader *reader = remote_open(&config, path, &file->node);
+	buffer_add(&scan->companions, &reader, sizeof(void *));
+	return reader;
+}
+
+static void add_shard(struct unpack *u, const struct held_file *file)
+{
+	struct shard *shard = &u->shards[u->count++];
+
+	shard->file = file;
+	shard->path = source_path_of(file);
+	shard->members = (struct members){
+	    .scan = {.name = file->name, .mtime = file->node.mtime, .options = u->request->options},
+	    .spool = u->tree->spool,
+	    .open_companion = open_companion,
+	    .cache = u->request->cache,
+	    .key = index_key_of_file(shard->path, strlen(shard->path), file->node.size, file->node.version),
+	};
+}
+
+/* `--include 'train-*.tar'` chooses among archives, and `--include '*.jpg'` among their members. */
+static bool includes_choose_archives(const struct snapshot_options *options)
+{
+	for (size_t i = 0; i < options->include.size / sizeof(char *); i++)
+		if (archive_format_of(((const char **)options->include.data)[i]))
+			return true;
+	return false;
+}
+
+/* Without --unpack, only the root's files are held. */
+static bool source_is_archive(const struct unpack *u)
+{
+	size_t archives = 0;
+
+	if (u->files[0].node.flags & INDEX_SOURCE)
+		return true;
+	for (const struct held_file *file = u->files; file < u->files + u->file_count; file++) {
+		const struct archive_format *format =
+		    is_companion(file->name) ? NULL : archive_format_of(file->name);
+
+		if (format && (!format->folder_file || strcmp(format->folder_file, file->name) != 0))
+			return false;
+		archives += format != NULL;
+	}
+	return archives == 1 && u->tree->file_count == 0 && u->tree->folder_count == 1;
+}
+
+static void add_group(struct unpack *u, const struct held_file *files, size_t count)
+{
+	bool needs_include = includes_choose_archives(u->request->options);
+	bool unpacks = u->request->options->unpack || source_is_archive(u);
+	size_t first = u->count;
+	uint64_t group = 0;
+
+	for (const struct held_file *file = files; unpacks && file < files + count; file++)
+		if (is_archive(file->name) && !is_companion(file->name) &&
+		    (file->verdict == FILTER_KEEP || !needs_include))
+			add_shard(u, file);
+	for (const struct held_file *file = files; first == u->count && file < files + count; file++)
+		if (file->verdict == FILTER_KEEP)
+			tree_add_file(u->tree, file->folder, file->name, file->node);
+	for (size_t i = first; i < u->count; i++)
+		group = XXH3_64bits_withSeed(&u->shards[i].members.key, sizeof(struct index_key), group);
+	for (size_t i = first; i < u->count; i++)
+		u->shards[i].group = group | 1;
+}
+
+static void choose_shards(struct unpack *u)
+{
+	u->shards = mem_zero(u->file_count, sizeof(*u->shards));
+	for (size_t start = 0, end; start < u->file_count; start = end) {
+		for (end = start; end < u->file_count && u->files[end].folder == u->files[start].folder;)
+			end++;
+		add_group(u, u->files + start, end - start);
+	}
+}
+
+static struct tree_place place_of(const struct unpack *u, const struct shard *shard)
+{
+	const struct held_file *file = shard->file;
+
+	return tree_place(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
+}
+
+static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)
+{
+	struct shard_scan scan = {.unpack = u, .shard = shard};
+	struct members *members = &shard->members;
+
+	if (shard->file->node.kind != INDEX_FILE)
+		return error_set(error, -ENOENT, "it is a dangling link, or no regular file");
+	members->companion_context = &scan;
+	members->scan.error = error;
+	members->scan.reader = remote_open(&u->remote, shard->path, &shard->file->node);
+	int status = members_scan(members, archive_format_of(shard->file->name), true);
+	reader_close(members->scan.reader);
+	for (size_t i = 0; i < scan.companions.size / sizeof(void *); i++)
+		reader_close(((struct reader **)scan.companions.data)[i]);
+	buffer_free(&scan.companions);
+	if (status == 0 && members->dangling)
+		log_line("%s: links that lead to nothing in the archive can't be opened (%s)",
+		         place_of(u, shard).text, units_count(members->dangling).text);
+	return status;
+}
+
+static void *scan_shards(void *argument)
+{
+	struct unpack *u = argument;
+	struct error error;
+
+	for (size_t i; !u->failed && (i = u->next++) < u->count;) {
+		int status = u->shards[i].reused ? 0 : scan_shard(u, &u->shards[i], &error);
+
+		if (status < 0 && !atomic_exchange(&u->failed, true))
+			u->status = error_set(u->error, status, "%s: %s", place_of(u, &u->shards[i]).text,
+			                      error.text);
+	}
+	return NULL;
+}
+
+static int scan_all(struct unpack *u, struct unpack_progress *progress)
+{
+	const struct snapshot_request *request = u->request;
+	uint64_t count = 0, bytes = 0;
+
+	for (const struct shard *shard = u->shards; shard < u->shards + u->count; shard++) {
+		count += !shard->reused;
+		bytes += shard->reused ? 0 : shard->file->node.size;
+	}
+	unsigned threads = (unsigned)clamp_u64(count, 1, THREAD_TEAM_MAX);
+	progress->total = bytes;
+	u->remote = (struct remote_config){.loop = request->loop,
+	                                   .source = request->source,
+	                                   .cache = request->cache,
+	                                   .timeout = request->timeout,
+	                                   .read_ahead = READ_AHEAD / threads,
+	                                   .cancelled = &u->failed,
+	                                   .progress = &progress->done};
+	thread_team(threads, scan_shards, u);
+	return u->status;
+}
+
+static int merge_all(struct unpack *u)
+{
+	for (size_t start = 0, end; start < u->count; start = end) {
+		const struct shard *failed = NULL;
+
+		for (end = start;
+		     end < u->count && u->shards[end].file->folder == u->shards[start].file->folder;)
+			end++;
+		int status = merge_group(u->tree, u->shards + start, end - start, &failed, u->error);
+		if (status < 0 && failed->path[0])
+			return error_set(u->error, status, "%s (in %s)", u->error->text, failed->file->name);
+		if (status < 0)
+			return status;
+	}
+	return 0;
+}
+
+int unpack_archives(const struct snapshot_request *request, struct tree *tree, struct buffer *held,
+                    struct unpack_progress *progress, struct error *error)
+{
+	struct unpack u = {.request = request, .tree = tree, .error = error};
+
+	if (held->size == 0)
+		return 0;
+	sort_files(&u, held);
+	choose_shards(&u);
+	if (request->saved)
+		reuse_shards(request->saved, u.shards, u.count);
+	int status = scan_all(&u, progress);
+	if (status == 0)
+		status = merge_all(&u);
+	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {
+		members_free(&shard->members);
+		buffer_free(&shard->saved_units);
+		free(shard->path);
+	}
+	free(u.shards);
+	return status;
+}

@@ -1,0 +1,13 @@
+/* Turning a tree into an index file. The bytes depend on what is in the tree, not on the order it came in. */
+#pragma once
+
+#include "index/tree.h"
+
+struct index_writing {
+	int fd; /* an empty file, open for reading and writing */
+	uint64_t source, settings;
+	const struct index *kept; /* an index whose nodes all keep their numbers, or NULL */
+};
+
+/* Uses up the tree's files. -EEXIST if two things have one name. Blocks. */
+int index_write(struct tree *tree, const struct index_writing *writing, struct error *error);
