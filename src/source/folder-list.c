@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "source/folder.h"
 
@@ -55,10 +56,14 @@ static int examine(const struct listing *l, const char *name, struct source_entr
 	bool link = S_ISLNK(status.st_mode);
 
 	entry->name = name;
-	/* A link that leads nowhere is a broken entry, but one that we fail to follow could hide a folder. */
-	if (link && fstatat(dirfd(l->stream), name, &status, 0) < 0 && errno != ENOENT && errno != ENOTDIR &&
-	    errno != ELOOP)
-		return -errno;
+	if (link && fstatat(dirfd(l->stream), name, &status, 0) < 0) {
+		/* A link that leads nowhere is a broken entry, but a failing disk could be hiding a folder.
+		 */
+		if (errno == EACCES)
+			log_line("%s/%s: cannot follow this link: permission denied", l->path, name);
+		else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+			return -errno;
+	}
 	describe(entry, &status);
 	if (link && entry->kind == SOURCE_FOLDER) {
 		AUTO_FREE char *path = mem_printf("%s/%s", l->path, name);

@@ -9,6 +9,7 @@
 
 /* The first that claims an address gets it. */
 static const struct source_type *const types[] = {
+    &sftp_source,
     &folder_source,
 };
 

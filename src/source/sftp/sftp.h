@@ -1,0 +1,136 @@
+/* The SFTP source's parts, as they see each other.
+ *
+ * A request becomes tasks. A task waits in a queue, runs on one connection, and goes back to the queue if
+ * that is lost. dispatch.c places tasks; connect.c opens and watches connections; read.c and list.c are the
+ * tasks. A task ends only when all its calls are answered, so a reply never finds its owner gone.
+ */
+#pragma once
+
+#include "source/sftp/growth.h"
+#include "source/sftp/session.h"
+
+struct sftp {
+	struct source source;
+	struct source_config config;
+	struct ssh ssh;
+	uint64_t timeout;
+	bool closing;
+	bool woken; /* connect even with nothing to do */
+
+	struct list urgent, ordinary; /* tasks that wait */
+	size_t tasks;                 /* waiting or running */
+	struct loop_timer dispatcher;
+	bool dispatch_is_immediate;
+	uint64_t dispatched_at;
+	uint64_t crowded_at; /* when an urgent task last had to go behind others, or 0 */
+	struct growth growth;
+
+	struct list connections; /* oldest first */
+	unsigned ready, connecting;
+	struct loop_timer watchdog, redial;
+	unsigned failures;   /* of connections, since a task last succeeded */
+	unsigned refusals;   /* of further connections, in a row */
+	unsigned silences;   /* since a task last succeeded */
+	unsigned lost;       /* connections not yet replaced */
+	uint64_t next_login; /* the earliest time for another */
+	uint64_t active_at;
+	bool reached, loss_logged, cure_logged;
+	struct error trouble; /* why the last connection failed */
+
+	/* Learnt about the server. */
+	bool reads_short, lacks_fstat;
+};
+
+struct connection {
+	struct session session;
+	struct list link;
+	struct sftp *sftp;
+	struct list tasks;
+	unsigned task_count, hurried_count;
+	uint64_t bytes;  /* that its tasks are to read */
+	unsigned window; /* the most ordinary tasks */
+
+	unsigned handles; /* being opened, open or being closed */
+	unsigned handle_limit, opens_since_limit;
+	struct list files;     /* kept open, least recently used first */
+	struct list unchecked; /* files with reads that no FSTAT follows yet */
+	struct list passing;   /* files opened for one read */
+	struct list checks;
+	unsigned kept_count;
+};
+
+struct task {
+	struct list link;
+	const struct task_type *type;
+	struct sftp *sftp;
+	struct connection *connection; /* NULL while it waits */
+	uint64_t deadline, queued_at;
+	uint64_t bytes;
+	bool urgent;
+	bool hurried;        /* its calls are not held back to make batches */
+	unsigned strikes;    /* connections that it saw end in nonsense */
+	unsigned elbow_room; /* if not 0, it opens only while fewer handles than this are in use */
+};
+
+struct task_type {
+	/* Returns false, having done nothing, if the connection has no handle to spare. */
+	bool (*start)(struct task *task, struct connection *connection);
+	/* Its connection is gone: forget what was under way. */
+	void (*reset)(struct task *task);
+	/* Tells the caller, and frees the task. */
+	void (*end)(struct task *task, int status, const char *why);
+};
+
+static inline struct connection *connection_of(struct session *session)
+{
+	return container_of(session, struct connection, session);
+}
+
+static inline struct sftp *sftp_of(struct source *source)
+{
+	return container_of(source, struct sftp, source);
+}
+
+/* dispatch.c */
+void dispatch_init(struct sftp *sftp);
+void dispatch_now(struct sftp *sftp);
+bool dispatch_heard(struct session *session, size_t bytes);
+/* Ends the waiting tasks whose deadline is at or before `due_by`. */
+void dispatch_fail_waiting(struct sftp *sftp, uint64_t due_by, int status, const char *why);
+void task_submit(struct sftp *sftp, struct task *task);
+/* Puts a running task back at the head of its queue. */
+void task_requeue(struct task *task);
+void task_finish(struct task *task, int status, const char *why);
+/* Sizes the window by how long a task's first call took. */
+void connection_adapt(struct connection *connection, const struct sftp_call *call);
+/* How much longer than `round_trips` it has been since `since`. */
+uint64_t connection_delay(const struct connection *connection, uint64_t since, unsigned round_trips);
+
+/* connect.c */
+void connect_init(struct sftp *sftp);
+/* Opens connections until there are `wanted`, as fast as is polite. */
+void connect_up_to(struct sftp *sftp, unsigned wanted);
+void connect_close_all(struct sftp *sftp);
+
+/* handles.c */
+/* Counts a handle that `task` is about to open. Returns how many are then in use, or 0 if none is to spare.
+ */
+unsigned handle_claim(struct connection *connection, const struct task *task);
+/* Takes the reply to an OPEN or OPENDIR that was sent with `crowd` handles in use. Returns 0, -errno, or
+ * -EAGAIN if the server may only be short of handles: then `task` should wait again. */
+int handle_opened(struct connection *connection, struct task *task, unsigned crowd,
+                  const struct sftp_reply *reply, struct sftp_handle *handle);
+void handle_close(struct connection *connection, const struct sftp_handle *handle);
+
+/* read.c */
+void sftp_read(struct source *source, struct source_read *request);
+/* Sends an FSTAT after the reads made since the last time. */
+void files_check(struct connection *connection);
+/* Closes the kept file that has been unused for longest. Returns false if all are in use. */
+bool files_close_one(struct connection *connection);
+/* The connection is gone. */
+void files_forget(struct connection *connection);
+
+/* list.c */
+void sftp_probe(struct source *source, struct source_list *request);
+void sftp_list(struct source *source, struct source_list *request);
