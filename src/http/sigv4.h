@@ -1,0 +1,32 @@
+/* AWS Signature Version 4, for S3 requests that have no body.
+ *
+ * libcurl can sign too, but the versions in long-term distributions get queries and encoded keys wrong, and
+ * derive the day's key again for every request. */
+#pragma once
+
+#include <time.h>
+
+#include "base/buffer.h"
+
+struct aws_keys {
+	char *id, *secret;
+	char *token;    /* may be NULL */
+	int64_t expiry; /* seconds since 1970, or 0 */
+};
+
+struct sigv4_request {
+	const char *method, *host, *region;
+	const char *path;  /* as sent, from url_encode_path */
+	const char *query; /* as sent: sorted by name, from url_encode; may be empty */
+	time_t time;
+};
+
+/* Remembers the day's signing key. Zero it at first, and whenever the keys change. */
+struct sigv4 {
+	char scope[96];
+	uint8_t key[32];
+};
+
+/* Adds the headers, each followed by a NUL. */
+void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct sigv4_request *request,
+                struct buffer *headers);
