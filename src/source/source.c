@@ -10,6 +10,10 @@
 /* The first that claims an address gets it. */
 static const struct source_type *const types[] = {
     &sftp_source,
+#ifdef HAVE_HTTP
+    &http_source,
+    &s3_source,
+#endif
     &folder_source,
 };
 
