@@ -7,8 +7,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "http/json-record.h"
 #include "http/process.h"
-#include "http/record.h"
 #include "http/response.h"
 #include "http/text.h"
 

@@ -176,7 +176,7 @@ static void web_probe(struct source *source, struct source_list *list)
 	}
 }
 
-static int read_page(struct task *task, struct listing *listing)
+static int read_page(struct task *task, struct autoindex *listing)
 {
 	struct http_request *request = &task->request;
 	const struct url *base = &task->web->site.base;
@@ -197,13 +197,13 @@ static int read_page(struct task *task, struct listing *listing)
 	if (url_parse(place.data, &url) < 0 || strlen(page) != request->body.size ||
 	    (unframed && strcasestr(page, "<html") && !strcasestr(page, "</html>")))
 		return error_set(&task->error, -EPROTO, "the server's listing is cut short or damaged");
-	return listing_parse(page, &url, listing, &task->error);
+	return autoindex_parse(page, &url, listing, &task->error);
 }
 
 static void on_page(struct http_request *request, int status, const char *why)
 {
 	struct task *task = container_of(request, struct task, request);
-	struct listing listing = {0};
+	struct autoindex listing = {0};
 
 	if (status < 0)
 		error_set(&task->error, status, "%s%s", why,
@@ -213,7 +213,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 	else
 		status = read_page(task, &listing);
 	if (status < 0) {
-		listing_free(&listing);
+		autoindex_free(&listing);
 		fail(task, task->list->path, status, task->error.text);
 		return;
 	}
@@ -224,7 +224,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 static void list_from_manifest(struct loop_job *job)
 {
 	struct task *task = resume(job);
-	struct listing listing = {0};
+	struct autoindex listing = {0};
 
 	if (!task)
 		return;

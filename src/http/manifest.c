@@ -330,13 +330,13 @@ static size_t first_not_before(const struct manifest_row *rows, size_t count, co
 	return low;
 }
 
-void manifest_list(const struct manifest *manifest, const char *folder, struct listing *listing)
+void manifest_list(const struct manifest *manifest, const char *folder, struct autoindex *listing)
 {
 	const struct manifest_row *rows = (const struct manifest_row *)manifest->rows.data;
 	size_t count = manifest->rows.size / sizeof(*rows);
 	AUTO_FREE char *prefix = mem_printf("%s%s", folder, *folder ? "/" : "");
 	size_t skip = strlen(prefix);
-	struct listing_item *last = NULL;
+	struct autoindex_item *last = NULL;
 
 	for (size_t i = first_not_before(rows, count, prefix);
 	     i < count && !strncmp(rows[i].path, prefix, skip); i++) {
@@ -346,7 +346,7 @@ void manifest_list(const struct manifest *manifest, const char *folder, struct l
 		if (!length)
 			continue;
 		if (!last || strncmp(last->name, name, length) != 0 || last->name[length]) {
-			last = listing_add(listing, name, length, false);
+			last = autoindex_add(listing, name, length, false);
 			last->size = rows[i].size;
 		} else if (last->size != rows[i].size) {
 			last->size = HTTP_UNKNOWN; /* the rows disagree, so the server decides */

@@ -1,7 +1,7 @@
 /* A list of paths that stands in for a web server's folder listings. docs/sources.md has the format. */
 #pragma once
 
-#include "http/listing.h"
+#include "http/autoindex.h"
 
 struct manifest_row {
 	const char *path; /* a folder's may end in a slash */
@@ -18,5 +18,5 @@ struct manifest {
  * final slash. On failure the sentence starts with the line's number, if one is to blame. */
 int manifest_parse(struct manifest *manifest, const struct url *base, struct error *error);
 /* Adds what lies directly in `folder`. */
-void manifest_list(const struct manifest *manifest, const char *folder, struct listing *listing);
+void manifest_list(const struct manifest *manifest, const char *folder, struct autoindex *listing);
 void manifest_free(struct manifest *manifest);

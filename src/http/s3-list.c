@@ -13,9 +13,10 @@
 
 #define PAGES_BEFORE_CUTTING 3
 #define MOST_RANGES 48
-#define FEWEST_CUTS 16             /* each range fetches part of a page too much, so small cuts don't pay */
-#define MOST_SUBFOLDERS_TO_CUT 100 /* only a file ends a range, so each would list all the folders after it  \
-	                            */
+#define FEWEST_CUTS 16 /* each range fetches part of a page too much, so small cuts don't pay */
+#define MOST_SUBFOLDERS_TO_CUT                                                                               \
+	100 /* only a file ends a range, so each would list all the folders after it                         \
+	     */
 #define MOST_DAMAGED 3
 #define MOST_REPEATS 3
 #define MOST_EMPTY_PAGES 10000

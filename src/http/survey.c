@@ -13,14 +13,14 @@
 struct worker {
 	struct measure measure;
 	struct survey *survey;
-	const struct listing_item *item;
+	const struct autoindex_item *item;
 	char *path;
 };
 
 struct survey {
 	struct http_reader *reader;
 	struct source_list *list;
-	struct listing listing;
+	struct autoindex listing;
 	uint64_t patience;
 	bool from_manifest;
 	size_t first_file, next, worker_count, busy;
@@ -46,7 +46,7 @@ static void finish(struct survey *survey, const char *path, int status, const ch
 		survey->list->done(survey->list, 0, NULL);
 	for (size_t i = 0; i < survey->worker_count; i++)
 		free(survey->workers[i].path);
-	listing_free(&survey->listing);
+	autoindex_free(&survey->listing);
 	free(survey);
 }
 
@@ -54,7 +54,7 @@ static void finish(struct survey *survey, const char *path, int status, const ch
  * they are 0, since no read would ever check those. */
 static bool needs_asking(const struct survey *survey, size_t index)
 {
-	const struct listing_item *item = &survey->listing.items[index];
+	const struct autoindex_item *item = &survey->listing.items[index];
 
 	if (item->folder || item->size == HTTP_UNKNOWN)
 		return !item->folder;
@@ -69,7 +69,7 @@ static bool employ(struct worker *worker)
 	struct source_list *list = survey->list;
 
 	while (survey->next < survey->listing.count) {
-		const struct listing_item *item = &survey->listing.items[survey->next];
+		const struct autoindex_item *item = &survey->listing.items[survey->next];
 
 		if (needs_asking(survey, survey->next++)) {
 			free(worker->path);
@@ -89,7 +89,7 @@ static bool employ(struct worker *worker)
 	return false;
 }
 
-static int check_row(const struct listing_item *item, int status, const struct source_entry *entry,
+static int check_row(const struct autoindex_item *item, int status, const struct source_entry *entry,
                      struct error *error)
 {
 	if (status == -ENOENT)
@@ -124,7 +124,7 @@ static void on_measured(struct measure *measure, int status, const char *why, st
 		finish(survey, NULL, 0, NULL);
 }
 
-void survey_run(struct http_reader *reader, struct source_list *list, struct listing *listing,
+void survey_run(struct http_reader *reader, struct source_list *list, struct autoindex *listing,
                 bool from_manifest, uint64_t patience)
 {
 	size_t workers = clamp_u64(listing->count, 1, MOST_WORKERS);
@@ -136,7 +136,7 @@ void survey_run(struct http_reader *reader, struct source_list *list, struct lis
 	survey->patience = patience;
 	survey->from_manifest = from_manifest;
 	survey->worker_count = workers;
-	*listing = (struct listing){0};
+	*listing = (struct autoindex){0};
 	while (survey->first_file < survey->listing.count && survey->listing.items[survey->first_file].folder)
 		survey->first_file++;
 	for (size_t i = 0; i < workers; i++) {

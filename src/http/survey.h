@@ -2,12 +2,12 @@
  * manifest doesn't give, many at a time, and reporting the entries. */
 #pragma once
 
-#include "http/listing.h"
+#include "http/autoindex.h"
 #include "http/reader.h"
 
 /* Takes over `listing`, and completes `list`, which may be before it returns. In a manifest, a file that is
  * missing or of another size is a mistake; on a page it is a dangling link. */
-void survey_run(struct http_reader *reader, struct source_list *list, struct listing *listing,
+void survey_run(struct http_reader *reader, struct source_list *list, struct autoindex *listing,
                 bool from_manifest, uint64_t patience);
 
 /* Completes `list` with a sentence that names `path` under SOURCE. */

@@ -5,7 +5,7 @@
 #include "http/response.h"
 #include "http/url.h"
 
-struct listing_item {
+struct autoindex_item {
 	char *name;
 	uint64_t size;    /* HTTP_UNKNOWN unless exact */
 	int64_t modified; /* seconds since 1970; 0 unless exact */
@@ -13,16 +13,16 @@ struct listing_item {
 };
 
 /* Zeroed is empty. */
-struct listing {
-	struct listing_item *items;
+struct autoindex {
+	struct autoindex_item *items;
 	size_t count, capacity;
 };
 
 /* Copies `length` bytes of `name`. */
-struct listing_item *listing_add(struct listing *listing, const char *name, size_t length, bool folder);
-void listing_free(struct listing *listing);
+struct autoindex_item *autoindex_add(struct autoindex *listing, const char *name, size_t length, bool folder);
+void autoindex_free(struct autoindex *listing);
 
 /* Reads the HTML of nginx, Apache, Python's http.server and the like, or nginx's JSON. `base` is where the
  * page came from. Each name comes once. -EPROTO for any other page: its links would pass for a tree with
  * files missing. */
-int listing_parse(const char *page, const struct url *base, struct listing *listing, struct error *error);
+int autoindex_parse(const char *page, const struct url *base, struct autoindex *listing, struct error *error);

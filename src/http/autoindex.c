@@ -1,37 +1,37 @@
-#include "http/listing.h"
+#include "http/autoindex.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "base/mem.h"
-#include "http/record.h"
+#include "http/json-record.h"
 #include "http/text.h"
 
 #define SPACE " \t\r\n\f"
 
-struct listing_item *listing_add(struct listing *listing, const char *name, size_t length, bool folder)
+struct autoindex_item *autoindex_add(struct autoindex *listing, const char *name, size_t length, bool folder)
 {
 	if (listing->count == listing->capacity) {
 		listing->capacity = max_u64(2 * listing->capacity, 16);
 		listing->items = mem_resize(listing->items, listing->capacity, sizeof(*listing->items));
 	}
-	struct listing_item *item = &listing->items[listing->count++];
+	struct autoindex_item *item = &listing->items[listing->count++];
 
 	*item =
-	    (struct listing_item){.name = mem_zero(length + 1, 1), .size = HTTP_UNKNOWN, .folder = folder};
+	    (struct autoindex_item){.name = mem_zero(length + 1, 1), .size = HTTP_UNKNOWN, .folder = folder};
 	memcpy(item->name, name, length);
 	return item;
 }
 
-void listing_free(struct listing *listing)
+void autoindex_free(struct autoindex *listing)
 {
 	for (size_t i = 0; i < listing->count; i++)
 		free(listing->items[i].name);
 	free(listing->items);
-	*listing = (struct listing){0};
+	*listing = (struct autoindex){0};
 }
 
-static int parse_json(const char *page, struct listing *listing, struct error *error)
+static int parse_json(const char *page, struct autoindex *listing, struct error *error)
 {
 	enum {
 		NAME,
@@ -50,8 +50,8 @@ static int parse_json(const char *page, struct listing *listing, struct error *e
 		json_record_accept(&in, ',');
 		if (!values[NAME].size || !values[TYPE].size)
 			cursor_fail(&in);
-		struct listing_item *item = listing_add(listing, values[NAME].data, values[NAME].size,
-		                                        !strcmp(values[TYPE].data, "directory"));
+		struct autoindex_item *item = autoindex_add(listing, values[NAME].data, values[NAME].size,
+		                                            !strcmp(values[TYPE].data, "directory"));
 
 		item->modified = http_parse_time(values[MTIME].data);
 		if (item->modified && !strcmp(values[TYPE].data, "file"))
@@ -118,7 +118,7 @@ static const char *read_href(const char *at, struct buffer *href)
 }
 
 /* `folder` is the page's path, decoded. Adds the link's target if that lies directly in the folder. */
-static void add_link(struct listing *listing, char *href, const struct url *base, const char *folder)
+static void add_link(struct autoindex *listing, char *href, const struct url *base, const char *folder)
 {
 	AUTO_URL struct url absolute = {0};
 
@@ -145,10 +145,10 @@ static void add_link(struct listing *listing, char *href, const struct url *base
 	bool dots = length <= 2 && strspn(href, ".") == length;
 
 	if (!dots && !href[length + is_folder])
-		listing_add(listing, href, length, is_folder);
+		autoindex_add(listing, href, length, is_folder);
 }
 
-static void parse_html(const char *page, const struct url *base, struct listing *listing)
+static void parse_html(const char *page, const struct url *base, struct autoindex *listing)
 {
 	AUTO_BUFFER struct buffer href = {0};
 	AUTO_FREE char *folder = mem_string(base->path);
@@ -171,13 +171,13 @@ static void parse_html(const char *page, const struct url *base, struct listing 
 
 static int compare_items(const void *left, const void *right)
 {
-	const struct listing_item *a = left, *b = right;
+	const struct autoindex_item *a = left, *b = right;
 	int order = strcmp(a->name, b->name);
 
 	return order ? order : b->folder - a->folder;
 }
 
-static void drop_repeats(struct listing *listing)
+static void drop_repeats(struct autoindex *listing)
 {
 	size_t kept = 0;
 
@@ -202,7 +202,7 @@ static bool looks_generated(const char *page)
 	return false;
 }
 
-int listing_parse(const char *page, const struct url *base, struct listing *listing, struct error *error)
+int autoindex_parse(const char *page, const struct url *base, struct autoindex *listing, struct error *error)
 {
 	int status = 0;
 

@@ -1,4 +1,4 @@
-#include "http/record.h"
+#include "http/json-record.h"
 
 #include <ctype.h>
 #include <stdlib.h>
