@@ -1,18 +1,21 @@
 /* Every archive format and codec. */
 #include "archive/format.h"
 
+#include "archive/records.h"
 #include "archive/tar.h"
 #include "archive/zip.h"
 
 const struct archive_format *const archive_formats[] = {
-    &tar_format,
-    &zip_format,
-    NULL,
+    &tar_format, &zip_format, &parquet_format, &lmdb_format, &msgpack_format, NULL,
 };
 
 archive_decoder *const archive_decoders[CODEC_COUNT] = {
     [CODEC_ZIP_STORED] = zip_decode,
     [CODEC_ZIP_DEFLATE] = zip_decode,
+    [CODEC_PARQUET_SNAPPY] = parquet_decode_page,
+    [CODEC_PARQUET_GZIP] = parquet_decode_page,
+    [CODEC_PARQUET_ZSTD] = parquet_decode_page,
+    [CODEC_LATIN1] = pickle_decode_latin1,
 };
 
-const struct archive_side_index *const archive_side_index = NULL;
+const struct archive_side_index *const archive_side_index = &tar_side_index;

@@ -1,0 +1,97 @@
+"""Parquet through pyarrow, for the tests that run under a Python without it.
+
+parquet_files.py write FOLDER    writes good/CASE/*.parquet, bad/CASE.parquet and rows.pickle
+parquet_files.py read SHARD...   prints their rows as a pickle
+parquet_files.py rewrite IN OUT  copies a file, without its first row
+"""
+
+import pickle
+import random
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+HEADS = {"jpg": b"\xff\xd8\xff\xe0", "png": b"\x89PNG\r\n\x1a\n", "webp": b"RIFF\0\0\0\0WEBP", "bin": b"\0"}
+
+
+def make_rows(count=120):
+    """(label, extension, bytes), compressible, and with some images repeated."""
+    generator = random.Random(1)
+    rows = []
+    for number in range(count):
+        extension = generator.choice(list(HEADS))
+        content = HEADS[extension] + generator.randbytes(generator.randint(0, 40)) * 20
+        rows.append((generator.randrange(12), *(rows[-1][1:] if number % 7 == 6 else (extension, content))))
+    return rows
+
+
+def good_cases(rows):
+    """Yields a name, a table, and options for write_table."""
+    images, numbers = [row[2] for row in rows], [row[0] for row in rows]
+    names = [f"class {number}" for number in numbers]
+    plain = pa.table({"image": images, "label": numbers})
+    yield "default", plain, {}
+    for compression in "none", "snappy", "gzip", "zstd":
+        for version in "1.0", "2.0":
+            for dictionary in True, False:
+                options = {
+                    "compression": compression,
+                    "data_page_version": version,
+                    "use_dictionary": dictionary,
+                    "row_group_size": 50,
+                    "data_page_size": 2000,
+                    "write_batch_size": 8,
+                    "write_page_checksum": True,
+                }
+                yield f"{compression}-{version}-{dictionary}", plain, options
+    yield "dictionary-overflows", plain, {"dictionary_pagesize_limit": 3000, "write_batch_size": 8}
+    yield "old-version", plain, {"version": "1.0"}
+    deltas = {"image": "DELTA_LENGTH_BYTE_ARRAY", "label": "DELTA_BINARY_PACKED"}
+    yield "deltas", plain, {"use_dictionary": False, "column_encoding": deltas}
+    required = pa.schema([pa.field("image", pa.large_binary(), False), pa.field("label", pa.uint8(), False)])
+    yield "required", plain.cast(required), {}
+    cells = [{"path": None if number % 2 else "x.jpg", "bytes": image} for number, image in enumerate(images)]
+    boxes = [[{"x": 1.0, "y": 2.0}] * (number % 3) for number in numbers]
+    yield "hugging-face", pa.table({"label": numbers, "boxes": boxes, "image": cells}), {}
+    yield "text-labels", pa.table({"image": images, "label": names}), {}
+    yield "text-categories", pa.table({"image": images, "label": pa.array(names).dictionary_encode()}), {}
+
+
+def bad_cases(rows):
+    images, numbers = [row[2] for row in rows], [row[0] for row in rows]
+    plain = pa.table({"image": images, "label": numbers})
+    cell = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+    yield "other-names", pa.table({"img": images, "fine_label": numbers}), {}
+    yield "paths", pa.table({"image": ["a.jpg"], "label": [0]}), {}
+    yield "path-cells", pa.table({"image": pa.array([{"path": "a.jpg"}], cell), "label": [0]}), {}
+    yield "null-image", pa.table({"image": [images[0], None], "label": [0, 1]}), {}
+    yield "list-labels", pa.table({"image": images[:1], "label": [[0, 1]]}), {}
+    yield "float-labels", pa.table({"image": images[:1], "label": [0.5]}), {}
+    yield "brotli", plain, {"compression": "brotli"}
+    yield "prefixes", plain, {"use_dictionary": False, "column_encoding": {"image": "DELTA_BYTE_ARRAY"}}
+    bomb = pa.table({"image": pa.repeat(b"x", 3_000_000)})
+    yield "bomb", bomb, {"row_group_size": len(bomb), "max_rows_per_page": len(bomb)}
+
+
+def write(folder):
+    rows = make_rows()
+    for name, table, options in good_cases(rows):
+        (folder / "good" / name).mkdir(parents=True)
+        for part, (start, count) in enumerate([(0, 70), (70, 0), (70, 50)]):
+            pq.write_table(table.slice(start, count), folder / "good" / name / f"{part}.parquet", **options)
+    (folder / "bad").mkdir()
+    for name, table, options in bad_cases(rows):
+        pq.write_table(table, folder / "bad" / f"{name}.parquet", **options)
+    (folder / "rows.pickle").write_bytes(pickle.dumps(rows))
+
+
+if __name__ == "__main__":
+    action, *paths = sys.argv[1:]
+    if action == "write":
+        write(Path(paths[0]))
+    elif action == "read":
+        sys.stdout.buffer.write(pickle.dumps([pq.ParquetFile(path).read().to_pylist() for path in paths]))
+    else:
+        pq.write_table(pq.ParquetFile(paths[0]).read().slice(1), paths[1])
