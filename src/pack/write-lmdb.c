@@ -10,6 +10,7 @@
 
 #define BATCH (4 * MIB)   /* liblmdb holds a transaction's pages in memory */
 #define NODE_OVERHEAD 32  /* a record's and a page's headers, rounded up */
+#define SPARE_PAGES 8     /* allowed for the meta pages, the branches and the free list */
 #define WORST_EXPANSION 4 /* from bytes to pages */
 
 struct lmdb_shard {
@@ -52,7 +53,7 @@ static int lmdb_begin(struct shard *shard, struct error *error)
 	if (result == 0)
 		result = mdb_env_stat(l->env, &figures);
 	l->page_size = figures.ms_psize;
-	shard->held_back = 3 * l->page_size;
+	shard->held_back = SPARE_PAGES * l->page_size;
 	return report(shard, result, error);
 }
 
@@ -75,9 +76,20 @@ static int commit_batch(struct lmdb_shard *l)
 	int result = l->txn ? mdb_txn_commit(l->txn) : 0;
 
 	l->txn = NULL;
-	l->shard.held_back = committed_size(l);
-	sink_hasten(&l->shard.sink, l->shard.held_back);
+	l->shard.held_back = committed_size(l) + SPARE_PAGES * l->page_size;
+	sink_hasten(&l->shard.sink, committed_size(l));
 	return result;
+}
+
+/* A value that doesn't fit in half a leaf gets whole pages. The side index, made last, is counted here too.
+ */
+static uint64_t room_for(const struct lmdb_shard *l, const struct walk_file *file)
+{
+	uint64_t name = file->path_length + NODE_OVERHEAD;
+
+	if (name + file->size <= l->page_size / 2)
+		return name + l->page_size / (l->page_size / (name + file->size));
+	return 2 * name + divide_up(file->size + NODE_OVERHEAD, l->page_size) * l->page_size;
 }
 
 static int read_value(const struct walk_file *file, char *value, struct error *error)
@@ -118,10 +130,7 @@ static int lmdb_add_file(struct shard *shard, const struct walk_file *file, UNUS
 	if (result != 0)
 		return report(shard, result, error);
 	l->batched += cost;
-	if (cost > l->page_size / 2)
-		shard->held_back += divide_up(cost, l->page_size) * l->page_size + file->path_length;
-	else
-		shard->held_back += l->page_size / (l->page_size / cost);
+	shard->held_back += room_for(l, file);
 	return read_value(file, value.mv_data, error);
 }
 
