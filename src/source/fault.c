@@ -62,6 +62,12 @@ static void faulty_read(struct source *source, struct source_read *request)
 		source_read(faulty_of(source)->inner, request);
 }
 
+static void faulty_hurry(struct source *source, struct source_read *request)
+{
+	if (request != faulty_of(source)->failed_read || !faulty_of(source)->timer.armed)
+		source_hurry(faulty_of(source)->inner, request);
+}
+
 static void faulty_wake(struct source *source)
 {
 	source_wake(faulty_of(source)->inner);
@@ -86,6 +92,7 @@ struct source *fault_layer(struct source *inner, struct loop *loop)
 	    .probe = faulty_probe,
 	    .list = faulty_list,
 	    .read = faulty_read,
+	    .hurry = faulty_hurry,
 	    .wake = faulty_wake,
 	    .close = faulty_close,
 	};

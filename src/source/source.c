@@ -92,6 +92,12 @@ void source_read(struct source *source, struct source_read *request)
 	source->type->read(source, request);
 }
 
+void source_hurry(struct source *source, struct source_read *request)
+{
+	if (source->type->hurry)
+		source->type->hurry(source, request);
+}
+
 void source_wake(struct source *source)
 {
 	if (source->type->wake)

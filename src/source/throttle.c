@@ -129,6 +129,19 @@ static void throttle_read(struct source *source, struct source_read *request)
 		loop_timer_start(t->loop, &t->timer, 0);
 }
 
+static void throttle_hurry(struct source *source, struct source_read *request)
+{
+	struct throttle *t = throttle_of(source);
+
+	list_for_each (link, &t->ordinary) {
+		if (container_of(link, struct metered, link)->request == request) {
+			list_remove(link);
+			list_append(&t->urgent, link);
+			return;
+		}
+	}
+}
+
 static void throttle_probe(struct source *source, struct source_list *request)
 {
 	source_probe(throttle_of(source)->inner, request);
@@ -164,6 +177,7 @@ struct source *throttle_layer(struct source *inner, struct loop *loop, uint64_t 
 	    .probe = throttle_probe,
 	    .list = throttle_list,
 	    .read = throttle_read,
+	    .hurry = throttle_hurry,
 	    .wake = throttle_wake,
 	    .close = throttle_close,
 	};

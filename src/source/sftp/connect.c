@@ -10,7 +10,7 @@
 
 #define FIRST_WINDOW 32
 /* Few, because sshd drops logins at random once ten are under way, from all its clients together. */
-#define LOGINS_AT_ONCE 2
+#define LOGINS_AT_ONCE 4
 #define WATCH_PERIOD (250 * MILLISECOND)
 /* Files stay open on the server for this long after the last read. */
 #define KEEP_FILES (5 * SECOND)

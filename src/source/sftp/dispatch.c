@@ -83,6 +83,14 @@ void task_requeue(struct task *task)
 	list_prepend(queue_for(task), &task->link);
 }
 
+void task_hurry(struct task *task)
+{
+	task->urgent = task->hurried = true;
+	list_remove(&task->link);
+	list_append(queue_for(task), &task->link);
+	dispatch_now(task->sftp);
+}
+
 void task_finish(struct task *task, int status, const char *why)
 {
 	struct sftp *sftp = task->sftp;
@@ -93,7 +101,8 @@ void task_finish(struct task *task, int status, const char *why)
 		            connection_delay(task->connection, task->queued_at, 2));
 	}
 	detach(task);
-	sftp->tasks--;
+	if (--sftp->tasks == 0)
+		growth_idle(&sftp->growth);
 	task->type->end(task, status, why);
 }
 
@@ -215,7 +224,8 @@ static void dispatch(struct sftp *sftp, const struct connection *caller)
 {
 	uint64_t now = sftp->active_at = clock_now();
 
-	growth_update(&sftp->growth, now, sftp->tasks > 0, sftp->ready, sftp->config.stats->round_trip);
+	if (sftp->tasks)
+		growth_update(&sftp->growth, now, sftp->ready, sftp->config.stats->round_trip);
 	if (place_tasks(sftp, &sftp->urgent))
 		place_tasks(sftp, &sftp->ordinary);
 	list_for_each (link, &sftp->connections) {

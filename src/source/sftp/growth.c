@@ -6,9 +6,13 @@
 #define SHORTEST_PERIOD (200 * MILLISECOND)
 #define PERIOD_ROUND_TRIPS 10
 #define FEWEST_SAMPLES 16
-/* Delay below this, and half a round trip, is batching and scheduling rather than a queue. */
-#define HARMLESS_DELAY (8 * MILLISECOND)
-/* A trial must bring this share of what its new connections could. */
+/* Delay below this, and a round trip, is batching and scheduling rather than a queue. */
+#define HARMLESS_DELAY (10 * MILLISECOND)
+/* A long queue that moves this slowly, in bytes a nanosecond, isn't waiting for a CPU: go to the limit in one
+ * step. */
+#define LONG_DELAY (50 * MILLISECOND)
+#define CRAWL 0.04
+/* A doubling must raise the rate by this share, and a smaller step in proportion. */
 #define WORTHWHILE 0.3
 #define FIRST_REST SECOND
 #define LONGEST_REST (64 * SECOND)
@@ -30,12 +34,12 @@ void growth_note(struct growth *g, uint64_t work, uint64_t delay)
 static void begin_period(struct growth *g, uint64_t now)
 {
 	g->began = now;
-	g->busy_time = g->work = g->samples = g->delay = 0;
+	g->work = g->samples = g->delay = 0;
 }
 
 static void judge_trial(struct growth *g, uint64_t now, double rate)
 {
-	double possible = (double)g->width / g->proven_width - 1;
+	double possible = (double)min_u64(g->width - g->proven_width, g->proven_width) / g->proven_width;
 
 	g->phase = GROWTH_STEADY;
 	if (rate >= g->proven_rate * (1 + WORTHWHILE * possible)) {
@@ -49,18 +53,19 @@ static void judge_trial(struct growth *g, uint64_t now, double rate)
 
 static void end_period(struct growth *g, uint64_t now, uint64_t round_trip)
 {
-	double rate = (double)g->work / (double)g->busy_time;
-	bool queueing = g->delay / g->samples > round_trip / 2 + HARMLESS_DELAY &&
-	                4 * g->busy_time > 3 * (now - g->began);
+	double rate = (double)g->work / (double)(now - g->began);
+	uint64_t delay = g->delay / g->samples;
+	bool queueing = delay > round_trip + HARMLESS_DELAY;
+	bool crawling = delay > round_trip + LONG_DELAY && rate < CRAWL;
 
 	if (g->phase == GROWTH_TRIAL)
 		judge_trial(g, now, rate);
-	g->calm_time = queueing ? 0 : g->calm_time + g->busy_time;
+	g->calm_time = queueing ? 0 : g->calm_time + (now - g->began);
 	if (queueing && g->width < g->limit && now >= g->next_trial) {
 		g->phase = GROWTH_JOINING;
 		g->proven_width = g->width;
 		g->proven_rate = rate;
-		g->width = min_u64(2 * (uint64_t)g->width, g->limit);
+		g->width = crawling ? g->limit : min_u64(2 * (uint64_t)g->width, g->limit);
 	} else if (g->calm_time > CALM_ENOUGH) {
 		g->width = divide_up(g->width, 2);
 		g->calm_time = 0;
@@ -68,20 +73,27 @@ static void end_period(struct growth *g, uint64_t now, uint64_t round_trip)
 	begin_period(g, now);
 }
 
-void growth_update(struct growth *g, uint64_t now, bool busy, unsigned ready, uint64_t round_trip)
+void growth_update(struct growth *g, uint64_t now, unsigned ready, uint64_t round_trip)
 {
-	g->busy_time += g->busy ? now - g->updated : 0;
-	g->updated = now;
-	g->busy = busy;
 	if (ready < g->width || !g->began) {
 		begin_period(g, now);
 	} else if (g->phase == GROWTH_JOINING) {
 		g->phase = GROWTH_TRIAL;
 		begin_period(g, now);
-	} else if (g->busy_time >= max_u64(SHORTEST_PERIOD, PERIOD_ROUND_TRIPS * round_trip) &&
+	} else if (now - g->began >= max_u64(SHORTEST_PERIOD, PERIOD_ROUND_TRIPS * round_trip) &&
 	           g->samples >= FEWEST_SAMPLES) {
 		end_period(g, now, round_trip);
 	}
+}
+
+void growth_idle(struct growth *g)
+{
+	/* The next work may be of another kind, so a trial is called off. Its connections remain for the
+	 * next. */
+	if (g->phase != GROWTH_STEADY)
+		g->width = g->proven_width;
+	g->phase = GROWTH_STEADY;
+	g->began = 0;
 }
 
 void growth_refused(struct growth *g, unsigned ready)

@@ -24,17 +24,17 @@ struct growth {
 	uint64_t next_trial, calm_time;
 
 	/* The period being measured. */
-	uint64_t began, updated, busy_time;
+	uint64_t began; /* 0 while there is no work */
 	uint64_t work, samples, delay;
-	bool busy;
 };
 
 void growth_init(struct growth *g, unsigned limit);
 /* Something finished: `work` in bytes or their equal, after `delay` nanoseconds more than the link explains.
  */
 void growth_note(struct growth *g, uint64_t work, uint64_t delay);
-/* Call whenever something may have changed. `busy`: there is work; `ready`: connections that are logged in.
- */
-void growth_update(struct growth *g, uint64_t now, bool busy, unsigned ready, uint64_t round_trip);
+/* Call often while there is work. `ready` connections are logged in. */
+void growth_update(struct growth *g, uint64_t now, unsigned ready, uint64_t round_trip);
+/* The work has run out, so this period says nothing about what the connections can do. */
+void growth_idle(struct growth *g);
 /* The server allows no more than `ready` connections just now. */
 void growth_refused(struct growth *g, unsigned ready);

@@ -379,9 +379,10 @@ static void piece_end(struct task *task, int status, const char *why)
 	free(t);
 }
 
+static const struct task_type piece_type = {.start = piece_start, .reset = piece_reset, .end = piece_end};
+
 void sftp_read(struct source *source, struct source_read *request)
 {
-	static const struct task_type type = {.start = piece_start, .reset = piece_reset, .end = piece_end};
 	size_t count = divide_up(request->length, PIECE_SIZE);
 	struct transfer *t = mem_zero(1, sizeof(*t) + count * sizeof(struct piece));
 
@@ -392,11 +393,21 @@ void sftp_read(struct source *source, struct source_read *request)
 
 		p->transfer = t;
 		p->offset = request->offset + i * PIECE_SIZE;
-		p->task = (struct task){.type = &type,
+		p->task = (struct task){.type = &piece_type,
 		                        .deadline = request->deadline,
 		                        .bytes = min_u64(PIECE_SIZE, request->length - i * PIECE_SIZE),
 		                        .urgent = request->urgent,
 		                        .hurried = request->urgent};
 		task_submit(sftp_of(source), &p->task);
+	}
+}
+
+void sftp_hurry(struct source *source, struct source_read *request)
+{
+	list_for_each (link, &sftp_of(source)->ordinary) {
+		struct task *task = container_of(link, struct task, link);
+
+		if (task->type == &piece_type && piece_of(task)->transfer->request == request)
+			task_hurry(task);
 	}
 }

@@ -75,6 +75,7 @@ const struct source_type sftp_source = {
     .probe = sftp_probe,
     .list = sftp_list,
     .read = sftp_read,
+    .hurry = sftp_hurry,
     .wake = sftp_wake,
     .close = sftp_close,
     .login = ssh_login,

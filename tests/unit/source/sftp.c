@@ -111,8 +111,8 @@ static double mean_width(unsigned useful, unsigned allowed, uint64_t delay)
 	for (uint64_t now = SECOND; now < 61 * SECOND; now += 5 * MILLISECOND) {
 		if (growth.width > allowed)
 			growth_refused(&growth, allowed);
-		growth_note(&growth, 1000 * min_u64(growth.width, useful), delay);
-		growth_update(&growth, now, true, growth.width, 10 * MILLISECOND);
+		growth_note(&growth, MIB * min_u64(growth.width, useful), delay);
+		growth_update(&growth, now, growth.width, 10 * MILLISECOND);
 		total += now > 31 * SECOND ? growth.width : 0;
 		steps += now > 31 * SECOND;
 	}
