@@ -1,0 +1,79 @@
+#include "preload/cwd.h"
+
+#include "preload/hook.h"
+#include "preload/kernel.h"
+#include "preload/skeleton.h"
+
+/* A sequence lock for which nobody waits. `kind` and `path` are good while `known` equals `serial`, and are
+ * written only while it doesn't, by the thread that set `writing`. */
+static struct {
+	_Atomic uint64_t serial, known;
+	_Atomic uint64_t known_plain; /* `known`, if the kind is CWD_PLAIN */
+	atomic_flag writing;
+	enum cwd_kind kind;
+	size_t length;
+	char path[PATH_MAX];
+} cwd = {.serial = 1};
+
+static enum cwd_kind ask_kernel(char path[PATH_MAX])
+{
+	KEEP_ERRNO;
+
+	if (syscall(SYS_getcwd, path, PATH_MAX) < 0 || path[0] != '/')
+		return CWD_LOST;
+	if (skeleton_strip(path))
+		return CWD_STAND_IN;
+	return mount_holding(path) ? CWD_MOUNTED : CWD_PLAIN;
+}
+
+static void remember(uint64_t serial, enum cwd_kind kind, const char *path)
+{
+	if (kind == CWD_LOST || !hook_owns_memory() || atomic_flag_test_and_set(&cwd.writing))
+		return;
+	if (cwd.serial == serial && cwd.known != serial) {
+		cwd.kind = kind;
+		cwd.length = strlen(path);
+		memcpy(cwd.path, path, cwd.length + 1);
+		cwd.known = serial;
+		cwd.known_plain = kind == CWD_PLAIN ? serial : 0;
+	}
+	atomic_flag_clear(&cwd.writing);
+}
+
+enum cwd_kind cwd_get(char path[PATH_MAX])
+{
+	uint64_t serial = cwd.serial;
+	enum cwd_kind kind;
+
+	if (cwd.known == serial) {
+		kind = cwd.kind;
+		memcpy(path, cwd.path, cwd.length + 1);
+		atomic_thread_fence(memory_order_acquire);
+		if (cwd.serial == serial)
+			return kind;
+	}
+	kind = ask_kernel(path);
+	remember(serial, kind, path);
+	return kind;
+}
+
+bool cwd_is_plain(void)
+{
+	return cwd.known_plain == cwd.serial;
+}
+
+uint64_t cwd_serial(void)
+{
+	return cwd.serial;
+}
+
+void cwd_forget(void)
+{
+	cwd.serial++;
+}
+
+void cwd_reset(void)
+{
+	cwd_forget();
+	atomic_flag_clear(&cwd.writing);
+}

@@ -1,0 +1,259 @@
+#include "preload/descriptor.h"
+
+#include <stdlib.h>
+
+#include "preload/hook.h"
+#include "preload/kernel.h"
+#include "preload/skeleton.h"
+
+#define TABLE_SIZE (1 << 20) /* the kernel's usual ceiling; untouched pages cost nothing */
+#define MEMFD_PREFIX "/memfd:mdsfs:"
+#define KEY_DIGITS (INDEX_KEY_PATH_SIZE - 3)
+
+/* Otherwise an entry is the mount's slot plus one, above 32 bits of node. */
+#define UNKNOWN 0
+#define FOREIGN 1
+
+/* All relaxed: a program orders its own use of each descriptor. */
+static _Atomic uint64_t table[TABLE_SIZE];
+static _Atomic unsigned table_used;
+
+static uint64_t get(int fd)
+{
+	return (unsigned)fd < TABLE_SIZE ? atomic_load_explicit(&table[fd], memory_order_relaxed) : UNKNOWN;
+}
+
+static int set(int fd, uint64_t entry)
+{
+	if ((unsigned)fd >= TABLE_SIZE || get(fd) == entry)
+		return fd;
+	atomic_store_explicit(&table[fd], entry, memory_order_relaxed);
+	unsigned used = atomic_load_explicit(&table_used, memory_order_relaxed);
+	while (used <= (unsigned)fd && !atomic_compare_exchange_weak(&table_used, &used, (unsigned)fd + 1))
+		continue;
+	return fd;
+}
+
+static uint64_t entry_for(const struct mount *mount, uint32_t node)
+{
+	return (uint64_t)(mount - mounts.slots + 1) << 32 | node;
+}
+
+static const struct view *entry_view(uint64_t entry, uint32_t *node)
+{
+	const struct view *view = entry > FOREIGN ? mount_view(&mounts.slots[(entry >> 32) - 1]) : NULL;
+
+	*node = (uint32_t)entry;
+	return view && *node < view->client.index.count ? view : NULL;
+}
+
+int descriptor_note(int fd, const struct view *view, uint32_t node)
+{
+	return set(fd, entry_for(view->mount, node));
+}
+
+int descriptor_note_foreign(int fd)
+{
+	return set(fd, FOREIGN);
+}
+
+int descriptor_note_copy(int fd, int original)
+{
+	return set(fd, get(original));
+}
+
+int descriptor_forget(int fd)
+{
+	return set(fd, UNKNOWN);
+}
+
+void descriptor_forget_range(unsigned first, unsigned last)
+{
+	for (unsigned fd = first; fd <= last && fd < table_used; fd++)
+		descriptor_forget((int)fd);
+}
+
+static bool has_key(const struct view *view, uint32_t node, uint64_t size, const char *digits)
+{
+	char path[INDEX_KEY_PATH_SIZE];
+
+	if (view_node(view, node)->size != size || view_node(view, node)->kind != INDEX_FILE)
+		return false;
+	index_key_path(index_key(&view->client.index, node), path);
+	return memcmp(path + 2, digits, KEY_DIGITS) == 0;
+}
+
+static uint32_t node_with_key(const struct view *view, uint64_t size, const char *digits)
+{
+	struct shared *shared = view->client.shared;
+	uint64_t head = shared->ring_head;
+	uint32_t count = view->client.index.count;
+
+	/* It was most likely opened a moment ago, and then the ring saves a pass over the index. */
+	for (uint64_t back = 1; back <= min_u64(head, SHARED_RING_SIZE); back++) {
+		uint32_t node = shared->ring[(head - back) % SHARED_RING_SIZE] % INDEX_MAX_NODES;
+
+		if (node < count && has_key(view, node, size, digits))
+			return node;
+	}
+	for (uint32_t node = count; node-- > 0;)
+		if (has_key(view, node, size, digits))
+			return node;
+	return INDEX_NONE;
+}
+
+/* The path is .../DATASET/a/DIGITS, and may go on, as with " (deleted)". */
+static uint64_t recognise_cache_file(const char *path, uint64_t size)
+{
+	const char *digits = strrchr(path, '/') + 1;
+
+	if (digits - path < 4 || digits[-3] != '/' || digits[-2] != digits[0] ||
+	    strspn(digits, "0123456789abcdef") < KEY_DIGITS)
+		return FOREIGN;
+	mount_for_each (mount) {
+		const struct view *view = mount_view(mount);
+		const char *dataset = view ? strrchr(view->client.shared->cache_path, '/') : NULL;
+		size_t length = dataset ? strlen(dataset) : 0;
+
+		if (!dataset || length > (size_t)(digits - 3 - path) ||
+		    memcmp(digits - 3 - length, dataset, length) != 0)
+			continue;
+		uint32_t node = node_with_key(view, size, digits);
+		if (node != INDEX_NONE)
+			return entry_for(mount, node);
+	}
+	return FOREIGN;
+}
+
+/* The server names it SUPERVISOR:NODE. */
+static uint64_t recognise_memfd(const char *name)
+{
+	char *end;
+	long supervisor = strtol(name, &end, 10);
+
+	if (*end != ':')
+		return FOREIGN;
+	mount_for_each (mount) {
+		const struct view *view = mount_view(mount);
+
+		if (view && view->client.shared->supervisor == supervisor)
+			return entry_for(mount, (uint32_t)strtoul(end + 1, NULL, 10));
+	}
+	return FOREIGN;
+}
+
+static uint64_t recognise_file(const char *path, uint64_t size)
+{
+	if (strncmp(path, MEMFD_PREFIX, strlen(MEMFD_PREFIX)) == 0)
+		return recognise_memfd(path + strlen(MEMFD_PREFIX));
+	return recognise_cache_file(path, size);
+}
+
+static uint64_t recognise_folder(char *path)
+{
+	struct mount *mount = skeleton_strip(path) ? mount_holding(path) : NULL;
+	const struct view *view = mount ? mount_view(mount) : NULL;
+	uint32_t node =
+	    view ? index_find(&view->client.index, INDEX_ROOT, path + mount->point.length) : INDEX_NONE;
+
+	return node == INDEX_NONE ? FOREIGN : entry_for(mount, node);
+}
+
+static int read_link(const char *link, char text[PATH_MAX])
+{
+	ssize_t length = kernel_readlink(AT_FDCWD, link, text, PATH_MAX - 1);
+
+	if (length < 0)
+		return -errno;
+	text[length] = '\0';
+	return (int)length;
+}
+
+static uint64_t recognise(int fd, const struct stat *real)
+{
+	KEEP_ERRNO;
+	char link[DESCRIPTOR_LINK_SIZE], path[PATH_MAX];
+	uint64_t entry = FOREIGN;
+
+	descriptor_link(fd, link);
+	if (read_link(link, path) > 0 && path[0] == '/')
+		entry = S_ISDIR(real->st_mode) ? recognise_folder(path)
+		                               : recognise_file(path, (uint64_t)real->st_size);
+	if (hook_owns_memory())
+		set(fd, entry);
+	return entry;
+}
+
+/* An entry outlives its descriptor when that is closed behind our back, as by a raw system call. */
+static bool looks_like(const struct view *view, uint32_t node, const struct stat *real)
+{
+	if (view_is_folder(view, node))
+		return S_ISDIR(real->st_mode);
+	return S_ISREG(real->st_mode) && (uint64_t)real->st_size == view_node(view, node)->size;
+}
+
+static const struct view *find(int fd, const struct stat *real, uint32_t *node)
+{
+	struct mount *covering = mount_covering(real);
+
+	if (covering)
+		set(fd, entry_for(covering, INDEX_ROOT));
+	uint64_t entry = get(fd);
+	if (entry == FOREIGN)
+		return NULL;
+	const struct view *view = entry_view(entry, node);
+	if (view && looks_like(view, *node, real))
+		return view;
+	if (!S_ISREG(real->st_mode) && !(S_ISDIR(real->st_mode) && mounts.any_without_fuse))
+		return NULL;
+	view = entry_view(recognise(fd, real), node);
+	return view && looks_like(view, *node, real) ? view : NULL;
+}
+
+const struct view *descriptor_find(int fd, const struct stat *real, uint32_t *node)
+{
+	if (!mounts.count || (get(fd) == FOREIGN && !mounts.any_covering))
+		return NULL;
+	if (real)
+		return find(fd, real, node);
+	KEEP_ERRNO;
+	struct stat info;
+	return kernel_fstat(fd, &info) == 0 ? find(fd, &info, node) : NULL;
+}
+
+const struct view *descriptor_find_folder(int fd, uint32_t *node)
+{
+	if (!mounts.any_without_fuse)
+		return NULL;
+	return get(fd) == UNKNOWN ? descriptor_find(fd, NULL, node) : entry_view(get(fd), node);
+}
+
+/* By hand, because snprintf isn't safe in a signal handler. */
+void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE])
+{
+	char *out = stpcpy(link, "/proc/self/fd/");
+	unsigned number = (unsigned)fd, place = 1;
+
+	while (number / place >= 10)
+		place *= 10;
+	for (; place; place /= 10)
+		*out++ = (char)('0' + number / place % 10);
+	*out = '\0';
+}
+
+int descriptor_read_link(const char *link, char text[PATH_MAX])
+{
+	KEEP_ERRNO;
+	int length = read_link(link, text);
+	struct stat real;
+	uint32_t node;
+
+	if (length <= 0 || text[0] != '/')
+		return length;
+	if (skeleton_strip(text))
+		return (int)strlen(text);
+	if (!strstr(link, "/fd/") || kernel_stat(AT_FDCWD, link, &real, 0) < 0 || !S_ISREG(real.st_mode))
+		return length;
+	const struct view *view = entry_view(recognise_file(text, (uint64_t)real.st_size), &node);
+	return view ? view_path(view, node, text) : length;
+}

@@ -1,0 +1,30 @@
+/* Which node a descriptor stands for. Any thread may call, and all of these keep errno.
+ *
+ * The descriptors that we hand out are real: a cache file, a memfd, or a folder of the skeleton. Our table of
+ * them is only a cache of what /proc/self/fd says, so it is always safe to forget an entry, and one that was
+ * inherited, or sent over a socket, is recognised all the same. A descriptor that the kernel opened through
+ * FUSE needs no help, and counts as foreign.
+ */
+#pragma once
+
+#include "preload/mount.h"
+
+/* Each of these takes a failed call's -1, and returns `fd`. */
+int descriptor_note(int fd, const struct view *view, uint32_t node);
+int descriptor_note_foreign(int fd);
+int descriptor_note_copy(int fd, int original);
+int descriptor_forget(int fd);
+void descriptor_forget_range(unsigned first, unsigned last);
+
+/* Sets `node` and returns its view, or returns NULL for a foreign descriptor. `real` is what the kernel's
+ * fstat says of it, or NULL if the caller hasn't asked. */
+const struct view *descriptor_find(int fd, const struct stat *real, uint32_t *node);
+/* The same for a folder that a path is relative to, with no system call. */
+const struct view *descriptor_find_folder(int fd, uint32_t *node);
+
+#define DESCRIPTOR_LINK_SIZE 32
+/* Writes "/proc/self/fd/N". */
+void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE]);
+/* readlink, with a NUL, that gives the dataset's path in place of a cache file's or a stand-in's. Returns the
+ * length, or -errno. */
+int descriptor_read_link(const char *link, char text[PATH_MAX]);

@@ -1,0 +1,149 @@
+#include "preload/fetch.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "cache/cache.h"
+#include "preload/descriptor.h"
+#include "preload/kernel.h"
+#include "preload/skeleton.h"
+
+#define RESTARTS_TO_OUTLAST 20
+#define GRACE_AFTER_SIGNAL_MS 1000
+
+/* A folder, or anything under FUSE. */
+static int open_by_kernel(const struct view *view, uint32_t node, int flags)
+{
+	char path[PATH_MAX];
+	int status = skeleton_kernel_path(view, node, path);
+
+	if (status < 0)
+		return status;
+	int fd = kernel_open(AT_FDCWD, path, flags & ~O_CREAT, 0);
+	if (fd < 0)
+		return -errno;
+	return mount_has_fuse(view->mount) ? descriptor_note_foreign(fd) : descriptor_note(fd, view, node);
+}
+
+int fetch_folder(const struct view *view, uint32_t node, int flags)
+{
+	KEEP_ERRNO;
+
+	return open_by_kernel(view, node, flags);
+}
+
+static void wake_server(const struct view *view)
+{
+	control_notify(view->client.socket_path, &(struct control_message){.code = CONTROL_WAKE});
+}
+
+/* The fast path: one system call. Negative if the server must be asked. */
+static int open_cached(const struct view *view, uint32_t node, int flags)
+{
+	struct shared *shared = view->client.shared;
+	size_t length = view->cache_path_length;
+	char path[PATH_MAX + 1 + INDEX_KEY_PATH_SIZE];
+
+	if (atomic_load_explicit(&shared->states[node], memory_order_acquire) != OBJECT_READY)
+		return -1;
+	memcpy(path, shared->cache_path, length);
+	path[length] = '/';
+	index_key_path(index_key(&view->client.index, node), path + length + 1);
+	int fd = kernel_open(AT_FDCWD, path, O_RDONLY | (flags & (O_CLOEXEC | O_NONBLOCK)), 0);
+	if (fd >= 0 && shared_note_open(shared, node, (uint32_t)hook_process))
+		wake_server(view);
+	return fd;
+}
+
+/* Programs don't expect EINTR from opening a file, so a stray SIGCHLD must not cost them a sample. But Ctrl-C
+ * must end a wait for a dead link. So a signal ends the wait only if the file doesn't come soon after. */
+static int await_reply(int socket)
+{
+	struct pollfd reply = {.fd = socket, .events = POLLIN};
+	char byte;
+
+	if (recv(socket, &byte, 1, MSG_PEEK) >= 0)
+		return 0;
+	if (errno != EINTR)
+		return -errno;
+	for (int waited = 0; waited < GRACE_AFTER_SIGNAL_MS; waited += 10)
+		if (poll(&reply, 1, 10) > 0)
+			return 0;
+	return -EINTR;
+}
+
+static int exchange(const struct view *view, uint32_t node, struct control_message *message)
+{
+	int socket = control_connect(view->client.socket_path);
+
+	if (socket < 0)
+		return socket == -ENOENT || socket == -ECONNREFUSED ? -ENOTCONN : socket;
+	message->code = CONTROL_OPEN;
+	memcpy(message->values, (uint64_t[4]){node, (uint64_t)hook_process}, sizeof(message->values));
+	message->fd_count = 0;
+	message->text[0] = '\0';
+	int status = view_was_replaced(view) ? -ENOTCONN : control_send(socket, message, 0);
+	if (status == 0)
+		status = await_reply(socket);
+	if (status == 0)
+		status = control_receive(socket, message, 0);
+	kernel_close(socket);
+	return status;
+}
+
+static int open_by_server(const struct view *view, uint32_t node, int flags)
+{
+	struct control_message message;
+	int status = -ECONNRESET;
+
+	for (int attempt = 0; status == -ECONNRESET && attempt < RESTARTS_TO_OUTLAST; attempt++)
+		status = exchange(view, node, &message);
+	if (status < 0)
+		return status == -ECONNRESET ? -EIO : status;
+	status = message.code < 0 ? message.code : message.fd_count == 1 ? 0 : -EIO;
+	if (status == 0) {
+		/* open gives the lowest free number, which the socket had. */
+		status =
+		    (int)syscall(SYS_fcntl, message.fds[0], flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
+		status = status < 0 ? -errno : status;
+	}
+	control_close_fds(&message);
+	return status;
+}
+
+static int open_file(const struct view *view, uint32_t node, int flags)
+{
+	bool fuse = mount_has_fuse(view->mount);
+
+	/* Through FUSE a large file streams, where we would wait for all of it. */
+	if (fuse && (flags & O_PATH || view_node(view, node)->size > CACHE_WHOLE_MAX))
+		return open_by_kernel(view, node, flags);
+	int fd = open_cached(view, node, flags);
+	if (fd < 0)
+		fd = open_by_server(view, node, flags);
+	if (fuse && (fd == -EFBIG || fd == -ENOTCONN || fd == -EMFILE))
+		return open_by_kernel(view, node, flags);
+	return fd < 0 ? fd : descriptor_note(fd, view, node);
+}
+
+int fetch_open(const struct target *target, int flags)
+{
+	KEEP_ERRNO;
+
+	if (flags & O_PATH)
+		flags &= O_PATH | O_CLOEXEC | O_DIRECTORY | O_NOFOLLOW;
+	if (target->error)
+		return target->creatable && flags & O_CREAT ? -EROFS : -target->error;
+	bool writes = (flags & O_ACCMODE) != O_RDONLY || flags & O_TRUNC;
+	if (flags & O_CREAT && flags & O_EXCL)
+		return -EEXIST;
+	if (view_is_folder(target->view, target->node)) {
+		if ((flags & O_TMPFILE) == O_TMPFILE)
+			return -EROFS;
+		return writes || flags & O_CREAT ? -EISDIR
+		                                 : open_by_kernel(target->view, target->node, flags);
+	}
+	if (flags & O_DIRECTORY)
+		return -ENOTDIR;
+	return writes ? -EROFS : open_file(target->view, target->node, flags);
+}

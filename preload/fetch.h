@@ -1,0 +1,9 @@
+/* A real, read-only descriptor for a node. */
+#pragma once
+
+#include "preload/target.h"
+
+/* open, for a target that is inside. Returns the descriptor or -errno; keeps errno. */
+int fetch_open(const struct target *target, int flags);
+/* The same for a folder. */
+int fetch_folder(const struct view *view, uint32_t node, int flags);

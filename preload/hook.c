@@ -1,0 +1,57 @@
+#include "preload/hook.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "preload/cwd.h"
+#include "preload/mount.h"
+
+/* The linker gathers every HOOK's record between these. */
+extern struct hook first_hook[] __asm__("__start_mdsfs_hooks") __attribute__((visibility("hidden")));
+extern struct hook end_of_hooks[] __asm__("__stop_mdsfs_hooks") __attribute__((visibility("hidden")));
+
+bool hook_ready;
+pid_t hook_process;
+
+long hook_missing(void)
+{
+	return hook_fail(ENOSYS);
+}
+
+void *hook_look_up(struct hook *hook)
+{
+	KEEP_ERRNO;
+	void *next = dlsym(RTLD_NEXT, hook->name);
+
+	if (!next) {
+		dlerror();
+		next = (void *)hook_missing;
+	}
+	atomic_store_explicit(&hook->next, next, memory_order_relaxed);
+	return next;
+}
+
+bool hook_owns_memory(void)
+{
+	return getpid() == hook_process;
+}
+
+static void start_process(void)
+{
+	hook_process = getpid();
+	cwd_reset();
+}
+
+/* Everything is looked up now, because dlsym takes a lock that a fork or a signal may find held. */
+__attribute__((constructor)) static void start_library(void)
+{
+	KEEP_ERRNO;
+
+	for (struct hook *hook = first_hook; hook < end_of_hooks; hook++)
+		hook_next(hook);
+	start_process();
+	pthread_atfork(NULL, NULL, start_process);
+	mount_read_environment();
+	hook_ready = true;
+}

@@ -1,0 +1,60 @@
+/* Closing and copying descriptors, which keeps their table true. */
+#include <stdarg.h>
+
+#include "preload/descriptor.h"
+#include "preload/hook.h"
+#include "preload/kernel.h"
+
+/* Entries go before the descriptor does, since another thread may be given its number at once. */
+HOOK(int, close, int fd)
+{
+	return hook_ready ? NEXT(close)(descriptor_forget(fd)) : kernel_close(fd);
+}
+
+HOOK(int, close_range, unsigned first, unsigned last, int flags)
+{
+	descriptor_forget_range(first, last);
+	return NEXT(close_range)(first, last, flags);
+}
+
+HOOK(void, closefrom, int first)
+{
+	descriptor_forget_range(first < 0 ? 0 : (unsigned)first, UINT_MAX);
+	NEXT(closefrom)(first);
+}
+
+HOOK(int, dup, int fd)
+{
+	return descriptor_note_copy(NEXT(dup)(fd), fd);
+}
+
+/* These forget rather than copy: a vfork's child calls them, and has its parent's table. */
+HOOK(int, dup2, int fd, int copy)
+{
+	return descriptor_forget(NEXT(dup2)(fd, copy));
+}
+
+HOOK(int, dup3, int fd, int copy, int flags)
+{
+	return descriptor_forget(NEXT(dup3)(fd, copy, flags));
+}
+
+static int control(int (*next)(int, int, ...), int fd, int command, void *argument)
+{
+	int result = next ? next(fd, command, argument) : (int)syscall(SYS_fcntl, fd, command, argument);
+
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? descriptor_note_copy(result, fd) : result;
+}
+
+#define CONTROL_HOOK(fcntl)                                                                                  \
+	HOOK(int, fcntl, int fd, int command, ...)                                                           \
+	{                                                                                                    \
+		va_list rest;                                                                                \
+		va_start(rest, command);                                                                     \
+		void *argument = va_arg(rest, void *);                                                       \
+		va_end(rest);                                                                                \
+		return control(hook_ready && HAS_NEXT(fcntl) ? NEXT(fcntl) : NULL, fd, command, argument);   \
+	}
+
+CONTROL_HOOK(fcntl)
+CONTROL_HOOK(fcntl64)

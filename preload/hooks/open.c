@@ -1,0 +1,170 @@
+/* Opening files, as descriptors and as streams. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "preload/descriptor.h"
+#include "preload/fetch.h"
+#include "preload/kernel.h"
+
+static bool takes_mode(int flags)
+{
+	return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
+}
+
+#define MODE_AFTER(flags)                                                                                    \
+	({                                                                                                   \
+		va_list rest;                                                                                \
+		va_start(rest, flags);                                                                       \
+		mode_t given = takes_mode(flags) ? va_arg(rest, mode_t) : 0;                                 \
+		va_end(rest);                                                                                \
+		given;                                                                                       \
+	})
+
+/* The body of each of open's names. `call` is libc's, on target.path. */
+#define OPEN(folder, path, flags, mode, call)                                                                \
+	if (!hook_ready)                                                                                     \
+		return kernel_open(folder, path, flags, mode);                                               \
+	struct target target;                                                                                \
+	target_find(&target, folder, path, (flags) & (O_NOFOLLOW | O_EXCL) ? AT_SYMLINK_NOFOLLOW : 0);       \
+	return TARGET_ROUTE(&target, -1, hook_result(fetch_open(&target, flags)),                            \
+	                    descriptor_note_foreign(call))
+
+/* The names that start with underscores are what _FORTIFY_SOURCE compiles a call into. */
+#define OPEN_HOOKS(open, openat, creat)                                                                      \
+	HOOK(int, open, const char *path, int flags, ...)                                                    \
+	{                                                                                                    \
+		mode_t mode = MODE_AFTER(flags);                                                             \
+		OPEN(AT_FDCWD, path, flags, mode, NEXT(open)(target.path, flags, mode));                     \
+	}                                                                                                    \
+	HOOK(int, openat, int folder, const char *path, int flags, ...)                                      \
+	{                                                                                                    \
+		mode_t mode = MODE_AFTER(flags);                                                             \
+		OPEN(folder, path, flags, mode, NEXT(openat)(folder, target.path, flags, mode));             \
+	}                                                                                                    \
+	HOOK(int, __##open##_2, const char *path, int flags)                                                 \
+	{                                                                                                    \
+		OPEN(AT_FDCWD, path, flags, 0, NEXT(__##open##_2)(target.path, flags));                      \
+	}                                                                                                    \
+	HOOK(int, __##openat##_2, int folder, const char *path, int flags)                                   \
+	{                                                                                                    \
+		OPEN(folder, path, flags, 0, NEXT(__##openat##_2)(folder, target.path, flags));              \
+	}                                                                                                    \
+	HOOK(int, creat, const char *path, mode_t mode)                                                      \
+	{                                                                                                    \
+		OPEN(AT_FDCWD, path, O_CREAT | O_WRONLY | O_TRUNC, mode, NEXT(creat)(target.path, mode));    \
+	}
+
+OPEN_HOOKS(open, openat, creat)
+OPEN_HOOKS(open64, openat64, creat64)
+
+/* open's flags for fopen's mode, or -EINVAL. */
+static int stream_flags(const char *mode)
+{
+	if (mode[0] != 'r' && mode[0] != 'w' && mode[0] != 'a')
+		return -EINVAL;
+	int flags = mode[0] == 'r' ? O_RDONLY : O_RDWR | O_CREAT;
+	for (const char *at = mode + 1; *at && *at != ','; at++)
+		flags |= *at == '+' ? O_RDWR : *at == 'e' ? O_CLOEXEC : *at == 'x' ? O_EXCL : 0;
+	return flags;
+}
+
+static int open_for_stream(const struct target *target, const char *mode)
+{
+	int flags = stream_flags(mode);
+
+	return flags < 0 ? flags : fetch_open(target, flags);
+}
+
+static void discard(int fd)
+{
+	KEEP_ERRNO;
+
+	kernel_close(descriptor_forget(fd));
+}
+
+static FILE *open_stream(const struct target *target, const char *mode)
+{
+	int fd = open_for_stream(target, mode);
+
+	if (fd < 0)
+		return hook_fail_pointer(-fd);
+	FILE *stream = fdopen(fd, mode);
+	if (!stream)
+		discard(fd);
+	return stream;
+}
+
+static FILE *note_foreign_stream(FILE *stream)
+{
+	if (stream)
+		descriptor_note_foreign(fileno_unlocked(stream));
+	return stream;
+}
+
+/* -1 for a stream in memory. */
+static int stream_descriptor(FILE *stream)
+{
+	KEEP_ERRNO;
+
+	return stream ? fileno(stream) : -1;
+}
+
+/* A failed freopen closes the stream, so there is only one try, and links are followed before it. */
+static void find_for_reopening(struct target *target, const char *path, FILE *stream)
+{
+	KEEP_ERRNO;
+	struct stat real;
+
+	if (!path) {
+		target_of_descriptor(target, stream_descriptor(stream));
+		target->path = NULL;
+		return;
+	}
+	target_find(target, AT_FDCWD, path, 0);
+	if (!target->inside && !target->settled && kernel_stat(AT_FDCWD, target->path, &real, 0) < 0)
+		target_reconsider(target);
+}
+
+static FILE *reopen_stream(FILE *(*next)(const char *, const char *, FILE *), const char *path,
+                           const char *mode, FILE *stream)
+{
+	char link[DESCRIPTOR_LINK_SIZE];
+	struct target target;
+
+	find_for_reopening(&target, path, stream);
+	descriptor_forget(stream_descriptor(stream));
+	if (!target.inside)
+		return note_foreign_stream(next(target.path, mode, stream));
+	int fd = open_for_stream(&target, mode);
+	if (fd < 0) {
+		next("", "r", stream);
+		return hook_fail_pointer(-fd);
+	}
+	descriptor_link(fd, link);
+	stream = next(link, mode, stream);
+	descriptor_note_copy(stream_descriptor(stream), fd);
+	discard(fd);
+	return stream;
+}
+
+#define STREAM_HOOKS(fopen, freopen)                                                                         \
+	HOOK(FILE *, fopen, const char *path, const char *mode)                                              \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_find(&target, AT_FDCWD, path, 0);                                                     \
+		return TARGET_ROUTE(&target, NULL, open_stream(&target, mode),                               \
+		                    note_foreign_stream(NEXT(fopen)(target.path, mode)));                    \
+	}                                                                                                    \
+	HOOK(FILE *, freopen, const char *path, const char *mode, FILE *stream)                              \
+	{                                                                                                    \
+		return reopen_stream(NEXT(freopen), path, mode, stream);                                     \
+	}
+
+STREAM_HOOKS(fopen, freopen)
+STREAM_HOOKS(fopen64, freopen64)
+
+HOOK(int, fclose, FILE *stream)
+{
+	descriptor_forget(stream_descriptor(stream));
+	return NEXT(fclose)(stream);
+}

@@ -1,0 +1,227 @@
+/* Asking about a file, or about its file system. */
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include "preload/descriptor.h"
+#include "preload/kernel.h"
+#include "preload/skeleton.h"
+#include "preload/target.h"
+
+static int stat_inside(const struct target *target, struct stat *out)
+{
+	if (target->error)
+		return hook_fail(target->error);
+	view_stat(target->view, target->node, out);
+	return 0;
+}
+
+static int amend_outside(int result, struct target *target, struct stat *out)
+{
+	return result == 0 && mounts.any_covering && target_uncover(target, out) ? stat_inside(target, out)
+	                                                                         : result;
+}
+
+/* cp, tar and others refuse a file whose fstat differs from its stat. */
+static int amend_descriptor(int result, int fd, struct stat *out)
+{
+	uint32_t node;
+	const struct view *view = result == 0 ? descriptor_find(fd, out, &node) : NULL;
+
+	if (view)
+		view_stat(view, node, out);
+	return result;
+}
+
+static bool means_descriptor(int folder, const char *path, int flags)
+{
+	return flags & AT_EMPTY_PATH && folder != AT_FDCWD && (!path || !*path);
+}
+
+/* glibc has stat from 2.33 on, and lets dlsym find __xstat only before that; programs call either. */
+#define NEXT_OR_KERNEL(name, arguments, kernel_call)                                                         \
+	(hook_ready && HAS_NEXT(name) ? NEXT(name) arguments : (kernel_call))
+
+/* The body of each of stat's names. `arguments` are for libc's, with target.path. */
+#define STAT(name, folder, path, flags, arguments)                                                           \
+	struct target target;                                                                                \
+	target.path = path;                                                                                  \
+	if (means_descriptor(folder, path, flags))                                                           \
+		return amend_descriptor(NEXT_OR_KERNEL(name, arguments, kernel_fstat(folder, out)), folder,  \
+		                        out);                                                                \
+	target_find(&target, folder, path, flags);                                                           \
+	return TARGET_ROUTE(                                                                                 \
+	    &target, -1, stat_inside(&target, out),                                                          \
+	    amend_outside(NEXT_OR_KERNEL(name, arguments, kernel_stat(folder, target.path, out, flags)),     \
+	                  &target, out))
+
+#define STAT_HOOKS(suffix)                                                                                   \
+	HOOK(int, stat##suffix, const char *path, struct stat *out)                                          \
+	{                                                                                                    \
+		STAT(stat##suffix, AT_FDCWD, path, 0, (target.path, out));                                   \
+	}                                                                                                    \
+	HOOK(int, lstat##suffix, const char *path, struct stat *out)                                         \
+	{                                                                                                    \
+		STAT(lstat##suffix, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, (target.path, out));                \
+	}                                                                                                    \
+	HOOK(int, fstatat##suffix, int folder, const char *path, struct stat *out, int flags)                \
+	{                                                                                                    \
+		STAT(fstatat##suffix, folder, path, flags, (folder, target.path, out, flags));               \
+	}                                                                                                    \
+	HOOK(int, fstat##suffix, int fd, struct stat *out)                                                   \
+	{                                                                                                    \
+		return amend_descriptor(NEXT_OR_KERNEL(fstat##suffix, (fd, out), kernel_fstat(fd, out)), fd, \
+		                        out);                                                                \
+	}                                                                                                    \
+	HOOK(int, __xstat##suffix, int version, const char *path, struct stat *out)                          \
+	{                                                                                                    \
+		STAT(__xstat##suffix, AT_FDCWD, path, 0, (version, target.path, out));                       \
+	}                                                                                                    \
+	HOOK(int, __lxstat##suffix, int version, const char *path, struct stat *out)                         \
+	{                                                                                                    \
+		STAT(__lxstat##suffix, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, (version, target.path, out));    \
+	}                                                                                                    \
+	HOOK(int, __fxstatat##suffix, int version, int folder, const char *path, struct stat *out,           \
+	     int flags)                                                                                      \
+	{                                                                                                    \
+		STAT(__fxstatat##suffix, folder, path, flags, (version, folder, target.path, out, flags));   \
+	}                                                                                                    \
+	HOOK(int, __fxstat##suffix, int version, int fd, struct stat *out)                                   \
+	{                                                                                                    \
+		return amend_descriptor(                                                                     \
+		    NEXT_OR_KERNEL(__fxstat##suffix, (version, fd, out), kernel_fstat(fd, out)), fd, out);   \
+	}
+
+STAT_HOOKS()
+STAT_HOOKS(64)
+
+#ifdef STATX_BASIC_STATS
+static int statx_inside(const struct target *target, struct statx *out)
+{
+	struct stat info;
+
+	if (stat_inside(target, &info) < 0)
+		return -1;
+	struct statx_timestamp time = {.tv_sec = info.st_mtim.tv_sec,
+	                               .tv_nsec = (uint32_t)info.st_mtim.tv_nsec};
+	*out = (struct statx){
+	    .stx_mask = STATX_BASIC_STATS,
+	    .stx_blksize = (uint32_t)info.st_blksize,
+	    .stx_nlink = (uint32_t)info.st_nlink,
+	    .stx_uid = info.st_uid,
+	    .stx_gid = info.st_gid,
+	    .stx_mode = (uint16_t)info.st_mode,
+	    .stx_ino = info.st_ino,
+	    .stx_size = (uint64_t)info.st_size,
+	    .stx_blocks = (uint64_t)info.st_blocks,
+	    .stx_atime = time,
+	    .stx_ctime = time,
+	    .stx_mtime = time,
+	    .stx_dev_major = major(info.st_dev),
+	    .stx_dev_minor = minor(info.st_dev),
+	};
+	return 0;
+}
+
+static int amend_statx(int result, struct target *target, struct statx *out)
+{
+	if (result != 0 || !mounts.any_covering)
+		return result;
+	struct stat real = {.st_mode = out->stx_mode,
+	                    .st_ino = out->stx_ino,
+	                    .st_dev = makedev(out->stx_dev_major, out->stx_dev_minor)};
+	return target_uncover(target, &real) ? statx_inside(target, out) : 0;
+}
+
+HOOK(int, statx, int folder, const char *path, int flags, unsigned mask, struct statx *out)
+{
+	struct target target;
+
+	target_find(&target, folder, path, flags);
+	return TARGET_ROUTE(&target, -1, statx_inside(&target, out),
+	                    amend_statx(NEXT(statx)(folder, target.path, flags, mask, out), &target, out));
+}
+#endif
+
+static int access_inside(const struct target *target, int mode)
+{
+	if (mode & ~(R_OK | W_OK | X_OK))
+		return hook_fail(EINVAL);
+	if (target->error)
+		return hook_fail(target->error);
+	if (mode & W_OK)
+		return hook_fail(EROFS);
+	return mode & X_OK && !view_is_folder(target->view, target->node) ? hook_fail(EACCES) : 0;
+}
+
+#define ACCESS_HOOK(name)                                                                                    \
+	HOOK(int, name, const char *path, int mode)                                                          \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_find(&target, AT_FDCWD, path, 0);                                                     \
+		return TARGET_ROUTE(                                                                         \
+		    &target, -1, access_inside(&target, mode),                                               \
+		    NEXT_OR_KERNEL(name, (target.path, mode),                                                \
+		                   (int)syscall(SYS_faccessat, AT_FDCWD, target.path, mode)));               \
+	}
+
+ACCESS_HOOK(access)
+ACCESS_HOOK(eaccess)
+ACCESS_HOOK(euidaccess)
+
+HOOK(int, faccessat, int folder, const char *path, int mode, int flags)
+{
+	struct target target;
+
+	target_find(&target, folder, path, flags);
+	return TARGET_ROUTE(&target, -1, access_inside(&target, mode),
+	                    NEXT(faccessat)(folder, target.path, mode, flags));
+}
+
+/* Points the target's path at the mount's root, as the kernel has it. False, with errno, if it can't. */
+static bool find_file_system(struct target *target)
+{
+	int status =
+	    target->error ? -target->error : skeleton_kernel_path(target->view, INDEX_ROOT, target->buffer);
+
+	target->path = target->buffer;
+	return hook_result(status) == 0;
+}
+
+#define FILE_SYSTEM_HOOKS(name, type, flags_field)                                                           \
+	HOOK(int, name, const char *path, type *out)                                                         \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_find(&target, AT_FDCWD, path, 0);                                                     \
+		int result =                                                                                 \
+		    TARGET_ROUTE(&target, -1, find_file_system(&target) ? NEXT(name)(target.path, out) : -1, \
+		                 NEXT(name)(target.path, out));                                              \
+		if (result == 0 && target.inside)                                                            \
+			out->flags_field |= ST_RDONLY;                                                       \
+		return result;                                                                               \
+	}                                                                                                    \
+	HOOK(int, f##name, int fd, type *out)                                                                \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_of_descriptor(&target, fd);                                                           \
+		if (!target.inside)                                                                          \
+			return NEXT(f##name)(fd, out);                                                       \
+		if (!find_file_system(&target) || NEXT(name)(target.path, out) < 0)                          \
+			return -1;                                                                           \
+		out->flags_field |= ST_RDONLY;                                                               \
+		return 0;                                                                                    \
+	}
+
+FILE_SYSTEM_HOOKS(statfs, struct statfs, f_flags)
+FILE_SYSTEM_HOOKS(statfs64, struct statfs, f_flags)
+FILE_SYSTEM_HOOKS(statvfs, struct statvfs, f_flag)
+FILE_SYSTEM_HOOKS(statvfs64, struct statvfs, f_flag)
+
+HOOK(long, pathconf, const char *path, int name)
+{
+	struct target target;
+
+	target_find(&target, AT_FDCWD, path, 0);
+	return TARGET_ROUTE(&target, -1, find_file_system(&target) ? NEXT(pathconf)(target.path, name) : -1,
+	                    NEXT(pathconf)(target.path, name));
+}

@@ -1,0 +1,206 @@
+#include "preload/mount.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/sysmacros.h>
+
+#include "preload/hook.h"
+#include "preload/kernel.h"
+
+/* The kernel numbers file systems that have no disk from the other end of this range. */
+#define FIRST_INVENTED_MINOR 0xfff00
+
+struct mount_table mounts;
+
+/* A copy, because programs that set their title write over the environment. */
+static struct mount_path read_variable(const char *prefix, unsigned slot)
+{
+	static char copies[PRELOAD_MAX_MOUNTS * (2 * PATH_MAX + 2 * CONTROL_PATH_SIZE)];
+	static size_t used;
+	char name[PRELOAD_NAME_SIZE];
+
+	snprintf(name, sizeof(name), "%s%u", prefix, slot);
+	const char *value = secure_getenv(name);
+	size_t length = value ? strlen(value) : 0;
+	if (length < 2 || value[0] != '/' || length >= PATH_MAX || length >= sizeof(copies) - used)
+		return (struct mount_path){0};
+	char *copy = memcpy(copies + used, value, length + 1);
+	used += length + 1;
+	return (struct mount_path){copy, length};
+}
+
+static void add_name(const char *path)
+{
+	const char *name = path ? strrchr(path, '/') + 1 : "";
+
+	for (unsigned i = 0; i < mounts.name_count; i++)
+		if (strcmp(mounts.names[i].text, name) == 0)
+			return;
+	if (*name)
+		mounts.names[mounts.name_count++] = (struct mount_path){name, strlen(name)};
+}
+
+static bool read_mount(struct mount *mount, unsigned slot)
+{
+	struct mount_path socket = read_variable(PRELOAD_SOCKET, slot);
+	struct stat covered;
+
+	mount->point = read_variable(PRELOAD_MOUNT, slot);
+	if (!mount->point.text || !socket.text || socket.length >= CONTROL_PATH_SIZE)
+		return false;
+	mount->socket_path = socket.text;
+	mount->alias = read_variable(PRELOAD_ALIAS, slot);
+	add_name(mount->point.text);
+	add_name(mount->alias.text);
+	mount->skeleton = read_variable(PRELOAD_SKELETON, slot);
+	if (mount_has_fuse(mount))
+		return true;
+	mounts.any_without_fuse = true;
+	if (kernel_stat(AT_FDCWD, mount->point.text, &covered, 0) == 0) {
+		mount->covered_device = covered.st_dev;
+		mount->covered_inode = covered.st_ino;
+		mounts.any_covering = true;
+	}
+	return true;
+}
+
+static bool holds_another(const struct mount *outer, unsigned count)
+{
+	for (unsigned slot = 0; slot < count; slot++) {
+		const char *rest = mount_path_below(outer->point, mounts.slots[slot].point.text);
+
+		if (rest && *rest)
+			return true;
+	}
+	return false;
+}
+
+void mount_read_environment(void)
+{
+	unsigned count = 0;
+
+	while (count < PRELOAD_MAX_MOUNTS && read_mount(&mounts.slots[count], count))
+		count++;
+	/* An index knows nothing of what is mounted inside it, so the kernel serves such a mount. */
+	for (unsigned slot = count; slot-- > 0;)
+		if (holds_another(&mounts.slots[slot], count))
+			mounts.slots[slot] = mounts.slots[--count];
+	mounts.count = count;
+}
+
+struct mount *mount_holding(const char *path)
+{
+	mount_for_each (mount)
+		if (mount_path_below(mount->point, path))
+			return mount;
+	return NULL;
+}
+
+struct mount *mount_beyond(const char *path, size_t length)
+{
+	mount_for_each (mount)
+		if (mount_path_below((struct mount_path){path, length}, mount->point.text))
+			return mount;
+	return NULL;
+}
+
+struct mount *mount_covering(const struct stat *info)
+{
+	if (!mounts.any_covering || !S_ISDIR(info->st_mode))
+		return NULL;
+	mount_for_each (mount)
+		if (mount->covered_inode == info->st_ino && mount->covered_device == info->st_dev)
+			return mount;
+	return NULL;
+}
+
+static bool attach(struct view *view, struct mount *mount)
+{
+	struct stat root;
+
+	view->mount = mount;
+	memcpy(view->client.socket_path, mount->socket_path, strlen(mount->socket_path) + 1);
+	if (kernel_stat(AT_FDCWD, mount->socket_path, &view->socket, 0) < 0)
+		return false;
+	root = view->socket;
+	root.st_dev = makedev(0, FIRST_INVENTED_MINOR + (unsigned)(mount - mounts.slots));
+	if (mount_has_fuse(mount) && kernel_stat(AT_FDCWD, mount->point.text, &root, 0) < 0)
+		return false;
+	if (client_attach(&view->client, NULL) < 0)
+		return false;
+	view->device = root.st_dev;
+	view->owner = root.st_uid;
+	view->group = root.st_gid;
+	view->cache_path_length = strnlen(view->client.shared->cache_path, PATH_MAX);
+	return true;
+}
+
+/* Threads that get here together each attach, and all but one undo it: a lock could be held across a fork. */
+static const struct view *replace_view(struct mount *mount, struct view *old)
+{
+	/* client_attach calls fstat, whose hook may ask for a view. */
+	static __thread bool attaching __attribute__((tls_model("initial-exec")));
+	KEEP_ERRNO;
+
+	if (attaching)
+		return NULL;
+	struct view *view =
+	    mmap(NULL, sizeof(*view), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (view == MAP_FAILED)
+		return NULL;
+	attaching = true;
+	bool attached = attach(view, mount);
+	attaching = false;
+	if (attached && atomic_compare_exchange_strong(&mount->view, &old, view))
+		return view;
+	client_detach(&view->client);
+	munmap(view, sizeof(*view));
+	return attached ? old : NULL;
+}
+
+const struct view *mount_view(struct mount *mount)
+{
+	struct view *view = atomic_load_explicit(&mount->view, memory_order_acquire);
+
+	if (view && view->client.generation ==
+	                atomic_load_explicit(&view->client.shared->generation, memory_order_acquire))
+		return view;
+	return replace_view(mount, view);
+}
+
+bool view_was_replaced(const struct view *view)
+{
+	struct view *expected = (struct view *)view;
+	struct stat now;
+
+	if (kernel_stat(AT_FDCWD, view->client.socket_path, &now, 0) < 0 ||
+	    (now.st_ino == view->socket.st_ino && now.st_mtim.tv_sec == view->socket.st_mtim.tv_sec &&
+	     now.st_mtim.tv_nsec == view->socket.st_mtim.tv_nsec))
+		return false;
+	atomic_compare_exchange_strong(&view->mount->view, &expected, NULL);
+	return true;
+}
+
+void view_stat(const struct view *view, uint32_t node, struct stat *out)
+{
+	index_stat(&view->client.index, node, out);
+	out->st_dev = view->device;
+	out->st_uid = view->owner;
+	out->st_gid = view->group;
+}
+
+int view_path(const struct view *view, uint32_t node, char path[PATH_MAX])
+{
+	struct mount_path point = view->mount->point;
+	size_t length = index_path(&view->client.index, node, path);
+	size_t start = point.length + (length > 0);
+
+	if (start + length >= PATH_MAX)
+		return -ENAMETOOLONG;
+	memmove(path + start, path, length + 1);
+	memcpy(path, point.text, point.length);
+	if (length)
+		path[point.length] = '/';
+	return (int)(start + length);
+}

@@ -1,0 +1,88 @@
+/* The mounts that this process was told about, and what it has mapped of each. Any thread may call. */
+#pragma once
+
+#include <string.h>
+
+#include "client/client.h"
+#include "preload/environment.h"
+
+struct mount_path {
+	const char *text; /* NULL if there is none */
+	size_t length;
+};
+
+struct mount {
+	struct mount_path point, alias;
+	struct mount_path skeleton; /* none under FUSE */
+	const char *socket_path;
+	/* With no FUSE, the real folder at `point`, which we hide; inode 0 if there is none. */
+	dev_t covered_device;
+	ino_t covered_inode;
+	struct view *_Atomic view; /* published with release, once complete */
+};
+
+/* One generation of a mount. It never changes and is never unmapped: a thread, or an open folder, may still
+ * be reading it after a refresh. */
+struct view {
+	struct mount *mount;
+	struct client client;
+	size_t cache_path_length;
+	dev_t device;
+	uid_t owner;
+	gid_t group;
+	struct stat socket; /* tells this daemon from a later one at the same place */
+};
+
+/* Fixed before main starts. */
+extern struct mount_table {
+	unsigned count;
+	bool any_without_fuse, any_covering;
+	unsigned name_count;
+	struct mount_path names[2 * PRELOAD_MAX_MOUNTS]; /* the last parts of the points and aliases */
+	struct mount slots[PRELOAD_MAX_MOUNTS];
+} mounts;
+
+#define mount_for_each(mount)                                                                                \
+	for (struct mount * (mount) = mounts.slots; (mount) < mounts.slots + mounts.count; (mount)++)
+
+void mount_read_environment(void);
+
+static inline bool mount_has_fuse(const struct mount *mount)
+{
+	return !mount->skeleton.text;
+}
+
+/* If `path` is `folder` or below it, what follows `folder`: "" or "/...". Otherwise NULL. */
+static inline const char *mount_path_below(struct mount_path folder, const char *path)
+{
+	if (!folder.text || strncmp(path, folder.text, folder.length) != 0)
+		return NULL;
+	return path[folder.length] == '/' || !path[folder.length] ? path + folder.length : NULL;
+}
+
+/* The mount that an absolute path with no links is in, or NULL. */
+struct mount *mount_holding(const char *path);
+/* A mount whose point is this path, of `length` bytes, or lies below it; or NULL. */
+struct mount *mount_beyond(const char *path, size_t length);
+/* The mount that hides the real folder described, or NULL. */
+struct mount *mount_covering(const struct stat *info);
+
+/* The current view, attached if need be. NULL if the daemon can't be reached. Keeps errno. */
+const struct view *mount_view(struct mount *mount);
+/* Whether the daemon that answers now isn't the view's, so that node numbers mean nothing to it. Then the
+ * next mount_view attaches again. */
+bool view_was_replaced(const struct view *view);
+
+void view_stat(const struct view *view, uint32_t node, struct stat *out);
+/* Writes the node's absolute path, and returns its length or -ENAMETOOLONG. */
+int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
+
+static inline const struct index_node *view_node(const struct view *view, uint32_t node)
+{
+	return &view->client.index.nodes[node];
+}
+
+static inline bool view_is_folder(const struct view *view, uint32_t node)
+{
+	return view_node(view, node)->kind == INDEX_FOLDER;
+}

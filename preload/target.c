@@ -1,0 +1,447 @@
+#include "preload/target.h"
+
+#include <time.h>
+
+#include "preload/cwd.h"
+#include "preload/descriptor.h"
+#include "preload/kernel.h"
+#include "preload/skeleton.h"
+
+#define MAX_LINKS 40 /* as in the kernel */
+#define DEAD_END_SLOTS 256
+
+/* A path, partly followed. What has been followed is in the target's buffer: absolute, with no links, and
+ * empty for the root. */
+struct walk {
+	struct target *target;
+	size_t length;
+	const char *rest;
+	bool diverted; /* it has been somewhere that the kernel can't follow */
+	unsigned links;
+	char spliced[PATH_MAX]; /* holds `rest`, after a link */
+};
+
+enum walk_end {
+	WALK_DONE,
+	WALK_UNSURE,  /* at a name that may be a link, which a walk by text alone can't pass */
+	WALK_MISSING, /* at a name that doesn't exist */
+};
+
+/* Hashes of folders that were lately found to lead into no mount. Relaxed: losing one only costs time. */
+static _Atomic uint64_t dead_ends[DEAD_END_SLOTS];
+
+static bool is_dots(const char *name, size_t length, size_t dots)
+{
+	return length == dots && name[0] == '.' && name[dots - 1] == '.';
+}
+
+static const char *skip_slashes(const char *path)
+{
+	while (*path == '/')
+		path++;
+	return path;
+}
+
+static void enter(struct target *target, const struct view *view, uint32_t node)
+{
+	target->inside = true;
+	target->view = view;
+	target->node = node;
+	target->error = view ? 0 : ENOTCONN;
+	target->creatable = false;
+}
+
+/* Follows `path` through the index, from the target's node. Returns NULL, or what remains after a ".." that
+ * leaves the mount. */
+static const char *descend(struct target *target, const char *path)
+{
+	const struct view *view = target->view;
+
+	while (*path && !target->error) {
+		const char *name = skip_slashes(path);
+
+		path = strchrnul(name, '/');
+		size_t length = (size_t)(path - name);
+		if (!view_is_folder(view, target->node)) {
+			target->error = ENOTDIR;
+		} else if (is_dots(name, length, 2)) {
+			if (target->node == INDEX_ROOT)
+				return path;
+			target->node = view_node(view, target->node)->parent;
+		} else if (length > INDEX_MAX_NAME) {
+			target->error = ENAMETOOLONG;
+		} else if (length && !is_dots(name, length, 1)) {
+			target->node = index_child(&view->client.index, target->node, name, length);
+			if (target->node == INDEX_NONE ||
+			    view_node(view, target->node)->kind == INDEX_BROKEN) {
+				target->error = ENOENT;
+				target->creatable = !*skip_slashes(path);
+			}
+		}
+	}
+	return NULL;
+}
+
+static void walk_from(struct walk *walk, const char *folder)
+{
+	walk->length = folder[1] ? strlen(folder) : 0;
+	memmove(walk->target->buffer, folder, walk->length);
+	walk->target->buffer[walk->length] = '\0';
+}
+
+static void walk_up(struct walk *walk)
+{
+	char *followed = walk->target->buffer;
+
+	while (walk->length && followed[--walk->length] != '/')
+		continue;
+	followed[walk->length] = '\0';
+}
+
+static bool walk_down(struct walk *walk, const char *name, size_t length)
+{
+	char *end = walk->target->buffer + walk->length;
+
+	if (walk->length + 1 + length >= PATH_MAX)
+		return false;
+	*end = '/';
+	*(char *)mempcpy(end + 1, name, length) = '\0';
+	walk->length += 1 + length;
+	return true;
+}
+
+/* From the target's node. True if the path ends in its mount; otherwise the walk goes on above that. */
+static bool walk_index(struct walk *walk)
+{
+	struct target *target = walk->target;
+	const char *rest = descend(target, walk->rest);
+
+	if (!rest)
+		return true;
+	target->inside = false;
+	walk->diverted |= !mount_has_fuse(target->view->mount);
+	walk->rest = rest;
+	walk_from(walk, target->view->mount->point.text);
+	walk_up(walk);
+	return false;
+}
+
+/* True if the walk is over. */
+static bool walk_mount(struct walk *walk, struct mount *mount)
+{
+	const struct view *view = mount_view(mount);
+
+	if (!view && mount_has_fuse(mount))
+		return true;
+	enter(walk->target, view, INDEX_ROOT);
+	descend(walk->target, walk->target->buffer + mount->point.length);
+	return walk_index(walk);
+}
+
+/* If the name just taken is a link, puts its text in front of the rest. 0 or -errno. */
+static int walk_link(struct walk *walk)
+{
+	char text[PATH_MAX];
+	int length = descriptor_read_link(walk->target->buffer, text);
+	size_t rest = strlen(walk->rest);
+
+	if (length < 0)
+		return length == -EINVAL ? 0 : length;
+	if (++walk->links > MAX_LINKS || (size_t)length + rest >= PATH_MAX)
+		return -ELOOP;
+	memmove(walk->spliced + length, walk->rest, rest + 1);
+	walk->rest = memcpy(walk->spliced, text, (size_t)length);
+	if (text[0] == '/')
+		walk_from(walk, "/");
+	else
+		walk_up(walk);
+	return 0;
+}
+
+static enum walk_end walk_on(struct walk *walk, bool follow_links)
+{
+	struct target *target = walk->target;
+
+	for (;;) {
+		struct mount *mount = mount_holding(target->buffer);
+
+		if (mount && walk_mount(walk, mount))
+			return WALK_DONE;
+		const char *name = skip_slashes(walk->rest), *end = strchrnul(name, '/');
+		size_t length = (size_t)(end - name);
+		if (!length)
+			return WALK_DONE;
+		bool named = !is_dots(name, length, 1) && !is_dots(name, length, 2);
+		if (named && !walk_down(walk, name, length))
+			return WALK_DONE;
+		walk->rest = end;
+		if (is_dots(name, length, 2))
+			walk_up(walk);
+		/* The way to a mount point has no links, and may not exist. */
+		if (!named || mount_beyond(target->buffer, walk->length))
+			continue;
+		if (!*end && target->flags & AT_SYMLINK_NOFOLLOW)
+			return WALK_DONE;
+		if (!follow_links)
+			return WALK_UNSURE;
+		if (walk_link(walk) < 0)
+			return WALK_MISSING;
+	}
+}
+
+/* Puts the walk where its target's path starts. False if it is over already. */
+static bool walk_start(struct walk *walk, struct target *target)
+{
+	char link[DESCRIPTOR_LINK_SIZE];
+	const struct view *view;
+	uint32_t node;
+
+	walk->target = target;
+	walk->rest = target->path;
+	walk->diverted = false;
+	walk->links = 0;
+	if (target->path[0] == '/') {
+		target->buffer[0] = '/';
+		target->buffer[1] = '\0';
+	} else if (target->folder == AT_FDCWD) {
+		enum cwd_kind kind = cwd_get(target->buffer);
+
+		if (kind == CWD_LOST)
+			return false;
+		walk->diverted = kind == CWD_STAND_IN;
+	} else if ((view = descriptor_find_folder(target->folder, &node))) {
+		enter(target, view, node);
+		return !walk_index(walk);
+	} else {
+		descriptor_link(target->folder, link);
+		if (descriptor_read_link(link, target->buffer) <= 0 || target->buffer[0] != '/')
+			return false;
+	}
+	walk_from(walk, target->buffer);
+	return true;
+}
+
+/* Gives libc a path that works from anywhere, if the caller's wouldn't. */
+static void walk_finish(struct walk *walk)
+{
+	struct target *target = walk->target;
+	size_t rest = strlen(walk->rest);
+
+	if (target->inside || !walk->diverted)
+		return;
+	if (walk->length + rest >= PATH_MAX) {
+		enter(target, NULL, INDEX_NONE);
+		target->error = ENAMETOOLONG;
+		return;
+	}
+	memcpy(target->buffer + walk->length, walk->rest, rest + 1);
+	target->path = target->buffer[0] ? target->buffer : "/";
+}
+
+/* Identifies the first `length` bytes of the target's path for about a second; 0 if they can't be. */
+static uint64_t dead_end_key(const struct target *target, size_t length)
+{
+	struct timespec now;
+	bool absolute = target->path[0] == '/';
+
+	if (!absolute && target->folder != AT_FDCWD)
+		return 0;
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return index_key_of_file(target->path, length, absolute ? 0 : cwd_serial(), (uint64_t)now.tv_sec).low;
+}
+
+static bool is_dead_end(uint64_t key)
+{
+	return key && atomic_load_explicit(&dead_ends[key % DEAD_END_SLOTS], memory_order_relaxed) == key;
+}
+
+static void note_dead_end(uint64_t key)
+{
+	atomic_store_explicit(&dead_ends[key % DEAD_END_SLOTS], key, memory_order_relaxed);
+}
+
+/* How much of `path` there is up to the end of a part with a mount's name; 0 if it has none. */
+static size_t mention(const char *path)
+{
+	for (unsigned i = 0; i < mounts.name_count; i++) {
+		size_t length = mounts.names[i].length;
+
+		for (const char *at = path; (at = strstr(at, mounts.names[i].text)); at++)
+			if ((at == path || at[-1] == '/') && (at[length] == '/' || !at[length]))
+				return (size_t)(at - path) + length;
+	}
+	return 0;
+}
+
+bool target_is_descriptor_link(const char *path)
+{
+	if (strncmp(path, "/dev/", 5) == 0)
+		return strncmp(path + 5, "fd/", 3) == 0 || strncmp(path + 5, "std", 3) == 0;
+	return strncmp(path, "/proc/", 6) == 0 && (strstr(path, "/fd/") || strstr(path, "/cwd"));
+}
+
+/* The common case: an absolute path that starts with a mount's, and stays in it. */
+static bool find_directly(struct target *target)
+{
+	mount_for_each (mount) {
+		const char *rest = mount_path_below(mount->point, target->path);
+
+		rest = rest ? rest : mount_path_below(mount->alias, target->path);
+		const struct view *view = rest ? mount_view(mount) : NULL;
+		if (view) {
+			enter(target, view, INDEX_ROOT);
+			target->inside = !descend(target, rest);
+			return target->inside;
+		}
+	}
+	return false;
+}
+
+static bool starts_outside(const struct target *target)
+{
+	uint32_t node;
+
+	if (target->path[0] == '/')
+		return true;
+	return target->folder == AT_FDCWD ? cwd_is_plain() : !descriptor_find_folder(target->folder, &node);
+}
+
+/* `mentioned` is from mention. Such a path may get there by a link, as when /home is one. */
+static void find_by_walking(struct target *target, size_t mentioned, bool follow_links)
+{
+	KEEP_ERRNO;
+	struct walk walk;
+
+	if (!walk_start(&walk, target))
+		return;
+	enum walk_end end = walk_on(&walk, follow_links);
+	if (end == WALK_UNSURE && (mentioned || walk.diverted)) {
+		uint64_t key = walk.diverted ? 0 : dead_end_key(target, mentioned);
+
+		if (is_dead_end(key))
+			return;
+		if (walk_link(&walk) == 0)
+			walk_on(&walk, true);
+		if (!target->inside && !walk.diverted)
+			note_dead_end(key);
+	}
+	walk_finish(&walk);
+}
+
+static void clear(struct target *target, int folder, const char *path, int flags)
+{
+	target->inside = false;
+	target->path = path;
+	target->folder = folder;
+	target->flags = flags;
+	target->settled = !mounts.any_without_fuse || !path || !*path;
+}
+
+void target_of_descriptor(struct target *target, int fd)
+{
+	uint32_t node;
+	const struct view *view = descriptor_find(fd, NULL, &node);
+
+	clear(target, fd, "", 0);
+	if (view)
+		enter(target, view, node);
+}
+
+static void find_empty_path(struct target *target)
+{
+	const char *path = target->path;
+
+	if (target->folder == AT_FDCWD) {
+		target->path = ".";
+		find_by_walking(target, 0, false);
+	} else {
+		target_of_descriptor(target, target->folder);
+	}
+	target->path = path;
+}
+
+void target_find(struct target *target, int folder, const char *path, int flags)
+{
+	clear(target, folder, path, flags);
+	if (!mounts.count)
+		return;
+	if (!path || !*path) {
+		if (flags & AT_EMPTY_PATH)
+			find_empty_path(target);
+		return;
+	}
+	if (path[0] == '/' && find_directly(target))
+		return;
+	size_t mentioned = mention(path);
+	bool by_descriptor =
+	    path[0] == '/' && (path[1] == 'd' || path[1] == 'p') && target_is_descriptor_link(path);
+	if (mentioned || by_descriptor || !starts_outside(target))
+		find_by_walking(target, mentioned, by_descriptor);
+}
+
+static bool names_part_of_a_mount_point(const char *name)
+{
+	mount_for_each (mount)
+		if (strstr(mount->point.text, name))
+			return true;
+	return false;
+}
+
+/* A folder above a mount point that doesn't exist is served by its stand-in. */
+static bool find_missing_ancestor(struct target *target, size_t length)
+{
+	struct mount *mount = length ? mount_beyond(target->buffer, length) : NULL;
+	char point[PATH_MAX];
+
+	if (!mount || mount_has_fuse(mount))
+		return false;
+	memcpy(point, mount->point.text, mount->point.length + 1);
+	if (skeleton_make(mount, point) < 0)
+		return false;
+	target->buffer[length] = '\0';
+	if (skeleton_make(mount, target->buffer) < 0)
+		return false;
+	target->path = target->buffer;
+	return true;
+}
+
+bool target_reconsider(struct target *target)
+{
+	if (target->inside || target->settled || errno != ENOENT)
+		return false;
+	KEEP_ERRNO;
+	char path[PATH_MAX], unused;
+	const char *slash = strrchr(target->path, '/'), *name = slash ? slash + 1 : target->path;
+	uint64_t key = dead_end_key(target, (size_t)(name - target->path));
+	struct walk walk;
+
+	target->settled = true;
+	if (is_dead_end(key) && !names_part_of_a_mount_point(name) &&
+	    (target->flags & AT_SYMLINK_NOFOLLOW ||
+	     kernel_readlink(target->folder, target->path, &unused, 1) < 0))
+		return false;
+	const char *original = target->path;
+	/* The walk writes over the buffer, which may be where the path is. */
+	if (original == target->buffer)
+		target->path = memcpy(path, original, strlen(original) + 1);
+	bool started = walk_start(&walk, target);
+	enum walk_end end = started ? walk_on(&walk, true) : WALK_DONE;
+	target->path = original;
+	if (target->inside || !started)
+		return target->inside;
+	if (end == WALK_DONE && !*skip_slashes(walk.rest) && find_missing_ancestor(target, walk.length))
+		return true;
+	walk_finish(&walk);
+	if (!walk.diverted && !*walk.rest)
+		note_dead_end(key);
+	return walk.diverted;
+}
+
+bool target_uncover(struct target *target, const struct stat *real)
+{
+	struct mount *mount = mount_covering(real);
+
+	if (mount)
+		enter(target, mount_view(mount), INDEX_ROOT);
+	return mount;
+}
