@@ -169,7 +169,7 @@ static int read_link(const char *link, char text[PATH_MAX])
 	return (int)length;
 }
 
-static uint64_t recognise(int fd, const struct stat *real)
+OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 {
 	KEEP_ERRNO;
 	char link[DESCRIPTOR_LINK_SIZE], path[PATH_MAX];

@@ -12,7 +12,7 @@
 #define GRACE_AFTER_SIGNAL_MS 1000
 
 /* A folder, or anything under FUSE. */
-static int open_by_kernel(const struct view *view, uint32_t node, int flags)
+OWN_FRAME static int open_by_kernel(const struct view *view, uint32_t node, int flags)
 {
 	char path[PATH_MAX];
 	int status = skeleton_kernel_path(view, node, path);

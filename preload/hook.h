@@ -13,6 +13,9 @@
 
 #include "base/macros.h"
 
+/* Keeps a function's path buffers out of its caller's frame, for threads with small stacks. */
+#define OWN_FRAME __attribute__((noinline))
+
 struct hook {
 	const char *name;
 	void *_Atomic next;

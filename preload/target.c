@@ -307,7 +307,7 @@ static bool starts_outside(const struct target *target)
 }
 
 /* `mentioned` is from mention. Such a path may get there by a link, as when /home is one. */
-static void find_by_walking(struct target *target, size_t mentioned, bool follow_links)
+OWN_FRAME static void find_by_walking(struct target *target, size_t mentioned, bool follow_links)
 {
 	KEEP_ERRNO;
 	struct walk walk;
@@ -370,9 +370,9 @@ void target_find(struct target *target, int folder, const char *path, int flags)
 			find_empty_path(target);
 		return;
 	}
-	if (path[0] == '/' && find_directly(target))
-		return;
 	size_t mentioned = mention(path);
+	if (mentioned && path[0] == '/' && find_directly(target))
+		return;
 	bool by_descriptor =
 	    path[0] == '/' && (path[1] == 'd' || path[1] == 'p') && target_is_descriptor_link(path);
 	if (mentioned || by_descriptor || !starts_outside(target))
@@ -388,7 +388,7 @@ static bool names_part_of_a_mount_point(const char *name)
 }
 
 /* A folder above a mount point that doesn't exist is served by its stand-in. */
-static bool find_missing_ancestor(struct target *target, size_t length)
+OWN_FRAME static bool find_missing_ancestor(struct target *target, size_t length)
 {
 	struct mount *mount = length ? mount_beyond(target->buffer, length) : NULL;
 	char point[PATH_MAX];
@@ -405,22 +405,13 @@ static bool find_missing_ancestor(struct target *target, size_t length)
 	return true;
 }
 
-bool target_reconsider(struct target *target)
+/* `key` is the dead end to note if the path's folder turns out to be one. */
+OWN_FRAME static bool find_behind_links(struct target *target, uint64_t key)
 {
-	if (target->inside || target->settled || errno != ENOENT)
-		return false;
-	KEEP_ERRNO;
-	char path[PATH_MAX], unused;
-	const char *slash = strrchr(target->path, '/'), *name = slash ? slash + 1 : target->path;
-	uint64_t key = dead_end_key(target, (size_t)(name - target->path));
+	const char *original = target->path;
+	char path[PATH_MAX];
 	struct walk walk;
 
-	target->settled = true;
-	if (is_dead_end(key) && !names_part_of_a_mount_point(name) &&
-	    (target->flags & AT_SYMLINK_NOFOLLOW ||
-	     kernel_readlink(target->folder, target->path, &unused, 1) < 0))
-		return false;
-	const char *original = target->path;
 	/* The walk writes over the buffer, which may be where the path is. */
 	if (original == target->buffer)
 		target->path = memcpy(path, original, strlen(original) + 1);
@@ -435,6 +426,28 @@ bool target_reconsider(struct target *target)
 	if (!walk.diverted && !*walk.rest)
 		note_dead_end(key);
 	return walk.diverted;
+}
+
+static bool ends_in_link(const struct target *target)
+{
+	char unused;
+
+	return !(target->flags & AT_SYMLINK_NOFOLLOW) &&
+	       kernel_readlink(target->folder, target->path, &unused, 1) >= 0;
+}
+
+bool target_reconsider(struct target *target)
+{
+	if (target->inside || target->settled || errno != ENOENT)
+		return false;
+	KEEP_ERRNO;
+	const char *slash = strrchr(target->path, '/'), *name = slash ? slash + 1 : target->path;
+	uint64_t key = dead_end_key(target, (size_t)(name - target->path));
+
+	target->settled = true;
+	if (is_dead_end(key) && !names_part_of_a_mount_point(name) && !ends_in_link(target))
+		return false;
+	return find_behind_links(target, key);
 }
 
 bool target_uncover(struct target *target, const struct stat *real)

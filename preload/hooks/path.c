@@ -112,7 +112,7 @@ HOOK(char *, canonicalize_file_name, const char *path)
 	return hook_realpath(path, NULL);
 }
 
-static ssize_t amend_link(ssize_t result, struct target *target, char *out, size_t size)
+OWN_FRAME static ssize_t amend_link(ssize_t result, struct target *target, char *out, size_t size)
 {
 	char text[PATH_MAX];
 
