@@ -31,8 +31,7 @@ static int compare_path(const struct member *member, const char *path, size_t le
 	return order ? order : (member->path_length > length) - (member->path_length < length);
 }
 
-/* Of two with one path the earlier comes first: tar stores a file that was named twice as a link to itself.
- */
+/* Of two with one path the earlier comes first. */
 static int compare_members(const void *first, const void *second)
 {
 	const struct member *a = *(const struct member *const *)first,
@@ -57,12 +56,16 @@ static size_t rank_of(const struct resolver *r, const char *path, size_t length)
 	return low;
 }
 
-static const struct member *find(const struct resolver *r, const struct path *path)
+/* A path may be stored several times. A hard link means the copy before it, and anything else the last. */
+static const struct member *find(const struct resolver *r, const struct path *path, const struct member *link)
 {
-	size_t rank = rank_of(r, path->text, path->length);
+	const struct member *found = NULL;
 
-	return rank < r->count && !compare_path(r->sorted[rank], path->text, path->length) ? r->sorted[rank]
-	                                                                                   : NULL;
+	for (size_t i = rank_of(r, path->text, path->length);
+	     i < r->count && compare_path(r->sorted[i], path->text, path->length) == 0; i++)
+		if (!found || link->type != MEMBER_HARD_LINK || r->sorted[i] < link)
+			found = r->sorted[i];
+	return found;
 }
 
 static bool is_link(const struct member *member)
@@ -90,9 +93,10 @@ static bool pop_name(struct path *path)
 	return had_one;
 }
 
-/* `at` is the link's own path, and becomes its target's, with no links in it. False if that leads outside the
- * archive, or round in a circle. */
-static bool follow(const struct resolver *r, const struct member *link, struct path *at, unsigned *hops)
+/* `at` is the link's own path, and becomes its target's, with no links in it; `*found` is the member there,
+ * if any. False if the way leads outside the archive, or round in a circle. */
+static bool follow(const struct resolver *r, const struct member *link, struct path *at,
+                   const struct member **found, unsigned *hops)
 {
 	const char *target = link->text + link->path_length;
 	size_t size = link->extra_length;
@@ -102,6 +106,7 @@ static bool follow(const struct resolver *r, const struct member *link, struct p
 	if (link->type == MEMBER_HARD_LINK)
 		at->length = 0;
 	pop_name(at);
+	*found = NULL;
 	for (size_t start = 0, length; start < size; start += length + 1) {
 		const char *name = target + start, *slash = memchr(name, '/', size - start);
 
@@ -109,12 +114,13 @@ static bool follow(const struct resolver *r, const struct member *link, struct p
 		if (length <= 2 && memcmp(name, "..", length) == 0) {
 			if (length == 2 && !pop_name(at))
 				return false;
+			*found = length == 2 ? NULL : *found;
 			continue;
 		}
 		if (!push_name(at, name, length))
 			return false;
-		const struct member *next = find(r, at);
-		if (next && is_link(next) && !follow(r, next, at, hops))
+		const struct member *next = *found = find(r, at, link);
+		if (next && is_link(next) && !follow(r, next, at, found, hops))
 			return false;
 	}
 	return true;
@@ -174,6 +180,7 @@ static int add_folder_copy(struct resolver *r, const struct member *link, struct
 
 static int add_resolved(struct resolver *r, const struct member *member, unsigned depth)
 {
+	const struct member *found;
 	struct path target;
 	unsigned hops = 0;
 
@@ -181,14 +188,13 @@ static int add_resolved(struct resolver *r, const struct member *member, unsigne
 		return add_as_name(r, member);
 	target.length = member->path_length;
 	memcpy(target.text, member->text, target.length);
-	if (follow(r, member, &target, &hops)) {
-		const struct member *found = find(r, &target);
+	if (follow(r, member, &target, &found, &hops)) {
 		int status =
 		    found && found->type != MEMBER_FOLDER ? 0 : add_folder_copy(r, member, &target, depth);
 
 		if (status != 0)
 			return status < 0 ? status : 0;
-		if (found && !is_link(found))
+		if (found)
 			return add_as_name(r, found);
 	}
 	/* What a hard link leads to can be missing only if it was cut out, or is a dangling link itself. */

@@ -8,8 +8,7 @@ struct merge {
 	struct tree *tree;
 	const struct shard *shard;
 	struct error *error;
-	uint32_t place; /* the archive's, among the tree's containers; its units follow it */
-	uint64_t member_count;
+	uint32_t place;      /* the archive's, among the tree's containers; its units follow it */
 	struct buffer named; /* of struct tree_folder *: those that the archive's paths mention */
 };
 
@@ -59,7 +58,6 @@ static int add_file(struct merge *m, struct tree_folder *folder, const char *nam
 	node.name_length = (uint8_t)length;
 	node.container = m->place + member->extent.unit;
 	tree_add_file(m->tree, folder, name, node);
-	m->member_count++;
 	for (; folder && folder->filled_by != m->place; folder = folder->parent)
 		folder->filled_by = m->place;
 	return 0;
@@ -86,8 +84,10 @@ static void add_containers(struct merge *m)
 	const struct shard *shard = m->shard;
 	const struct archive_extent *units = (const struct archive_extent *)shard->members.units.data;
 	struct tree_folder *folder = shard->file->folder;
-	struct tree_container archive = {shard->file->node, folder, mem_string(shard->file->name),
-	                                 shard->saved_number};
+	struct tree_container archive = {.node = shard->file->node,
+	                                 .folder = folder,
+	                                 .name = mem_string(shard->file->name),
+	                                 .saved_number = shard->saved_number};
 
 	m->place = tree_add_container(m->tree, &archive);
 	for (size_t i = 0; i < shard->members.units.size / sizeof(*units); i++) {
@@ -119,13 +119,11 @@ static bool mark_empty_folders(const struct merge *m)
 static int merge_shard(struct merge *m, struct shard *shard)
 {
 	m->shard = shard;
-	m->member_count = 0;
 	shard->members.scan.error = m->error;
 	add_containers(m);
 	int status = members_visit(&shard->members, &m->visitor);
 	bool needs_group = mark_empty_folders(m) || shard->needs_group || shard->members.samples.rows;
-	tree_container(m->tree, m->place)->node.mtime =
-	    reuse_stamp(m->member_count, needs_group ? shard->group : 0);
+	tree_container(m->tree, m->place)->group = needs_group ? shard->group : 0;
 	m->visitor.first_row += shard->members.samples.rows;
 	members_free(&shard->members);
 	buffer_free(&m->named);

@@ -1,8 +1,8 @@
 #include <string.h>
-#include <xxhash.h>
 
 #include "archive/shard.h"
 #include "base/mem.h"
+#include "index/writer.h"
 
 struct candidate {
 	struct index_key key;
@@ -16,11 +16,6 @@ struct reuse {
 	struct candidate *candidates; /* sorted by key, and later by number */
 	size_t count;
 };
-
-int64_t reuse_stamp(uint64_t member_count, uint64_t group_or_zero)
-{
-	return (int64_t)XXH3_64bits_withSeed(&member_count, sizeof(member_count), group_or_zero);
-}
 
 static int compare_keys(const void *a, const void *b)
 {
@@ -83,9 +78,9 @@ static void choose_reusable(struct reuse *r)
 		int64_t stamp = r->saved->nodes[at->number].mtime;
 
 		at->shard->needs_group =
-		    at->number && stamp == reuse_stamp(at->member_count, at->shard->group);
-		at->shard->reused =
-		    at->shard->needs_group || (at->number && stamp == reuse_stamp(at->member_count, 0));
+		    at->number && stamp == index_archive_stamp(at->member_count, at->shard->group);
+		at->shard->reused = at->shard->needs_group ||
+		                    (at->number && stamp == index_archive_stamp(at->member_count, 0));
 	}
 }
 

@@ -20,9 +20,6 @@ struct shard {
 
 /* Fills in the members of each shard that is unchanged since `saved`. */
 void reuse_shards(const struct index *saved, struct shard *shards, size_t count);
-/* An archive is never listed, so its node's mtime is free to hold this: proof that the index has all of the
- * archive's members, which after a refresh it may not. */
-int64_t reuse_stamp(uint64_t member_count, uint64_t group_or_zero);
 
 /* Adds a group to the tree. On failure, `*failed` is the shard that the sentence is about. */
 int merge_group(struct tree *tree, struct shard *shards, size_t count, const struct shard **failed,

@@ -28,8 +28,10 @@ struct tree_folder {
 struct tree_container {
 	struct index_node node;
 	struct tree_folder *folder;
-	char *name;            /* of an archive; else NULL */
-	uint32_t saved_number; /* of the same thing in the saved index, or 0 */
+	char *name;                    /* of an archive; else NULL */
+	uint32_t saved_number;         /* of the same thing in the saved index, or 0 */
+	uint64_t group;                /* of an archive: for index_archive_stamp */
+	uint32_t number, member_count; /* for the writer */
 };
 
 struct tree {

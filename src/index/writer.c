@@ -5,8 +5,10 @@
 
 #include <errno.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "index/verify.h"
 
@@ -30,9 +32,9 @@ struct writer {
 	const struct index *kept;
 	struct index_header header;
 	struct error *error;
-	uint8_t *still_listed;      /* a bit for each kept node */
-	uint32_t *container_number; /* by place in the tree */
-	struct buffer early;        /* of struct early_node */
+	uint8_t *still_listed; /* a bit for each kept node */
+	uint64_t replaced;     /* members that a newer copy hides */
+	struct buffer early;   /* of struct early_node */
 	struct spool_list listed, names;
 	struct buffer files, children; /* of the folder at hand */
 	int fd, write_failure;
@@ -83,12 +85,17 @@ static uint32_t add_name(struct writer *w, const char *name, size_t length)
 	return offset;
 }
 
+static bool is_kept(const struct writer *w, uint32_t number)
+{
+	return w->kept && number < w->kept->count;
+}
+
 static void add_early(struct writer *w, uint32_t number, struct index_node node, const char *name)
 {
-	bool is_kept = w->kept && number < w->kept->count;
 	struct early_node early = {number, node};
 
-	early.node.name = is_kept ? w->kept->nodes[number].name : add_name(w, name, node.name_length);
+	early.node.name =
+	    is_kept(w, number) ? w->kept->nodes[number].name : add_name(w, name, node.name_length);
 	buffer_add(&w->early, &early, sizeof(early));
 }
 
@@ -157,21 +164,51 @@ static void number_folders(struct writer *w, struct tree_folder *folder, uint32_
 			               kept_child(w, folder, folders[i]->name, folders[i]->name_length));
 }
 
+static uint32_t container_count(const struct writer *w)
+{
+	return (uint32_t)(w->tree->containers.size / sizeof(struct tree_container));
+}
+
+static uint32_t container_number(const struct writer *w, uint32_t place)
+{
+	return place ? tree_container(w->tree, place)->number : 0;
+}
+
+static struct tree_container *archive_of(const struct writer *w, const struct index_node *member)
+{
+	struct tree_container *container = tree_container(w->tree, member->container);
+
+	return container->name ? container : tree_container(w->tree, container->node.container);
+}
+
 static void number_containers(struct writer *w)
 {
-	size_t count = w->tree->containers.size / sizeof(struct tree_container);
+	for (uint32_t place = 1; place <= container_count(w); place++) {
+		struct tree_container *container = tree_container(w->tree, place);
 
-	w->container_number = mem_zero(count + 1, sizeof(uint32_t));
-	for (uint32_t place = 1; place <= count; place++) {
+		container->number =
+		    w->kept && container->saved_number ? container->saved_number : w->header.count++;
+	}
+}
+
+int64_t index_archive_stamp(uint64_t member_count, uint64_t group)
+{
+	return (int64_t)XXH3_64bits_withSeed(&member_count, sizeof(member_count), group);
+}
+
+static void write_containers(struct writer *w)
+{
+	for (uint32_t place = 1; place <= container_count(w); place++) {
 		const struct tree_container *container = tree_container(w->tree, place);
-		uint32_t saved = w->kept ? container->saved_number : 0;
 		struct index_node node = container->node;
 
 		node.flags |= INDEX_UNLISTED;
-		node.parent = saved ? w->kept->nodes[saved].parent : container->folder->number;
-		node.container = w->container_number[node.container];
-		w->container_number[place] = saved ? saved : w->header.count++;
-		add_early(w, w->container_number[place], node, container->name);
+		node.parent = is_kept(w, container->number) ? w->kept->nodes[container->number].parent
+		                                            : container->folder->number;
+		node.container = container_number(w, node.container);
+		if (container->name)
+			node.mtime = index_archive_stamp(container->member_count, container->group);
+		add_early(w, container->number, node, container->name);
 	}
 }
 
@@ -209,28 +246,46 @@ static bool same_file(const struct index_node *a, const struct index_node *b)
 	       a->kind == b->kind && a->codec == b->codec && a->flags == b->flags;
 }
 
-static const char *origin_of(const struct writer *w, const struct child *child)
+static int clash(struct writer *w, const struct tree_folder *folder, const struct child *child,
+                 const struct tree_container *first, const struct tree_container *second)
 {
-	if (child->folder || !child->file->container)
-		return child->folder ? "a folder" : "a file";
-	const struct tree_container *container = tree_container(w->tree, child->file->container);
-	return container->name ? container->name : tree_container(w->tree, container->node.container)->name;
+	const char *other = child->folder ? "a folder" : "a loose file";
+	char path[INDEX_PATH_SIZE];
+	struct error where;
+
+	if (first && first == second)
+		error_set(&where, 0, "is in %s twice", first->name);
+	else if (first && second)
+		error_set(&where, 0, "is in both %s and %s", first->name, second->name);
+	else if (first || second)
+		error_set(&where, 0, "is a file in %s, and also %s", (first ? first : second)->name, other);
+	else
+		error_set(&where, 0, "is both a file and a folder");
+	tree_path(folder, child->name, child->name_length, path);
+	return error_set(w->error, -EEXIST, "%s: names clash: %.400s %s; leave one out with --exclude",
+	                 w->tree->source_name, path, where.text);
 }
 
-/* `second` sorts after `first`, so it is a file. A listing that was retried repeats its files. */
+/* Whether `second`, which is a file, may take the place of `first`. A listing that was retried repeats its
+ * files, and `tar --update` adds a newer copy. */
 static int check_repeat(struct writer *w, const struct tree_folder *folder, const struct child *first,
                         const struct child *second)
 {
-	bool first_packed = first->file && first->file->container, second_packed = second->file->container;
-	char path[INDEX_PATH_SIZE];
+	const struct tree_container *a =
+	    first->file && first->file->container ? archive_of(w, first->file) : NULL;
+	const struct tree_container *b = second->file->container ? archive_of(w, second->file) : NULL;
 
-	if (first->file && ((!first_packed && !second_packed) || same_file(first->file, second->file)))
+	if (first->folder || a != b)
+		return clash(w, folder, first, a, b);
+	if (!a || same_file(first->file, second->file))
 		return 0;
-	tree_path(folder, first->name, first->name_length, path);
-	return error_set(w->error, -EEXIST,
-	                 "%s: the name %.400s comes twice, %s %s and %s %s; leave it out with --exclude",
-	                 w->tree->source_name, path, first_packed ? "in" : "as", origin_of(w, first),
-	                 second_packed ? "in" : "as", origin_of(w, second));
+	if (second->file->mtime <= first->file->mtime)
+		return clash(w, folder, first, a, b);
+	if (w->replaced++ == 0)
+		log_line(
+		    "%s: %s has a newer copy of %.*s, and perhaps of others; as with tar, only that shows",
+		    w->tree->source_name, a->name, (int)first->name_length, first->name);
+	return 0;
 }
 
 static uint32_t number_file(struct writer *w, const struct tree_folder *folder, const struct child *child)
@@ -239,7 +294,9 @@ static uint32_t number_file(struct writer *w, const struct tree_folder *folder, 
 	struct index_node node = *child->file;
 
 	node.parent = folder->number;
-	node.container = w->container_number[node.container];
+	if (node.container)
+		archive_of(w, &node)->member_count++;
+	node.container = container_number(w, node.container);
 	w->header.files++;
 	w->header.bytes += node.size;
 	if (saved != INDEX_NONE && same_file(&node, &w->kept->nodes[saved])) {
@@ -286,7 +343,7 @@ static int write_folder(struct writer *w, struct tree_folder *folder, bool liste
 	node.parent = folder->parent ? folder->parent->number : INDEX_ROOT;
 	node.name_length = folder->name_length;
 	node.flags = listed ? 0 : INDEX_UNLISTED;
-	node.version = w->container_number[folder->left_empty_by];
+	node.version = container_number(w, folder->left_empty_by);
 	w->header.folders += listed;
 	add_early(w, folder->number, node, folder->name);
 	for (size_t i = 0; status == 0 && i < folder->folders.size / sizeof(void *); i++) {
@@ -345,6 +402,7 @@ static int write_all(struct writer *w)
 	int status = write_folder(w, w->tree->root, true);
 	if (status < 0)
 		return status;
+	write_containers(w);
 	if (w->header.count > INDEX_MAX_NODES || w->header.names_size > UINT32_MAX)
 		return error_set(w->error, -EFBIG,
 		                 "%s: more than 2^30 files, or 4 GiB of names; mount a part of it",
@@ -379,7 +437,6 @@ int index_write(struct tree *tree, const struct index_writing *writing, struct e
 	buffer_free(&w.children);
 	buffer_free(&w.files);
 	buffer_free(&w.early);
-	free(w.container_number);
 	free(w.still_listed);
 	return status;
 }
