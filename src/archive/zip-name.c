@@ -1,5 +1,4 @@
-#include <string.h>
-
+#include "archive/utf8.h"
 #include "archive/zip.h"
 
 /* The upper half of code page 437. */
@@ -15,22 +14,6 @@ static const uint16_t cp437[128] = {
     0x03a6, 0x0398, 0x03a9, 0x03b4, 0x221e, 0x03c6, 0x03b5, 0x2229, 0x2261, 0x00b1, 0x2265, 0x2264, 0x2320,
     0x2321, 0x00f7, 0x2248, 0x00b0, 0x2219, 0x00b7, 0x221a, 0x207f, 0x00b2, 0x25a0, 0x00a0,
 };
-
-static bool is_utf8(struct cursor text)
-{
-	while (text.left) {
-		uint8_t first = cursor_u8(&text);
-
-		if (first < 0x80)
-			continue;
-		if (first < 0xc2 || first > 0xf4)
-			return false;
-		for (int more = 1 + (first >= 0xe0) + (first >= 0xf0); more > 0; more--)
-			if ((cursor_u8(&text) & 0xc0) != 0x80)
-				return false;
-	}
-	return true;
-}
 
 static void add_cp437(struct buffer *out, uint8_t byte)
 {
@@ -51,7 +34,7 @@ void zip_add_name(struct buffer *out, struct cursor name, bool from_unix)
 {
 	size_t start = out->size;
 
-	if (from_unix || is_utf8(name))
+	if (from_unix || utf8_prefix((const char *)name.at, name.left) == name.left)
 		buffer_add(out, name.at, name.left);
 	else
 		while (name.left)

@@ -58,7 +58,7 @@ static int note(struct archive_walk *walk UNUSED, const char *path, enum index_k
 /* Returns the members as text, or the error's sentence. */
 static const char *walk_script(const char *const *lines)
 {
-	static const struct archive_format format = {.scan = run_script};
+	static const struct archive_format format = {.name = "script", .scan = run_script};
 	static struct error error;
 	struct archive_walk walk = {.format = &format, .archive = {"x", contents, 8}, .visit = note};
 

@@ -50,7 +50,7 @@ Test(threads_unpack, unchanged_archives_are_not_read_again)
 	files[1] = TAR("t/0.tar", "c/5");
 	files[1].version = 1;
 	expect_tree(&third, "4 empty/ t/ t/a/ t/a/2 t/b/ t/b/3 t/c/ t/c/5 ");
-	cr_assert_eq(third.reads, 1);
+	cr_assert_eq(third.reads, first.reads / 3);
 }
 
 Test(threads_unpack, an_empty_folder_outlives_the_archive_that_filled_it)
@@ -93,8 +93,8 @@ Test(threads_unpack, include_chooses_archives_or_members)
 	struct fake_snapshot rest = {.files = files, .options.exclude = GLOBS("val.tar", "*.txt")};
 
 	expect_tree(&archives, "a/ a/1.jpg a/1.txt ");
-	cr_assert_eq(archives.reads, 1);
 	expect_tree(&members, "a/ a/1.jpg a/2.jpg ");
+	cr_assert_eq(archives.reads, members.reads / 3);
 	expect_tree(&rest, "a/ a/1.jpg x/ ");
 }
 

@@ -1,0 +1,106 @@
+"""What a mount lists, and `mdsfs index`."""
+
+import os
+import re
+
+import harness
+import pytest
+
+DATASET = {
+    "train/cat/1.jpg": b"1",
+    "train/cat/1.txt": b"cat",
+    "train/dog/2.jpg": b"22",
+    "train/notes/a.txt": b"notes",
+    "val/cat/3.jpg": b"333",
+}
+
+
+@pytest.fixture
+def data(tmp_path):
+    return harness.write_files(tmp_path / "data", DATASET)
+
+
+@pytest.fixture(params=["folder", "ssh"])
+def reach(request):
+    """reach(path) gives a SOURCE and its options."""
+    if request.param == "folder":
+        return lambda path: [path]
+    sshd = request.getfixturevalue("sshd")
+    return lambda path: [sshd.source(path), *sshd.options]
+
+
+def refusal(*arguments, **settings):
+    result = harness.mdsfs("index", *arguments, check=False, **settings)
+    assert result.returncode != 0
+    assert result.stderr.count("\n") == 1, result.stderr
+    return result.stderr
+
+
+def test_links_and_awkward_names_are_listed(mount, reach, tmp_path):
+    data = harness.make_tree(tmp_path / "data", files=250, size=3, folders=2, awkward=True)
+    elsewhere = harness.write_files(tmp_path / "elsewhere", {"a/b": b"b"})
+    (data / "outside").symlink_to(elsewhere)
+    (data / "again").symlink_to("folder0")
+    (data / "file").symlink_to(elsewhere / "a/b")
+    (tmp_path / "root").symlink_to(data)
+    harness.assert_same_tree(mount(*reach(tmp_path / "root")).dir, data)
+
+
+def test_a_dangling_link_is_listed_and_fails_to_open(mount, reach, data):
+    (data / "val/cat/lost.jpg").symlink_to("nowhere")
+    folder = mount(*reach(data)).dir / "val/cat"
+    assert os.listdir(folder) == ["3.jpg", "lost.jpg"]
+    with pytest.raises(FileNotFoundError):
+        (folder / "lost.jpg").read_bytes()
+
+
+def test_one_file_mounts_as_a_folder_that_holds_it(mount, reach, data):
+    m = mount(*reach(data / "val/cat/3.jpg"))
+    assert os.listdir(m.dir) == ["3.jpg"]
+    assert (m.dir / "3.jpg").read_bytes() == b"333"
+
+
+def test_a_loop_is_named_and_can_be_excluded(reach, data, tmp_path):
+    (data / "train/cat/sibling").symlink_to("../dog")
+    (data / "train/dog/sibling").symlink_to("../cat")
+    message = refusal(*reach(data), "-o", tmp_path / "index")
+    assert re.search(r"train/(cat|dog)/sibling/sibling: a symbolic link loop.*--exclude", message)
+    assert os.listdir(tmp_path) == ["data"]
+    harness.mdsfs("index", *reach(data), "-o", tmp_path / "index", "--exclude", "sibling")
+
+
+@pytest.mark.parametrize("mode", [0o000, 0o444])
+def test_a_folder_that_cant_be_listed_is_named(ordinary_user, data, tmp_path, mode):
+    (data / "train/dog").chmod(mode)
+    message = refusal(data, "-o", tmp_path / "index", prefix=ordinary_user.prefix)
+    assert "train/dog" in message
+    assert "--exclude" in message
+    harness.mdsfs("index", data, "-o", tmp_path / "index", "--exclude", "dog", prefix=ordinary_user.prefix)
+
+
+def test_globs_choose_what_is_listed(mount, data):
+    m = mount(data, "--include", "*.jpg", "--exclude", "/val/")
+    assert harness.list_files(m.dir) == ["train/cat/1.jpg", "train/dog/2.jpg"]
+    assert os.listdir(m.dir / "train") == ["cat", "dog"]
+
+
+def test_an_index_made_once_serves_a_mount(mount, reach, data, tmp_path):
+    index = tmp_path / "index"
+    assert "5 files in 7 folders" in harness.mdsfs("index", *reach(data), "-o", index).stdout
+    first = index.read_bytes()
+    harness.mdsfs("index", *reach(data), "--output", index)
+    assert index.read_bytes() == first
+
+    (data / "later").write_bytes(b"")
+    m = mount(*reach(data), "--index", index)
+    assert {name: (m.dir / name).read_bytes() for name in harness.list_files(m.dir)} == DATASET
+    assert mount(*reach(data / "val"), "--index", index, check=False).result.returncode != 0
+
+
+def test_index_replaces_nothing_else(data, tmp_path):
+    assert "isn't an index" in refusal(data, "-o", data / "val/cat/3.jpg")
+    assert (data / "val/cat/3.jpg").read_bytes() == b"333"
+    assert "isn't an index" in refusal(data, "-o", data)
+    assert "missing/index" in refusal(data, "-o", tmp_path / "missing/index")
+    assert "-o FILE" in refusal(data)
+    assert "no file matches --include" in refusal(data, "-o", tmp_path / "index", "--include", "*.png")
