@@ -1,6 +1,7 @@
 #include "index/snapshot.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <xxhash.h>
@@ -127,6 +128,9 @@ static void *run_builder(void *argument)
 
 	s->status = build(s);
 	release_tree(s);
+#ifdef __GLIBC__
+	malloc_trim(0); /* or the daemon would keep the listing's memory for as long as it runs */
+#endif
 	loop_post(s->request->loop, &s->built);
 	return NULL;
 }

@@ -414,7 +414,7 @@ static int write_all(struct writer *w)
 		put(w, w->kept->names, w->kept->header->names_size);
 	if (status == 0)
 		status = put_list(w, &w->names);
-	return status < 0 ? status : seal(w);
+	return status;
 }
 
 int index_write(struct tree *tree, const struct index_writing *writing, struct error *error)
@@ -438,5 +438,5 @@ int index_write(struct tree *tree, const struct index_writing *writing, struct e
 	buffer_free(&w.files);
 	buffer_free(&w.early);
 	free(w.still_listed);
-	return status;
+	return status < 0 ? status : seal(&w);
 }
