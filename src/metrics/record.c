@@ -89,13 +89,30 @@ static struct record_point present_point(const struct record *r)
 	};
 }
 
-/* Points hold running totals, so dropping one loses detail and no counts. */
+/* Points hold running totals, so dropping one loses detail and no counts. The start of a pause stays. */
+static size_t drop_close_points(struct record_point *points, size_t count, uint64_t interval)
+{
+	size_t kept = 1;
+
+	for (size_t i = 1; i < count; i++) {
+		uint64_t time = points[i].total.time;
+		bool pause = i + 1 < count && tally_less(points[i + 1].total.time, time) / 2 > interval;
+
+		if (pause || tally_less(time, points[kept - 1].total.time) >= interval)
+			points[kept++] = points[i];
+	}
+	return kept;
+}
+
 static void thin_history(struct record_counts *c)
 {
-	for (size_t i = 0; i < RECORD_POINTS / 2; i++)
-		c->points[i] = c->points[2 * i + 1];
-	c->point_count = RECORD_POINTS / 2;
-	c->point_interval = 2 * max_u64(c->point_interval, FIRST_INTERVAL);
+	size_t count = RECORD_POINTS;
+
+	while (count > RECORD_POINTS * 3 / 4) {
+		c->point_interval = 2 * clamp_u64(c->point_interval, FIRST_INTERVAL, UINT64_MAX / 2);
+		count = drop_close_points(c->points, count, c->point_interval);
+	}
+	c->point_count = count;
 }
 
 static uint64_t last_point_time(const struct record_counts *c)

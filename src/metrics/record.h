@@ -87,7 +87,7 @@ struct record_counts {
 	uint64_t current_epoch; /* 1 more than the row of the last scheduled open; 0 for none */
 	struct record_epoch epochs[RECORD_EPOCHS];
 
-	/* When `points` is full, every second one goes, and from then on they are taken half as often. */
+	/* When `points` is full, the interval doubles, and points that are closer than that go. */
 	uint64_t point_count, point_interval;
 	struct record_point points[RECORD_POINTS];
 	struct record_point latest; /* at the last tick that found anything changed */
