@@ -15,7 +15,7 @@ struct header {
 	int64_t type, encoding;
 	uint64_t size, length, values;
 	uint64_t repetitions_size, levels_size; /* in version 2, these come first and are never compressed */
-	bool is_compressed, has_crc, levels_are_runs;
+	bool is_complete, is_compressed, has_crc, levels_are_runs;
 	uint32_t crc;
 };
 
@@ -76,6 +76,7 @@ static bool parse_header(struct cursor *c, struct header *h)
 		h->levels_are_runs = inner.field[DATA_DEFINITION_ENCODING].number == PARQUET_RLE;
 	}
 	h->values = (uint64_t)inner.field[DATA_VALUES].number;
+	h->is_complete = inner.field[DATA_VALUES].type != THRIFT_ABSENT;
 	return true;
 }
 
@@ -94,7 +95,7 @@ static int read_header(struct chunk_reader *r, struct header *h)
 			return status;
 		if (parse_header(&view, h)) {
 			r->offset += size - view.left;
-			return h->length > r->end - r->offset ? damaged(r) : 0;
+			return !h->is_complete || h->length > r->end - r->offset ? damaged(r) : 0;
 		}
 		if (size == most)
 			return damaged(r);
@@ -302,8 +303,7 @@ static int read_next_page(struct chunk_reader *r)
 		return read_dictionary(r, &h);
 	if (h.type == PARQUET_DATA_PAGE || h.type == PARQUET_DATA_PAGE_V2)
 		return read_data(r, &h);
-	r->offset += h.length;
-	return 0;
+	return damaged(r);
 }
 
 int parquet_read_chunk(struct archive_scan *scan, const struct parquet_chunk *chunk, parquet_visitor *visit,

@@ -4,6 +4,7 @@
 #ifdef HAVE_ZLIB
 
 #include <endian.h>
+#include <errno.h>
 #include <string.h>
 #include <zlib.h>
 
@@ -112,6 +113,10 @@ static int zip_add_file(struct shard *shard, const struct walk_file *file, UNUSE
 	                  .size = file->size,
 	                  .attributes = (uint32_t)(S_IFREG | 0644) << 16};
 
+	if (strncmp(e.name, "__MACOSX/", strlen("__MACOSX/")) == 0 || strstr(e.name, "/__MACOSX/"))
+		return error_set(error, -ENOTSUP,
+		                 "%s/%s: a mount hides __MACOSX in a zip; remove that folder, or use tar",
+		                 file->root, file->path);
 	add_local(z, &e);
 
 	int status = sink_add_file(&shard->sink, file, update_crc, &e, error);

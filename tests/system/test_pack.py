@@ -297,6 +297,8 @@ def test_mistakes_on_the_command_line_are_explained(small, tmp_path):
     assert "No such file" in refusal("pack", tmp_path / "missing", out)
     assert "no files" in refusal("pack", tmp_path / "empty", out)
     assert "511 bytes" in refusal("pack", tmp_path / "long", out, "--format", "lmdb")
+    write_files(small, {"__MACOSX/._1.jpg": b""})
+    assert "hides __MACOSX" in refusal("pack", small, out, "--format", "zip")
     assert sorted(os.listdir(tmp_path)) == ["empty", "long", "small"]
 
 
