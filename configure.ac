@@ -14,7 +14,7 @@ LT_INIT
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
-PKG_CHECK_MODULES([URING], [liburing >= 2.1], [],
+PKG_CHECK_MODULES([URING], [liburing >= 2.2], [],
 	[AC_MSG_ERROR([liburing is missing: install liburing-dev, or run ./bootstrap build])])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [],
 	[AC_MSG_ERROR([xxhash is missing: install libxxhash-dev, or run ./bootstrap build])])

@@ -29,4 +29,4 @@ static inline void file_close_variable(const int *fd)
 }
 
 /* Closes a descriptor variable, unless negative, when it goes out of scope. */
-#define AUTO_CLOSE __attribute__((cleanup(file_close_variable)))
+#define AUTO_CLOSE __attribute__((cleanup(file_close_variable), unused))

@@ -43,6 +43,6 @@ static inline void list_remove(struct list *link)
 #define list_first(list, type, member) container_of((list)->next, type, member)
 
 /* The body may remove the current link, and no other. */
-#define list_for_each(link, list)                                                                            \
-	for (struct list *link = (list)->next, *link##_next = link->next; link != (list);                    \
+#define list_for_each(link, head)                                                                            \
+	for (struct list *link = (head)->next, *link##_next = link->next; link != (head);                    \
 	     link = link##_next, link##_next = link->next)

@@ -135,7 +135,8 @@ struct cache_usage cache_usage(struct cache *cache)
 {
 	struct cache_usage usage = cache->ledger ? ledger_usage(cache->ledger) : (struct cache_usage){0};
 
-	if (!is_writable(cache))
+	usage.writable = is_writable(cache);
+	if (!usage.writable)
 		usage.room = 0;
 	return usage;
 }
@@ -319,7 +320,7 @@ void cache_trim(struct cache *cache)
 
 struct survey {
 	struct cache *cache;
-	bool (*found)(void *context, struct index_key key);
+	bool (*found)(void *context, struct index_key key, uint64_t bytes);
 	void *context;
 	struct timespec start;
 	uint64_t bytes;
@@ -361,13 +362,16 @@ static bool survey_file(void *context, const struct entry_file *file)
 	              info.st_ctim.tv_sec + JUNK_AGE_SECONDS > survey->start.tv_sec;
 	if (!ours && !theirs && is_leftover(dataset, file) && unlinkat(dataset, file->path, 0) == 0)
 		return true;
+	uint64_t bytes = (uint64_t)info.st_blocks * 512 + ENTRY_NAME_COST;
 	if (!ours || file->kind == ENTRY_DATA || file->kind == ENTRY_MAP)
-		survey->bytes += (uint64_t)info.st_blocks * 512 + ENTRY_NAME_COST;
-	return (file->kind != ENTRY_WHOLE && file->kind != ENTRY_MAP) ||
-	       survey->found(survey->context, file->key);
+		survey->bytes += bytes;
+	if (file->kind != ENTRY_WHOLE && file->kind != ENTRY_DATA)
+		return true;
+	return survey->found(survey->context, file->key, bytes);
 }
 
-void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key), void *context)
+void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
+                  void *context)
 {
 	struct survey survey = {.cache = cache, .found = found, .context = context};
 

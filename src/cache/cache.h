@@ -39,6 +39,7 @@ struct cache_usage {
 	uint64_t room;      /* what it could still add, counting what idle datasets would give up */
 	uint64_t excess;    /* by how much the folder is over the limit */
 	uint64_t evictions; /* objects that this mount took from idle datasets */
+	bool writable;      /* the disk isn't refusing */
 	bool shared;        /* another mount has used this dataset since it was opened */
 };
 
@@ -73,7 +74,8 @@ void cache_trim(struct cache *cache);
 
 /* Reports each object on disk, until `found` returns false; clears away what crashes left; and corrects the
  * count of bytes in use. */
-void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key), void *context);
+void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
+                  void *context);
 
 /* The saved index for these settings, open for reading, or -errno. */
 int cache_open_index(struct cache *cache, uint64_t settings);

@@ -7,6 +7,7 @@
 #include "base/fault.h"
 #include "base/log.h"
 #include "cli/command.h"
+#include "http/url.h"
 
 #define COMMAND(name) extern const struct command name##_command;
 #include "command-list.h"
@@ -57,6 +58,7 @@ int main(int argc, char **argv)
 		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
 			return 1;
 	fault_init();
+	url_hide_secrets(argc, argv);
 	int status = dispatch(argc, argv, &error);
 	if (status == 0 && (fflush(stdout) != 0 || ferror(stdout)))
 		status = error_set(&error, -EIO, "can't write the output: %s", strerror(errno));

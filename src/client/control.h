@@ -43,10 +43,10 @@ enum control_op {
 	/* Reply, once the new snapshot is served: values are files, files added or changed, files gone or
 	 * changed. */
 	CONTROL_REFRESH,
-	/* Reply: `text` is SOURCE, fds[0] holds --ssh-command. With values[0] set, also ends the source's
-	 * back-off. */
+	/* Reply: `text` is SOURCE, values[0] the server, fds[0] holds --ssh-command. With values[0] set, also
+	 * ends the source's back-off. */
 	CONTROL_RECONNECT,
-	/* Ends the mount. -EBUSY if it is in use, unless values[0] is set. */
+	/* Ends the mount, even if it is in use. No reply. */
 	CONTROL_UNMOUNT,
 };
 

@@ -6,7 +6,8 @@
 #define DAEMON(name, kind, field, value, help) OPTION(name, kind, struct daemon_options, field, value, help)
 
 const struct option_spec source_option_specs[] = {
-    SOURCE("connections", OPTION_COUNT, connections, "N", "most connections to the source (SSH: 8)"),
+    SOURCE("connections", OPTION_COUNT, connections, "N",
+           "most connections to the source (SSH: 8; HTTP, S3: 256)"),
     SOURCE("bandwidth-limit", OPTION_SIZE, bandwidth_limit, "SIZE", "most bytes to fetch each second"),
     SOURCE("timeout", OPTION_DURATION, timeout, "TIME", "how long to wait for a lost source (5m)"),
     SOURCE("ssh-command", OPTION_TEXT, ssh_command, "COMMAND",

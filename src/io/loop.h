@@ -13,12 +13,6 @@
 #include "base/error.h"
 #include "base/list.h"
 
-/* As in base/list.h, with a parameter that doesn't clash with the struct's tag. */
-#undef list_for_each
-#define list_for_each(link, head)                                                                            \
-	for (struct list *link = (head)->next, *link##_next = link->next; link != (head);                    \
-	     link = link##_next, link##_next = link->next)
-
 struct loop;
 
 /* `engine` is "auto" (or NULL), "io_uring" or "threads". */

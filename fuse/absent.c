@@ -1,0 +1,36 @@
+/* In place of the FUSE front end, in a build without it. */
+#include <errno.h>
+
+#include "fuse/front.h"
+
+struct front_journal *front_journal_new(void)
+{
+	return NULL;
+}
+
+int front_check(const char *mount_point UNUSED, struct error *error)
+{
+	return error_set(
+	    error, -ENOSYS,
+	    "this mdsfs was built without FUSE; use mdsfs run SOURCE DIR -- COMMAND, which needs none");
+}
+
+int front_mount(const char *mount_point, const char *source_name UNUSED, bool allow_other UNUSED,
+                const struct front_journal *journal UNUSED, struct error *error)
+{
+	return front_check(mount_point, error);
+}
+
+int front_start(const struct front_config *config UNUSED, struct front **front UNUSED, struct error *error)
+{
+	return front_check(NULL, error);
+}
+
+void front_stop(struct front *front UNUSED)
+{
+}
+
+void front_forget(struct front *front UNUSED, int index_fd UNUSED, void (*done)(void *context), void *context)
+{
+	done(context);
+}

@@ -1,0 +1,37 @@
+/* The FUSE front end. The supervisor mounts; each server in turn serves the same descriptor, on its loop. */
+#pragma once
+
+#include "engine/engine.h"
+
+/* The requests that were read from the kernel and not answered yet, in memory that forked processes share, so
+ * that a new server can answer those of one that died. */
+struct front_journal;
+
+/* NULL if there is no memory. Lasts as long as the process. */
+struct front_journal *front_journal_new(void);
+
+/* Says now why mounting would fail, where that can be known. */
+int front_check(const char *mount_point, struct error *error);
+/* Returns the FUSE descriptor, or -errno. Once in a process. */
+int front_mount(const char *mount_point, const char *source_name, bool allow_other,
+                const struct front_journal *journal, struct error *error);
+
+struct front;
+
+struct front_config {
+	int fd; /* stays the caller's */
+	struct front_journal *journal;
+	struct loop *loop;
+	struct engine *engine;
+	const char *socket_path;
+	void (*ended)(void *context); /* DIR was unmounted */
+	void *context;
+};
+
+int front_start(const struct front_config *config, struct front **front, struct error *error);
+/* Fails the requests that are waiting. Takes NULL. Not during front_forget. */
+void front_stop(struct front *front);
+
+/* After a refresh to the index in `index_fd`: makes the kernel forget what has changed, and then calls
+ * `done`. */
+void front_forget(struct front *front, int index_fd, void (*done)(void *context), void *context);

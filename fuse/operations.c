@@ -1,0 +1,282 @@
+/* The answers to the kernel's requests. Each handler replies exactly once. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "daemon/xattr.h"
+#include "fuse/state.h"
+
+/* Nothing changes but by a refresh, which tells the kernel. */
+#define FOR_EVER (365.0 * 24 * 3600)
+#define DANGLING_TARGET ".mdsfs-dangling-link"
+/* getfattr asks for a value's size and then for the value, and the stats may grow in between. */
+#define STATS_SLACK (6 * KIB)
+/* Folder offsets: "." and "..", then each child's node plus this, which stays good through a refresh. */
+#define FIRST_CHILD_OFFSET 3
+
+static struct front *front_of(fuse_req_t request)
+{
+	return fuse_req_userdata(request);
+}
+
+static const struct index *index_of(fuse_req_t request)
+{
+	return engine_index(front_of(request)->config.engine);
+}
+
+static uint32_t node_of(fuse_ino_t inode)
+{
+	return (uint32_t)(inode - FUSE_ROOT_ID);
+}
+
+static void describe(fuse_req_t request, uint32_t node, struct stat *info)
+{
+	const struct index_node *record = &index_of(request)->nodes[node];
+
+	index_stat(index_of(request), node, info);
+	info->st_uid = front_of(request)->uid;
+	info->st_gid = front_of(request)->gid;
+	if (record->kind == INDEX_BROKEN) {
+		info->st_mode = S_IFLNK | 0777;
+		info->st_size = sizeof(DANGLING_TARGET) - 1;
+	}
+	/* Python and stdio size their first read by this. From 4 KiB, the kernel takes three READs for a
+	 * photo. */
+	if (record->kind == INDEX_FILE && record->size > 16 * KIB && record->size <= CACHE_WHOLE_MAX)
+		info->st_blksize = 128 * KIB;
+}
+
+static struct fuse_entry_param entry_for(fuse_req_t request, uint32_t node)
+{
+	struct fuse_entry_param entry = {.attr_timeout = FOR_EVER, .entry_timeout = FOR_EVER};
+
+	if (node != INDEX_NONE) {
+		entry.ino = inode_of(node);
+		describe(request, node, &entry.attr);
+	}
+	return entry;
+}
+
+static void on_init(void *context, struct fuse_conn_info *connection)
+{
+	struct front *front = context;
+
+	connection->want &=
+	    ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
+	connection->max_write = MIB; /* which sets the size of reads too */
+	connection->max_background = 1024;
+	connection->congestion_threshold = 1024;
+	front->kernel_opens_folders = connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct fuse_entry_param entry =
+	    entry_for(request, index_child(index_of(request), node_of(parent), name, strlen(name)));
+
+	fuse_reply_entry(request, &entry);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file UNUSED)
+{
+	struct stat info;
+
+	describe(request, node_of(inode), &info);
+	fuse_reply_attr(request, &info, FOR_EVER);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t inode UNUSED)
+{
+	fuse_reply_readlink(request, DANGLING_TARGET);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t inode UNUSED, struct fuse_file_info *file)
+{
+	file->keep_cache = file->cache_readdir = true;
+	if (front_of(request)->kernel_opens_folders)
+		fuse_reply_err(request, ENOSYS);
+	else
+		fuse_reply_open(request, file);
+}
+
+/* Where to go on after the entry with this offset: 0 and 1 are the dots, and then come the children. */
+static uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset)
+{
+	if (offset < FIRST_CHILD_OFFSET)
+		return offset;
+	if (offset - FIRST_CHILD_OFFSET >= index->count)
+		return UINT64_MAX;
+	uint32_t last = (uint32_t)(offset - FIRST_CHILD_OFFSET);
+	const char *name = index_name(index, last);
+	size_t length = index->nodes[last].name_length;
+	bool still_there = index_child(index, folder, name, length) != INDEX_NONE;
+	return 2 + (uint64_t)index_rank(index, folder, name, length) + still_there;
+}
+
+static void list_folder(fuse_req_t request, uint32_t folder, size_t size, off_t offset, bool plus)
+{
+	const struct index *index = index_of(request);
+	AUTO_FREE char *reply = mem_alloc(size);
+	size_t used = 0;
+
+	for (uint64_t place = place_after(index, folder, (uint64_t)offset);
+	     place < 2 + index->nodes[folder].size; place++) {
+		uint32_t node = place == 0   ? folder
+		                : place == 1 ? index->nodes[folder].parent
+		                             : index_children(index, folder)[place - 2];
+		struct fuse_entry_param entry = entry_for(request, node);
+		size_t length = place < 2 ? place + 1 : index->nodes[node].name_length;
+		off_t next = place < 2 ? (off_t)place + 1 : (off_t)node + FIRST_CHILD_OFFSET;
+		char name[INDEX_MAX_NAME + 1];
+
+		memcpy(name, place < 2 ? ".." : index_name(index, node), length);
+		name[length] = '\0';
+		size_t added =
+		    plus ? fuse_add_direntry_plus(request, reply + used, size - used, name, &entry, next)
+		         : fuse_add_direntry(request, reply + used, size - used, name, &entry.attr, next);
+		if (added > size - used)
+			break;
+		used += added;
+	}
+	fuse_reply_buf(request, reply, used);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+                       struct fuse_file_info *file UNUSED)
+{
+	list_folder(request, node_of(inode), size, offset, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+                           struct fuse_file_info *file UNUSED)
+{
+	list_folder(request, node_of(inode), size, offset, true);
+}
+
+static void opened(void *context, const struct engine_result *result)
+{
+	struct waiting *waiting = context;
+
+	if (result->status < 0)
+		fuse_reply_err(waiting->request, -result->status);
+	else
+		fuse_reply_open(waiting->request,
+		                &(struct fuse_file_info){.keep_cache = true, .noflush = true});
+	waiting_end(waiting);
+}
+
+static void defer_if_waiting(struct waiting *waiting, struct engine_op *op)
+{
+	if (op) {
+		waiting->op = op;
+		waiting_defer(waiting);
+	}
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
+{
+	if ((file->flags & O_ACCMODE) != O_RDONLY) {
+		fuse_reply_err(request, EROFS);
+		return;
+	}
+	struct waiting *waiting = waiting_new(request, 0);
+	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid;
+	defer_if_waiting(
+	    waiting, engine_open(front_of(request)->config.engine, node_of(inode), reader, opened, waiting));
+}
+
+static void bytes_came(void *context, const struct engine_result *result)
+{
+	struct waiting *waiting = context;
+
+	if (result->status < 0)
+		fuse_reply_err(waiting->request, -result->status);
+	else
+		fuse_reply_buf(waiting->request, result->data, result->size);
+	waiting_end(waiting);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+                    struct fuse_file_info *file UNUSED)
+{
+	struct waiting *waiting = waiting_new(request, size);
+	struct engine *engine = front_of(request)->config.engine;
+	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid;
+
+	defer_if_waiting(waiting, engine_read(engine, node_of(inode), reader, (uint64_t)offset, size,
+	                                      bytes_came, waiting));
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file UNUSED)
+{
+	engine_release(front_of(request)->config.engine, node_of(inode));
+	fuse_reply_err(request, 0);
+}
+
+static void value_came(void *context, const struct engine_result *result)
+{
+	struct waiting *waiting = context;
+
+	if (result->status == 0 && waiting->size == 0)
+		fuse_reply_xattr(waiting->request, result->size + (result->size ? waiting->slack : 0));
+	else if (result->status == 0 && result->size <= waiting->size)
+		fuse_reply_buf(waiting->request, result->data, result->size);
+	else
+		fuse_reply_err(waiting->request, result->status < 0 ? -result->status : ERANGE);
+	waiting_end(waiting);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t size)
+{
+	const struct front_config *config = &front_of(request)->config;
+	struct waiting *waiting = waiting_new(request, size);
+
+	waiting->slack = inode == FUSE_ROOT_ID && *name ? STATS_SLACK : 0;
+	struct xattr_query *query =
+	    xattr_get(config->engine, config->socket_path, node_of(inode), name, value_came, waiting);
+	if (query) {
+		waiting->query = query;
+		waiting_defer(waiting);
+	}
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t size)
+{
+	on_getxattr(request, inode, "", size);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t inode UNUSED)
+{
+	const struct index_header *header = index_of(request)->header;
+	struct statvfs info = {.f_bsize = 4096, .f_frsize = 4096, .f_namemax = INDEX_MAX_NAME};
+
+	info.f_blocks = divide_up(header->bytes, 4096);
+	info.f_files = (fsfilcnt_t)header->files + header->folders;
+	fuse_reply_statfs(request, &info);
+}
+
+/* Python asks of every file that it opens whether it is a terminal. */
+static void on_ioctl(fuse_req_t request, fuse_ino_t inode UNUSED, unsigned command UNUSED,
+                     void *argument UNUSED, struct fuse_file_info *file UNUSED, unsigned flags UNUSED,
+                     const void *in UNUSED, size_t in_size UNUSED, size_t out_size UNUSED)
+{
+	fuse_reply_err(request, ENOTTY);
+}
+
+const struct fuse_lowlevel_ops front_operations = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .getattr = on_getattr,
+    .readlink = on_readlink,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .readdirplus = on_readdirplus,
+    .open = on_open,
+    .read = on_read,
+    .release = on_release,
+    .getxattr = on_getxattr,
+    .listxattr = on_listxattr,
+    .statfs = on_statfs,
+    .ioctl = on_ioctl,
+};

@@ -1,0 +1,50 @@
+/* What the FUSE front end's files share. No handle holds a pointer, so a new server can use any of them. */
+#pragma once
+
+#define FUSE_USE_VERSION 35
+#include <fuse_lowlevel.h>
+
+#include "fuse/front.h"
+
+struct front {
+	struct front_config config;
+	struct fuse_session *session;
+	struct loop_watch *watch;
+	struct list waiting;
+	uid_t uid;
+	gid_t gid;
+	bool kernel_opens_folders;
+
+	/* The request being handled. */
+	const void *request;
+	size_t request_size;
+	int slot; /* where the journal has it, or -1 */
+	bool deferred;
+	unsigned next_slot;
+};
+
+/* A request that may have to wait for the engine. */
+struct waiting {
+	struct list link;
+	struct front *front;
+	fuse_req_t request;
+	size_t size;  /* of the reader's buffer */
+	size_t slack; /* to add when asked for a size */
+	int slot;
+	struct engine_op *op;
+	struct xattr_query *query;
+	struct loop_timer interrupt;
+};
+
+struct waiting *waiting_new(fuse_req_t request, size_t size);
+/* Call if the engine hasn't answered at once: journals the request, and lets it be interrupted. */
+void waiting_defer(struct waiting *waiting);
+/* Call after replying. */
+void waiting_end(struct waiting *waiting);
+
+extern const struct fuse_lowlevel_ops front_operations;
+
+static inline fuse_ino_t inode_of(uint32_t node)
+{
+	return (fuse_ino_t)node + FUSE_ROOT_ID;
+}

@@ -1,0 +1,200 @@
+#include "daemon/daemon.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/mem.h"
+#include "client/client.h"
+#include "daemon/session.h"
+
+#define POLL (5 * MILLISECOND)
+#define END_PATIENCE (20 * SECOND)
+#define HOLD_ATTEMPTS 200
+
+/* A daemon that kept a caller's pipe or lock open would keep that caller's parent waiting. But a path such as
+ * /dev/fd/63, from a shell's <(...), may name one of the descriptors. */
+static void close_inherited(const struct daemon_options *options, int keep)
+{
+	const char *named[] = {options->source.manifest, options->source.token_file, options->source.ca_file};
+	DIR *listing = opendir("/proc/self/fd");
+
+	for (struct dirent *entry; listing && (entry = readdir(listing));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+		bool wanted = fd <= STDERR_FILENO || fd == keep || fd == dirfd(listing);
+
+		for (size_t i = 0; i < ARRAY_SIZE(named); i++) {
+			const char *tail = named[i] ? strstr(named[i], "/fd/") : NULL;
+
+			wanted |= tail && strcmp(tail + strlen("/fd/"), entry->d_name) == 0;
+		}
+		if (!wanted)
+			close(fd);
+	}
+	if (listing)
+		closedir(listing);
+}
+
+int daemon_start(const struct daemon_options *options, struct error *error)
+{
+	struct control_message result;
+	int ends[2];
+
+	if (options->foreground)
+		return supervisor_run(options, -1, error);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_set(error, -errno, "can't start the daemon: %s", strerror(errno));
+	fflush(NULL);
+	pid_t child = fork();
+	if (child == 0) {
+		/* A grandchild, so that our caller never has to reap it. It keeps the terminal until it
+		 * serves. */
+		if (fork() != 0)
+			_exit(0);
+		close_inherited(options, ends[1]);
+		_exit(supervisor_run(options, ends[1], error) < 0);
+	}
+	close(ends[1]);
+	if (child > 0)
+		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+	int status = control_receive(ends[0], &result, 0);
+	close(ends[0]);
+	if (status < 0)
+		return error_set(error, -EIO,
+		                 "the daemon couldn't start, or ended before the mount was ready");
+	return result.code < 0 ? error_set(error, result.code, "%s", result.text) : 0;
+}
+
+static int hash_identity(const struct daemon_options *options, const struct daemon_place *place,
+                         uint64_t *hash, struct error *error)
+{
+	struct source_stats stats = {0};
+	struct source_config config = {
+	    .options = &options->source, .stats = &stats, .runtime_folder = place->folder};
+	struct source *source = NULL;
+	int status = loop_new("threads", &config.loop, error);
+
+	if (status < 0)
+		return status;
+	status = source_open(&config, &source, error);
+	if (status == 0)
+		*hash = XXH3_64bits(source->identity, strlen(source->identity));
+	source_close(source);
+	loop_free(config.loop);
+	return status;
+}
+
+/* Waits until another launcher's daemon serves. -EAGAIN if it ends instead. */
+static int join(const struct daemon_options *options, const struct daemon_place *place, struct error *error)
+{
+	struct client client = {0};
+	uint64_t source = 0;
+
+	memcpy(client.socket_path, place->socket_path, sizeof(client.socket_path));
+	if (!place_is_claimed(place) && client_find(&client, place->mount_point, error) < 0)
+		return -EAGAIN;
+	if (client_attach(&client, error) < 0)
+		return -EAGAIN;
+	int status = hash_identity(options, place, &source, error);
+	if (status == 0 && source != client.index.header->source)
+		status = error_set(error, -EEXIST, "%s is already serving %s; choose another folder",
+		                   place->mount_point, client.shared->source_name);
+	else if (status == 0 && !options->index_path &&
+	         snapshot_settings(&options->snapshot) != client.index.header->settings)
+		status = error_set(
+		    error, -EEXIST,
+		    "%s is already serving this source with other listing options; choose another folder",
+		    place->mount_point);
+	client_detach(&client);
+	return status;
+}
+
+int daemon_hold(const struct daemon_options *options, struct error *error)
+{
+	struct daemon_options leased = *options;
+	struct daemon_place place;
+	int status = daemon_locate(options->mount_point, &place, error);
+
+	leased.leased = true;
+	leased.foreground = false;
+	for (int attempt = 0; attempt < HOLD_ATTEMPTS && (status == 0 || status == -EAGAIN); attempt++) {
+		int hold = place_hold(&place, error);
+
+		if (hold < 0)
+			return hold;
+		status = place_is_claimed(&place) ? -EALREADY : daemon_start(&leased, error);
+		if (status == -EALREADY)
+			status = join(options, &place, error);
+		/* The daemon that we joined may be the successor of one that took our hold away with it. */
+		struct stat info;
+		if (status == 0 && (fstat(hold, &info) < 0 || info.st_nlink > 0 || !place_is_claimed(&place)))
+			return hold;
+		close(hold);
+		clock_sleep(POLL);
+	}
+	return status;
+}
+
+/* The folder goes last of all, and with it the lock. */
+static bool wait_for_end(const struct daemon_place *place, bool unless_held)
+{
+	AUTO_CLOSE int folder = place_open(place, ".", O_RDONLY | O_DIRECTORY);
+
+	for (uint64_t deadline = clock_now() + END_PATIENCE;
+	     folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) < 0;) {
+		if (clock_now() > deadline || (unless_held && place_has_holders(place)))
+			return false;
+		control_notify(place->socket_path, &(struct control_message){
+		                                       .code = unless_held ? CONTROL_WAKE : CONTROL_UNMOUNT});
+		clock_sleep(POLL);
+	}
+	return true;
+}
+
+void daemon_release(const char *mount_point, int hold)
+{
+	struct daemon_place place;
+
+	close(hold);
+	if (daemon_locate(mount_point, &place, NULL) < 0)
+		return;
+	AUTO_CLOSE int marker = place_open(&place, PLACE_LEASED, O_RDONLY);
+	if (marker >= 0)
+		wait_for_end(&place, true);
+}
+
+int daemon_stop(const char *mount_point, bool force, struct error *error)
+{
+	struct daemon_place place;
+	int status = daemon_locate(mount_point, &place, error);
+
+	if (status < 0)
+		return status;
+	bool mounted = place_mounted(&place) == PLACE_MDSFS, running = place_is_claimed(&place);
+	if (!mounted && !running)
+		return error_set(error, -ENODEV, "%s isn't an mdsfs mount; findmnt -t fuse.mdsfs lists those",
+		                 mount_point);
+	status = mounted ? place_unmount(&place, force, error) : 0;
+	if (status == -EBUSY && !running)
+		status = place_unmount(&place, true, error);
+	if (status < 0)
+		return status;
+	if (!wait_for_end(&place, false))
+		return error_set(error, -ETIMEDOUT,
+		                 "%s: its daemon hasn't ended; it may still be listing the source",
+		                 mount_point);
+	if (!running) {
+		AUTO_CLOSE int lock = place_claim(&place, NULL);
+
+		if (lock >= 0)
+			file_remove_tree(AT_FDCWD, place.folder);
+	}
+	return 0;
+}

@@ -1,0 +1,209 @@
+#include "daemon/listing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/mem.h"
+
+/* A smaller index is served from memory, where nothing that happens to a file can touch it. A larger one is
+ * served from its file, so that the kernel can drop the pages that aren't in use. */
+#define MAX_INDEX_IN_MEMORY (128 * MIB)
+
+struct listing {
+	struct snapshot_request request;
+	struct loop_job save;
+	struct server *server;
+	struct index earlier;
+	void (*done)(void *context, int fd, const char *why);
+	void *context;
+};
+
+static int map_verified(struct index *index, int fd)
+{
+	int status = fd < 0 ? fd : index_map(index, fd);
+
+	if (status == 0 && index_verify(index) < 0) {
+		index_unmap(index);
+		return -EBADMSG;
+	}
+	return status;
+}
+
+static bool is_same(const struct index *a, const struct index *b)
+{
+	return a->header && b->header && a->mapped == b->mapped &&
+	       memcmp(a->header, b->header, sizeof(*a->header)) == 0;
+}
+
+static void save_run(struct loop_job *job)
+{
+	struct listing *listing = container_of(job, struct listing, save);
+	struct cache *cache = listing->server->cache;
+	struct index index = {0}, saved = {0};
+
+	if (index_map(&index, listing->request.fd) < 0)
+		return;
+	if (listing->request.keep_numbers || !is_same(&index, &listing->earlier))
+		cache_save_index(cache, &index);
+	int fd = index.mapped > MAX_INDEX_IN_MEMORY ? cache_open_index(cache, index.header->settings) : -1;
+	if (fd >= 0 && index_map(&saved, fd) == 0 && is_same(&index, &saved))
+		dup3(fd, listing->request.fd, O_CLOEXEC);
+	file_close_variable(&fd);
+	index_unmap(&saved);
+	index_unmap(&index);
+}
+
+static void end_listing(struct listing *listing, int status, const char *why)
+{
+	if (status < 0)
+		file_close_variable(&listing->request.fd);
+	index_unmap(&listing->earlier);
+	listing->done(listing->context, status < 0 ? status : listing->request.fd, why);
+	free(listing);
+}
+
+static void save_done(struct loop_job *job)
+{
+	end_listing(container_of(job, struct listing, save), 0, NULL);
+}
+
+static void snapshot_done(struct snapshot_request *request, int status, const char *why)
+{
+	struct listing *listing = container_of(request, struct listing, request);
+
+	if (status < 0) {
+		end_listing(listing, status, why);
+		return;
+	}
+	listing->save = (struct loop_job){.run = save_run, .done = save_done};
+	loop_work(listing->server->loop, &listing->save);
+}
+
+/* Takes over the mapping of `earlier`, which may be zeroed. */
+static void take_snapshot(struct server *server, struct index earlier, bool refresh,
+                          void (*done)(void *, int, const char *), void *context)
+{
+	struct listing *listing = mem_new(struct listing);
+
+	*listing = (struct listing){.server = server, .earlier = earlier, .done = done, .context = context};
+	listing->request = (struct snapshot_request){
+	    .options = &server->session->options->snapshot,
+	    .loop = server->loop,
+	    .source = server->source,
+	    .timeout = server->session->options->source.timeout,
+	    .cache = server->cache,
+	    .saved = earlier.header ? &listing->earlier : NULL,
+	    .keep_numbers = refresh,
+	    .show_progress = !refresh,
+	    .fd = memfd_create("mdsfs-index", MFD_CLOEXEC),
+	    .done = snapshot_done,
+	};
+	snapshot_take(&listing->request);
+}
+
+void listing_refresh(struct server *server, void (*done)(void *context, int fd, const char *why),
+                     void *context)
+{
+	struct index current;
+	int status = index_map(&current, server->index_fd);
+
+	if (status < 0)
+		done(context, status, strerror(-status));
+	else
+		take_snapshot(server, current, true, done, context);
+}
+
+/* Returns a descriptor to serve `index` from. */
+static int serving_copy(const struct index *index, int fd, struct error *error)
+{
+	int copy = index->mapped > MAX_INDEX_IN_MEMORY
+	               ? fcntl(fd, F_DUPFD_CLOEXEC, 0)
+	               : file_from_memory("mdsfs-index", index->header, index->mapped);
+
+	return copy < 0 ? error_set(error, -ENOMEM, "no memory or descriptor for the index") : copy;
+}
+
+static int load_given(const struct server *server, const char *path, struct error *error)
+{
+	const struct source *source = server->source;
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	struct index index = {0};
+
+	if (fd < 0)
+		return error_set(error, -errno, "%s: %s; make it with mdsfs index SOURCE -o FILE", path,
+		                 strerror(errno));
+	int status = map_verified(&index, fd);
+	if (status < 0)
+		return error_set(error, status, "%s is %s; make it again with mdsfs index", path,
+		                 status == -EPROTONOSUPPORT ? "from a later mdsfs"
+		                                            : "damaged, or isn't an index");
+	if (index.header->source == XXH3_64bits(source->identity, strlen(source->identity)))
+		status = serving_copy(&index, fd, error);
+	else
+		status =
+		    error_set(error, -EXDEV, "%s lists another source than %s; make one with mdsfs index",
+		              path, source->name);
+	index_unmap(&index);
+	return status;
+}
+
+struct wait {
+	bool done;
+	int result;
+	struct error *error;
+};
+
+static void first_done(void *context, int fd, const char *why)
+{
+	struct wait *wait = context;
+
+	wait->done = true;
+	wait->result = fd < 0 ? error_set(wait->error, fd, "%s", why) : fd;
+}
+
+static bool is_unreachable(int status)
+{
+	return status == -ECONNREFUSED || status == -EHOSTUNREACH || status == -ENETUNREACH ||
+	       status == -ETIMEDOUT || status == -ENOTCONN || status == -ECONNRESET || status == -EHOSTDOWN;
+}
+
+int listing_first(struct server *server, struct error *error)
+{
+	const struct daemon_options *options = server->session->options;
+
+	if (options->index_path)
+		return load_given(server, options->index_path, error);
+
+	struct index saved = {0};
+	AUTO_CLOSE int fd = cache_open_index(server->cache, snapshot_settings(&options->snapshot));
+	int status = map_verified(&saved, fd);
+	if (options->offline) {
+		if (status < 0)
+			return error_set(
+			    error, status,
+			    "%s: %s; mount it once without --offline, with the same cache and options",
+			    server->source->name,
+			    fd < 0 ? "the cache has no index of it" : "its saved index is damaged");
+		status = serving_copy(&saved, fd, error);
+		index_unmap(&saved);
+		return status;
+	}
+
+	struct wait wait = {.error = error};
+	take_snapshot(server, saved, false, first_done, &wait);
+	while (!wait.done) {
+		loop_run_once(server->loop);
+		if (server->stopping)
+			_exit(1); /* a listing can't be called off, and has left nothing behind yet */
+	}
+	if (is_unreachable(wait.result) || (wait.result < 0 && status == 0 && wait.result != -EKEYREJECTED))
+		error_set(error, 0, "%s%s", error->text,
+		          status == 0 ? " (--offline serves what is cached)"
+		                      : " (once it is cached, --offline serves it without the server)");
+	return wait.result;
+}

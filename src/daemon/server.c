@@ -1,0 +1,310 @@
+#include "daemon/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "daemon/listing.h"
+#include "fuse/front.h"
+
+#define LEASE_POLL (500 * MILLISECOND)
+
+void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd)
+{
+	struct control_message message = {.code = code, .values = {value}, .fd_count = fd >= 0, .fds = {fd}};
+
+	if (server->channel >= 0)
+		control_send(server->channel, &message, 0);
+}
+
+int server_adopt_index(struct server *server, int fd)
+{
+	struct index index;
+	struct stat shared;
+	int status = index_map(&index, fd);
+
+	if (status == 0) {
+		off_t size = (off_t)shared_size(index.count);
+
+		index_unmap(&index);
+		if (fstat(server->session->shared_fd, &shared) < 0 ||
+		    (shared.st_size < size && ftruncate(server->session->shared_fd, size) < 0))
+			status = -errno;
+	}
+	if (status == 0) {
+		server_tell(server, CHANNEL_INDEX, 0, fd);
+		status = server->engine ? engine_set_index(server->engine, fd) : 0;
+	}
+	if (status < 0) {
+		close(fd);
+		return status;
+	}
+	file_close_variable(&server->index_fd);
+	server->index_fd = fd;
+	atomic_fetch_add_explicit(&server->session->shared->generation, 1, memory_order_release);
+	return 0;
+}
+
+void server_check_lease(struct server *server)
+{
+	/* Kept to the end, so that a launcher that comes now waits, and then starts a daemon of its own. */
+	if (server->holders >= 0 && flock(server->holders, LOCK_EX | LOCK_NB) == 0)
+		server->stopping = true;
+}
+
+static void poll_lease(struct loop_timer *timer)
+{
+	struct server *server = container_of(timer, struct server, lease_timer);
+
+	server_check_lease(server);
+	loop_timer_start(server->loop, timer, LEASE_POLL);
+}
+
+static void take_signal(void *context, unsigned events UNUSED)
+{
+	struct server *server = context;
+	struct signalfd_siginfo signal;
+
+	if (read(server->signals, &signal, sizeof(signal)) == sizeof(signal) &&
+	    session_ends_on(server->session, (int)signal.ssi_signo))
+		server->stopping = true;
+}
+
+static void take_message(void *context, unsigned events UNUSED)
+{
+	struct server *server = context;
+	struct control_message message;
+	int status = control_receive(server->channel, &message, MSG_DONTWAIT);
+
+	control_close_fds(&message);
+	if (status == 0 && message.code == CHANNEL_STOP)
+		server->stopping = true;
+	if (status != -ECONNRESET)
+		return;
+	loop_watch_remove(server->channel_watch);
+	server->channel_watch = NULL;
+	close(server->channel);
+	server->channel = -1;
+	if (server->engine)
+		log_line("%s: the supervisor is gone; serving goes on, but won't survive a crash",
+		         server->session->place.mount_point);
+	else
+		server->stopping = true;
+}
+
+static void schedule_dropped(void *context, int slot)
+{
+	server_tell(context, CHANNEL_SCHEDULE, (uint64_t)slot, -1);
+}
+
+static void front_ended(void *context)
+{
+	((struct server *)context)->stopping = true;
+}
+
+static void describe_mount(struct server *server)
+{
+	const struct session *session = server->session;
+	struct metrics_values *values = metrics_values(session->metrics);
+
+	snprintf(values->source_name, sizeof(values->source_name), "%s", server->source->name);
+	snprintf(values->mount_point, sizeof(values->mount_point), "%s", session->place.mount_point);
+	snprintf(values->io_engine, sizeof(values->io_engine), "%s", loop_engine(server->loop));
+	snprintf(values->log_path, sizeof(values->log_path), "%s",
+	         session->log_path ? session->log_path : "");
+	values->pid = (uint64_t)getpid();
+	values->offline = session->options->offline;
+	values->bandwidth_limit = session->options->source.bandwidth_limit;
+	values->source.connections = 0;
+	values->source.down = false;
+	snprintf(session->shared->source_name, sizeof(session->shared->source_name), "%s",
+	         server->source->name);
+	snprintf(session->shared->cache_path, sizeof(session->shared->cache_path), "%s",
+	         cache_path(server->cache));
+}
+
+static int open_source_and_cache(struct server *server, struct error *error)
+{
+	struct session *session = server->session;
+	const struct daemon_options *options = session->options;
+	const char *mount_point = session->place.mount_point;
+	struct source_config source = {
+	    .options = &options->source,
+	    .loop = server->loop,
+	    .stats = &metrics_values(session->metrics)->source,
+	    .runtime_folder = session->place.folder,
+	    .mount_point = mount_point,
+	    .patient = session->serving,
+	};
+	int status = source_open(&source, &server->source, error);
+
+	if (status < 0)
+		return status;
+	struct cache_config cache = {options->cache_folder, options->cache_size, server->source->identity,
+	                             server->source->name};
+	status = cache_open(&cache, &server->cache, error);
+	if (status < 0)
+		return status;
+	const char *path = cache_path(server->cache);
+	if (strncmp(path, mount_point, strlen(mount_point)) == 0 && path[strlen(mount_point)] == '/')
+		return error_set(
+		    error, -EINVAL,
+		    "the cache can't be inside the mount; choose another folder with --cache-dir");
+	describe_mount(server);
+	return 0;
+}
+
+/* The first server makes the index; then the supervisor mounts, so that nothing is served before it is whole.
+ */
+static int take_first_index(struct server *server, struct error *error)
+{
+	struct control_message serve;
+	int fd = listing_first(server, error);
+	int status = fd < 0 ? fd : server_adopt_index(server, fd);
+
+	if (fd < 0)
+		return fd;
+	if (status == 0)
+		status = control_receive(server->channel, &serve, 0);
+	if (status < 0)
+		return error_set(error, status, "can't start serving: %s", strerror(-status));
+	if (serve.fd_count)
+		server->session->fuse_fd = serve.fds[0];
+	return 0;
+}
+
+static int start_engine(struct server *server, struct error *error)
+{
+	struct session *session = server->session;
+	const struct daemon_options *options = session->options;
+	struct engine_config config = {
+	    .loop = server->loop,
+	    .source = options->offline ? NULL : server->source,
+	    .cache = server->cache,
+	    .metrics = session->metrics,
+	    .shared = session->shared,
+	    .timeout = options->source.timeout,
+	    .memory = options->memory,
+	    .fill = !options->no_fill,
+	    .save_index = !options->index_path,
+	    .schedule_dropped = schedule_dropped,
+	    .context = server,
+	};
+	int status = engine_new(&config, server->index_fd, &server->engine);
+
+	if (status < 0)
+		return error_set(error, status, "can't map the index: %s", strerror(-status));
+	for (int slot = 0; slot < FOLLOW_MAX_TRACKS; slot++) {
+		AUTO_CLOSE int fd = session->schedules[slot];
+
+		if (fd >= 0 && engine_publish(server->engine, fd, slot, NULL) < 0)
+			schedule_dropped(server, slot);
+	}
+	return 0;
+}
+
+static int start(struct server *server, struct error *error)
+{
+	struct session *session = server->session;
+	sigset_t signals = session_signals();
+	int status = loop_new(session->options->io_engine, &server->loop, error);
+
+	if (status < 0)
+		return status;
+	server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	server->signal_watch = loop_watch_add(server->loop, server->signals, POLLIN, take_signal, server);
+	server->channel_watch = loop_watch_add(server->loop, server->channel, POLLIN, take_message, server);
+	status = metrics_start(session->metrics, session->options->trace_path, error);
+	if (status == 0)
+		status = open_source_and_cache(server, error);
+	if (status == 0 && !session->serving)
+		status = take_first_index(server, error);
+	else if (status == 0)
+		status = server_adopt_index(server, session->index_fd);
+	if (status < 0)
+		return status;
+
+	if (session->log_path)
+		log_to_file(session->log_path);
+	status = start_engine(server, error);
+	if (status == 0 && session->fuse_fd >= 0) {
+		struct front_config front = {
+		    session->fuse_fd,           session->journal, server->loop, server->engine,
+		    session->place.socket_path, front_ended,      server};
+
+		status = front_start(&front, &server->front, error);
+	}
+	if (status < 0)
+		return status;
+	server->service = service_new(server);
+	if (session->options->leased) {
+		server->holders = place_open(&session->place, PLACE_HOLDERS, O_RDWR | O_CREAT);
+		server->lease_timer.fire = poll_lease;
+		loop_timer_start(server->loop, &server->lease_timer, LEASE_POLL);
+	}
+	return 0;
+}
+
+static void finish(struct server *server)
+{
+	bool engine_has_source = server->engine && !server->session->options->offline;
+
+	service_free(server->service);
+	front_stop(server->front);
+	engine_free(server->engine);
+	server->engine = NULL;
+	if (!engine_has_source)
+		source_close(server->source);
+	metrics_stop(server->session->metrics);
+	loop_watch_remove(server->signal_watch);
+	loop_watch_remove(server->channel_watch);
+	loop_free(server->loop);
+	cache_close(server->cache);
+}
+
+int server_run(struct session *session, int channel)
+{
+	struct server server = {
+	    .session = session, .channel = channel, .index_fd = -1, .signals = -1, .holders = -1};
+	struct control_message failure = {.code = CHANNEL_FAILED};
+	struct error error = {""};
+
+	setsid(); /* the terminal's signals are the supervisor's to act on */
+	/* Sample buffers come and go by the thousand: reuse them, rather than map and fault each one in. */
+	mallopt(M_MMAP_THRESHOLD, 8 * MIB);
+	mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+
+	int status = start(&server, &error);
+	if (status < 0) {
+		failure.values[0] = (uint64_t)-status;
+		snprintf(failure.text, sizeof(failure.text), "%s",
+		         error.text[0] ? error.text : strerror(-status));
+		control_send(channel, &failure, 0);
+	} else {
+		server_tell(&server, CHANNEL_READY, 0, -1);
+		while (!server.stopping)
+			loop_run_once(server.loop);
+		/* The supervisor keeps the lock that bars new holders until it has cleared the place. */
+		server_tell(&server, CHANNEL_ENDING, 0, server.holders);
+	}
+	/* A listing or an archive's decoding can't be called off, and being killed is a fate we are built
+	 * for. */
+	bool busy =
+	    service_is_refreshing(server.service) || (server.engine && engine_is_expanding(server.engine));
+	if (!busy)
+		finish(&server);
+	if (server.channel < 0)
+		session_close(session);
+	if (busy)
+		_exit(0);
+	return status < 0;
+}

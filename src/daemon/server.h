@@ -1,0 +1,36 @@
+/* The process that does the work: one loop that runs the engine, the FUSE front end and the control socket.
+ */
+#pragma once
+
+#include "daemon/session.h"
+#include "engine/engine.h"
+
+struct server {
+	struct session *session;
+	int channel; /* -1 once the supervisor is gone */
+	struct loop *loop;
+	struct source *source; /* the engine's to close, once there is one */
+	struct cache *cache;
+	struct engine *engine;
+	struct front *front;
+	struct service *service;
+	int index_fd;
+	bool stopping;
+
+	int signals, holders;
+	struct loop_watch *signal_watch, *channel_watch;
+	struct loop_timer lease_timer;
+};
+
+/* Hands the supervisor something to keep. `fd` may be -1, and stays the caller's. */
+void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd);
+/* Serves from this index from now on. Takes the descriptor over. */
+int server_adopt_index(struct server *server, int fd);
+/* Ends a leased mount that has no holder left. */
+void server_check_lease(struct server *server);
+
+/* The control socket (service.c). */
+struct service *service_new(struct server *server);
+bool service_is_refreshing(const struct service *service);
+/* Hangs up on every client. Takes NULL. Not while refreshing. */
+void service_free(struct service *service);

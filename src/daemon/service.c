@@ -1,0 +1,382 @@
+/* The server's side of the control socket. */
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "daemon/listing.h"
+#include "daemon/xattr.h"
+#include "fuse/front.h"
+
+#define ACCEPT_PAUSE (20 * MILLISECOND)
+
+struct service {
+	struct server *server;
+	struct loop_watch *watch;
+	struct loop_timer resume;
+	struct list connections;
+	bool refreshing;
+	uint64_t changes[3]; /* the reply to the refresh under way */
+};
+
+struct connection {
+	struct list link;
+	struct service *service;
+	int fd;
+	struct loop_watch *watch;
+	/* What it is waiting for, if anything. */
+	struct engine_op *op;
+	struct xattr_query *query;
+	struct warm *warm;
+	enum {
+		REFRESH_NONE,
+		REFRESH_NEXT, /* the one under way began before it asked */
+		REFRESH_THIS,
+	} refresh;
+};
+
+static void hang_up(struct connection *c)
+{
+	if (c->op)
+		engine_cancel(c->op);
+	if (c->query)
+		xattr_cancel(c->query);
+	if (c->warm)
+		engine_cancel_warm(c->warm);
+	loop_watch_remove(c->watch);
+	close(c->fd);
+	list_remove(&c->link);
+	free(c);
+}
+
+/* A client that has no room for its one reply is broken; shutting down makes its watch clear it away. */
+static void send_reply(struct connection *c, const struct control_message *reply)
+{
+	if (control_send(c->fd, reply, MSG_DONTWAIT) < 0 && reply->code != -EINPROGRESS)
+		shutdown(c->fd, SHUT_RDWR);
+}
+
+static void reply_with(struct connection *c, int status, const char *text, int fd)
+{
+	struct control_message reply = {.code = status, .fd_count = status == 0 && fd >= 0, .fds = {fd}};
+
+	snprintf(reply.text, sizeof(reply.text), "%s", text ? text : "");
+	send_reply(c, &reply);
+}
+
+static void reply_with_bytes(struct connection *c, int status, const void *data, size_t size)
+{
+	AUTO_CLOSE int fd = status < 0 ? status : file_from_memory("mdsfs-reply", data, size);
+
+	reply_with(c, fd < 0 ? fd : 0, NULL, fd);
+}
+
+static void open_done(void *context, const struct engine_result *result)
+{
+	struct connection *c = context;
+
+	c->op = NULL;
+	reply_with(c, result->status, NULL, result->fd);
+}
+
+static void xattr_done(void *context, const struct engine_result *result)
+{
+	struct connection *c = context;
+
+	c->query = NULL;
+	reply_with_bytes(c, result->status, result->data, result->size);
+}
+
+static void warm_reported(void *context, int status, const struct warm_progress *progress, const char *why)
+{
+	struct connection *c = context;
+	struct control_message reply = {
+	    .code = status,
+	    .values = {progress->bytes_done, progress->bytes, progress->files_done, progress->files_failed}};
+	struct pollfd room = {c->fd, POLLOUT, 0};
+
+	snprintf(reply.text, sizeof(reply.text), "%s", why);
+	if (status != -EINPROGRESS)
+		c->warm = NULL;
+	/* Progress mustn't use up the room that the result will need, if the client is stopped. */
+	if (status != -EINPROGRESS || poll(&room, 1, 0) > 0)
+		send_reply(c, &reply);
+}
+
+static void start_warm(struct connection *c, int fd)
+{
+	struct stat info;
+
+	if (fstat(fd, &info) < 0 || (uint64_t)info.st_size > INDEX_MAX_NODES * sizeof(uint32_t)) {
+		reply_with(c, -EBADMSG, NULL, -1);
+		return;
+	}
+	uint32_t *nodes = mem_alloc((size_t)info.st_size);
+	size_t count =
+	    file_read_at(fd, nodes, (size_t)info.st_size, 0) == 0 ? (size_t)info.st_size / sizeof(*nodes) : 0;
+	c->warm = engine_warm(c->service->server->engine, nodes, count, warm_reported, c);
+}
+
+static void start_refresh(struct service *service);
+
+static void end_refresh(struct service *service, int status, const char *why)
+{
+	struct control_message reply = {.code = status};
+	bool again = false;
+
+	memcpy(reply.values, service->changes, sizeof(service->changes));
+	snprintf(reply.text, sizeof(reply.text), "%s", why ? why : "");
+	service->refreshing = false;
+	list_for_each (link, &service->connections) {
+		struct connection *c = container_of(link, struct connection, link);
+
+		if (c->refresh == REFRESH_THIS) {
+			c->refresh = REFRESH_NONE;
+			send_reply(c, &reply);
+		}
+		again |= c->refresh == REFRESH_NEXT;
+	}
+	if (again)
+		start_refresh(service);
+}
+
+static void kernel_forgot(void *context)
+{
+	end_refresh(context, 0, NULL);
+}
+
+static void refresh_listed(void *context, int fd, const char *why)
+{
+	struct service *service = context;
+	struct server *server = service->server;
+
+	if (fd < 0) {
+		end_refresh(service, fd, why);
+		return;
+	}
+	const struct index *index = engine_index(server->engine);
+	uint32_t old_count = index->count, old_files = index->header->files, added = 0;
+	int status = server_adopt_index(server, fd);
+	if (status < 0) {
+		end_refresh(service, status, NULL);
+		return;
+	}
+	for (uint32_t node = old_count; node < index->count; node++)
+		added +=
+		    index->nodes[node].kind == INDEX_FILE && !(index->nodes[node].flags & INDEX_UNLISTED);
+	service->changes[0] = index->header->files;
+	service->changes[1] = added;
+	service->changes[2] = old_files + added - min_u64(index->header->files, (uint64_t)old_files + added);
+	if (server->front)
+		front_forget(server->front, server->index_fd, kernel_forgot, service);
+	else
+		end_refresh(service, 0, NULL);
+}
+
+static void start_refresh(struct service *service)
+{
+	if (service->refreshing)
+		return;
+	service->refreshing = true;
+	list_for_each (link, &service->connections) {
+		struct connection *c = container_of(link, struct connection, link);
+
+		if (c->refresh == REFRESH_NEXT)
+			c->refresh = REFRESH_THIS;
+	}
+	listing_refresh(service->server, refresh_listed, service);
+}
+
+static void attach(struct connection *c)
+{
+	const struct server *server = c->service->server;
+
+	send_reply(c, &(struct control_message){.values = {server->session->shared->generation},
+	                                        .fd_count = 2,
+	                                        .fds = {server->session->shared_fd, server->index_fd}});
+}
+
+static void publish(struct connection *c, int fd)
+{
+	struct server *server = c->service->server;
+	struct error error = {""};
+	int slot = engine_publish(server->engine, fd, -1, &error);
+
+	if (slot >= 0)
+		server_tell(server, CHANNEL_SCHEDULE, (uint64_t)slot, fd);
+	reply_with(c, slot < 0 ? slot : 0, error.text, -1);
+}
+
+static void show_metrics(struct connection *c, uint64_t what)
+{
+	AUTO_BUFFER struct buffer out = {0};
+	int status = metrics_request(engine_metrics(c->service->server->engine), what, &out);
+
+	reply_with_bytes(c, status, out.data, out.size);
+}
+
+static void reconnect(struct connection *c, bool wake)
+{
+	struct server *server = c->service->server;
+	const struct source_options *options = &server->session->options->source;
+	const char *command = options->ssh_command ? options->ssh_command : "";
+
+	if (wake)
+		source_wake(server->source);
+	AUTO_CLOSE int fd = file_from_memory("mdsfs-reply", command, strlen(command));
+	struct control_message reply = {
+	    .code = fd < 0 ? fd : 0, .values = {(uint64_t)getpid()}, .fd_count = fd >= 0, .fds = {fd}};
+	snprintf(reply.text, sizeof(reply.text), "%s", fd < 0 ? "" : options->address);
+	send_reply(c, &reply);
+}
+
+static void dispatch(struct connection *c, const struct control_message *request)
+{
+	struct server *server = c->service->server;
+	struct engine *engine = server->engine;
+	const uint64_t *values = request->values;
+	uint32_t node = (uint32_t)min_u64(values[0], INDEX_NONE);
+	int fd = request->fd_count ? request->fds[0] : -1;
+
+	if ((request->code == CONTROL_REFRESH || request->code == CONTROL_RECONNECT) &&
+	    server->session->options->offline) {
+		reply_with(c, -ENETDOWN,
+		           "this mount is --offline; unmount it, and mount it without that option", -1);
+		return;
+	}
+	switch (request->code) {
+	case CONTROL_ATTACH:
+		attach(c);
+		break;
+	case CONTROL_PUBLISH:
+		publish(c, fd);
+		break;
+	case CONTROL_WITHDRAW:
+		engine_withdraw(engine, node, (uint32_t)values[1], request->text);
+		reply_with(c, 0, NULL, -1);
+		break;
+	case CONTROL_OPEN:
+		c->op = engine_open_descriptor(engine, node, (uint32_t)values[1], open_done, c);
+		break;
+	case CONTROL_WAKE:
+		server_check_lease(server);
+		engine_wake(engine);
+		break;
+	case CONTROL_GETXATTR:
+		c->query =
+		    xattr_get(engine, server->session->place.socket_path, node, request->text, xattr_done, c);
+		break;
+	case CONTROL_METRICS:
+		show_metrics(c, values[0]);
+		break;
+	case CONTROL_BATCHES:
+		metrics_batches(server->session->metrics, (uint32_t)values[0], values[1], values[2],
+		                values[3]);
+		break;
+	case CONTROL_WARM:
+		start_warm(c, fd);
+		break;
+	case CONTROL_REFRESH:
+		c->refresh = REFRESH_NEXT;
+		start_refresh(c->service);
+		break;
+	case CONTROL_RECONNECT:
+		reconnect(c, values[0]);
+		break;
+	case CONTROL_UNMOUNT:
+		server->stopping = true;
+		break;
+	default:
+		reply_with(c, -EOPNOTSUPP, "this mount is served by an older mdsfs; mount it again", -1);
+	}
+}
+
+static void take_request(void *context, unsigned events UNUSED)
+{
+	struct connection *c = context;
+	struct control_message request;
+	int status = control_receive(c->fd, &request, MSG_DONTWAIT);
+
+	if (status == -EAGAIN)
+		return;
+	if (status == -EPROTO || status == -EMFILE)
+		reply_with(c, status, NULL, -1);
+	if (status < 0 || c->op || c->query || c->warm || c->refresh != REFRESH_NONE)
+		hang_up(c);
+	else
+		dispatch(c, &request);
+	control_close_fds(&request);
+}
+
+static bool is_our_user(int fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+	       (peer.uid == geteuid() || peer.uid == 0);
+}
+
+static void take_connection(void *context, unsigned events UNUSED)
+{
+	struct service *service = context;
+	struct server *server = service->server;
+	int fd = accept4(server->session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd < 0 && errno != EAGAIN) {
+		/* Out of descriptors: the rest wait their turn in the backlog. */
+		loop_watch_remove(service->watch);
+		service->watch = NULL;
+		loop_timer_start(server->loop, &service->resume, ACCEPT_PAUSE);
+	}
+	if (fd < 0 || !is_our_user(fd)) {
+		file_close_variable(&fd);
+		return;
+	}
+	struct connection *c = mem_new(struct connection);
+	c->service = service;
+	c->fd = fd;
+	c->watch = loop_watch_add(server->loop, fd, POLLIN, take_request, c);
+	list_append(&service->connections, &c->link);
+	take_request(c, POLLIN); /* it is usually there already */
+}
+
+static void watch_listener(struct loop_timer *timer)
+{
+	struct service *service = container_of(timer, struct service, resume);
+
+	service->watch = loop_watch_add(service->server->loop, service->server->session->listener, POLLIN,
+	                                take_connection, service);
+}
+
+struct service *service_new(struct server *server)
+{
+	struct service *service = mem_new(struct service);
+
+	service->server = server;
+	service->resume.fire = watch_listener;
+	list_init(&service->connections);
+	watch_listener(&service->resume);
+	return service;
+}
+
+bool service_is_refreshing(const struct service *service)
+{
+	return service && service->refreshing;
+}
+
+void service_free(struct service *service)
+{
+	if (!service)
+		return;
+	loop_watch_remove(service->watch);
+	loop_timer_stop(service->server->loop, &service->resume);
+	list_for_each (link, &service->connections)
+		hang_up(container_of(link, struct connection, link));
+	free(service);
+}

@@ -1,0 +1,57 @@
+/* What must outlive a server. The supervisor owns it, and each server that it forks starts with a copy.
+ * What a server adds later, it hands to the supervisor over the channel before using it. */
+#pragma once
+
+#include <signal.h>
+
+#include "client/shared.h"
+#include "daemon/place.h"
+#include "engine/follow.h"
+#include "metrics/metrics.h"
+
+struct front_journal;
+
+struct session {
+	const struct daemon_options *options;
+	struct daemon_place place;
+	char *log_path; /* NULL: stderr */
+	bool remove_folder;
+	int lock, listener, shared_fd;
+	struct shared *shared;
+	struct metrics *metrics;
+	struct front_journal *journal;
+	bool serving; /* false until the first server is ready */
+	int index_fd; /* -1 until the first server has one */
+	int fuse_fd;  /* -1 until then too, and without FUSE */
+	int schedules[FOLLOW_MAX_TRACKS];
+};
+
+/* The codes of the control_messages on the channel. */
+enum channel_code {
+	/* From the server. */
+	CHANNEL_INDEX = 1, /* fds[0] */
+	CHANNEL_SCHEDULE,  /* slot values[0] now holds fds[0], or nothing */
+	CHANNEL_READY,
+	CHANNEL_FAILED, /* with errno values[0], and `text` */
+	CHANNEL_ENDING, /* on purpose: don't start another. fds[0], if any, holds PLACE_HOLDERS */
+	/* From the supervisor. */
+	CHANNEL_SERVE, /* answers the first index; fds[0], if any, is the FUSE descriptor */
+	CHANNEL_STOP,
+};
+
+/* Checks DIR, claims its place and makes all of the above. Call session_close whatever this returns. */
+int session_open(struct session *session, const struct daemon_options *options, struct error *error);
+/* Mounts DIR, if the options ask for that and it is possible. */
+int session_mount(struct session *session, struct error *error);
+/* Unmounts DIR, and removes every trace. */
+void session_close(struct session *session);
+
+/* The signals that both processes block and read, and whether one of them ends the mount now. */
+sigset_t session_signals(void);
+bool session_ends_on(const struct session *session, int signal);
+
+/* Supervises servers until the mount ends. `starter` gets one control_message, with the start's result; with
+ * -1, this is the foreground. */
+int supervisor_run(const struct daemon_options *options, int starter, struct error *error);
+/* A server's whole life. Returns its exit status. */
+int server_run(struct session *session, int channel);
