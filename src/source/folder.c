@@ -95,6 +95,18 @@ static void checked(struct loop_op *op, int result)
 	finish(r, result);
 }
 
+static bool is_local(const struct statfs *system)
+{
+	static const uint32_t local[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+	                                 F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
+	                                 OVERLAYFS_SUPER_MAGIC};
+
+	for (size_t i = 0; i < ARRAY_SIZE(local); i++)
+		if ((uint32_t)system->f_type == local[i])
+			return true;
+	return false;
+}
+
 static void check_version(struct reading *r)
 {
 	struct folder *f = r->folder;
@@ -103,12 +115,15 @@ static void check_version(struct reading *r)
 	if (!f->remote &&
 	    statx(r->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &r->status) == 0) {
 		dev_t device = makedev(r->status.stx_dev_major, r->status.stx_dev_minor);
+		struct statfs system;
 
-		if (device == f->device) {
+		if (device != f->device)
+			f->remote = fstatfs(r->fd, &system) < 0 || !is_local(&system);
+		f->device = device;
+		if (!f->remote) {
 			checked(&r->op, 0);
 			return;
 		}
-		f->remote = true;
 	}
 	r->op.done = checked;
 	loop_statx(f->config.loop, &r->op, r->fd, "", AT_EMPTY_PATH, &r->status);
@@ -249,23 +264,6 @@ static void folder_close(struct source *source)
 	free(f);
 }
 
-static bool on_local_disk(const char *path, dev_t *device)
-{
-	static const uint32_t local[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-	                                 F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
-	                                 OVERLAYFS_SUPER_MAGIC};
-	struct statfs system;
-	struct stat status;
-
-	if (statfs(path, &system) < 0 || stat(path, &status) < 0)
-		return false;
-	*device = status.st_dev;
-	for (size_t i = 0; i < ARRAY_SIZE(local); i++)
-		if ((uint32_t)system.f_type == local[i])
-			return true;
-	return false;
-}
-
 /* Absolute, since the daemon leaves the working folder; without "." or repeated slashes. NULL sets errno. */
 static char *absolute_path(const char *address)
 {
@@ -296,13 +294,14 @@ static int folder_open(const struct source_config *config, struct source **sourc
 		                 config->options->address, strerror(errno));
 	struct folder *f = mem_new(struct folder);
 	char *real = realpath(path, NULL);
+	struct statfs system;
 	struct rlimit descriptors = {.rlim_cur = 256};
 
 	getrlimit(RLIMIT_NOFILE, &descriptors);
 	f->source =
 	    (struct source){.type = &folder_source, .name = path, .identity = real ? real : mem_string(path)};
 	f->config = *config;
-	f->remote = !on_local_disk(path, &f->device);
+	f->remote = statfs(path, &system) < 0 || !is_local(&system);
 	f->depth = clamp_u64(descriptors.rlim_cur / 4, 1, DEEPEST);
 	f->sweeper.fire = sweep;
 	list_init(&f->waiting_listings);

@@ -9,10 +9,9 @@ struct folder {
 	struct source_config config;
 	bool closing;
 
-	/* Calls block a thread rather than risk the loop, unless SOURCE is on this local device and no file
-	 * has turned up on another. */
+	/* SOURCE, or a file in it, is not on a local disk: calls block a thread rather than risk the loop. */
 	bool remote;
-	dev_t device;
+	dev_t device; /* of the last file read */
 
 	size_t listings; /* on the pool */
 	struct list waiting_listings;

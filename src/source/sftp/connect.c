@@ -40,6 +40,9 @@ static void log_loss(struct sftp *sftp, int status, const char *why)
 
 	if (status == -EKEYREJECTED && !sftp->cure_logged && mount_point)
 		log_line("%s; to log in again, run `mdsfs reconnect %s`", why, mount_point);
+	else if (!sftp->loss_logged && mount_point && ssh_has_master(&sftp->ssh))
+		log_line("%s; reconnecting (if this lasts, `mdsfs reconnect %s` logs in afresh)", why,
+		         mount_point);
 	else if (!sftp->loss_logged || (is_refusal(status) && !sftp->cure_logged))
 		log_line("%s; reconnecting", why);
 	sftp->loss_logged = true;
@@ -94,6 +97,8 @@ static void rescue_tasks(struct connection *c, int status, const char *why)
 		task->type->reset(task);
 		if (status == -EPROTO && ++task->strikes >= MOST_STRIKES) {
 			task_finish(task, status, why);
+		} else if (!c->sftp->closing && task->deadline <= clock_now()) {
+			task_finish(task, -ETIMEDOUT, why);
 		} else {
 			c->sftp->config.stats->retries += !c->sftp->closing;
 			task_requeue(task);

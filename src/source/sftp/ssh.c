@@ -131,7 +131,7 @@ void ssh_free(struct ssh *ssh)
 	free(ssh->master);
 }
 
-static bool master_is_running(const struct ssh *ssh)
+bool ssh_has_master(const struct ssh *ssh)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 
@@ -157,7 +157,7 @@ static struct words session_command(const struct ssh *ssh)
 	struct words words = base_command(ssh);
 
 	ADD_WORDS(&words, "-oBatchMode=yes", "-oControlMaster=no");
-	if (master_is_running(ssh)) {
+	if (ssh_has_master(ssh)) {
 		add_master_path(&words, ssh);
 		/* Refused a session by the master, ssh would try a login of its own, which can only fail. */
 		words_add(&words, "-oProxyCommand=false");
@@ -207,7 +207,7 @@ static void end_master(const struct ssh *ssh)
 	AUTO_BUFFER struct buffer output = {0};
 	AUTO_FREE char *refusal = refusal_path(ssh);
 
-	if (master_is_running(ssh)) {
+	if (ssh_has_master(ssh)) {
 		add_master_path(&words, ssh);
 		ADD_WORDS(&words, "-O", "exit", "--", ssh->address.destination);
 		child_run(words.items, false, LOCAL_PATIENCE, &output);
@@ -266,7 +266,7 @@ static int log_in(const struct ssh *ssh, struct error *error)
 {
 	AUTO_FREE char *refusal = refusal_path(ssh);
 	AUTO_WORDS struct words trial = session_command(ssh);
-	bool has_master = master_is_running(ssh);
+	bool has_master = ssh_has_master(ssh);
 	struct error why;
 
 	if (!has_master && access(refusal, F_OK) == 0)

@@ -19,6 +19,7 @@ int ssh_init(struct ssh *ssh, const struct source_options *options, const char *
              struct error *error);
 void ssh_free(struct ssh *ssh);
 
+bool ssh_has_master(const struct ssh *ssh);
 /* Starts an SFTP session that asks no questions, over the master if there is one. Returns ssh's id, or
  * -errno. */
 pid_t ssh_start(const struct ssh *ssh, int stream, int errors, struct error *error);
