@@ -92,7 +92,8 @@ static void read_names(struct loop_job *job)
 
 	if (!l->stream && !(l->stream = opendir(l->path))) {
 		b->status = -errno;
-		b->last = true;
+		b->last = b->examined = true;
+		return;
 	}
 	while (!b->last && b->count < BATCH_NAMES) {
 		errno = 0;

@@ -157,16 +157,24 @@ static void throttle_wake(struct source *source)
 	source_wake(throttle_of(source)->inner);
 }
 
+static void cancel_queued(struct list *queue)
+{
+	list_for_each (link, queue) {
+		struct metered *m = container_of(link, struct metered, link);
+
+		note_failure(m, -ECANCELED, "the source was closed");
+		finish_if_done(m);
+	}
+}
+
 static void throttle_close(struct source *source)
 {
 	struct throttle *t = throttle_of(source);
 
 	t->closing = true;
 	loop_timer_stop(t->loop, &t->timer);
-	for (struct metered *m; (m = next_in_line(t));) {
-		note_failure(m, -ECANCELED, "the source was closed");
-		finish_if_done(m);
-	}
+	cancel_queued(&t->urgent);
+	cancel_queued(&t->ordinary);
 	source_close(t->inner);
 	free(t);
 }

@@ -58,7 +58,7 @@ struct cursor sftp_take_name(struct cursor *names, struct sftp_attributes *attri
 
 	take_string(names); /* a line of ls -l */
 	*attributes = take_attributes(names);
-	if (!names->failed && memchr(name.at, '\0', name.left))
+	if (name.left && memchr(name.at, '\0', name.left))
 		cursor_fail(names);
 	return name;
 }
