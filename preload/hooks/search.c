@@ -170,8 +170,9 @@ static int report(struct tree *tree, const struct stat *info, int kind, struct F
 {
 	if (go_to(tree, kind == FTW_DP ? strlen(tree->path) : (size_t)place.base) < 0)
 		return -1;
-	return tree->visit ? tree->visit(tree->path, info, kind, &place)
-	                   : tree->visit_old(tree->path, info, kind);
+	if (tree->visit_old)
+		return tree->visit_old(tree->path, info, kind);
+	return tree->visit ? tree->visit(tree->path, info, kind, &place) : hook_fail(EINVAL);
 }
 
 static bool asks(const struct tree *tree, int result, int action)

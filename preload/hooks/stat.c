@@ -38,6 +38,8 @@ static bool means_descriptor(int folder, const char *path, int flags)
 	return flags & AT_EMPTY_PATH && folder != AT_FDCWD && (!path || !*path);
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): arguments here are lists and types */
+
 /* glibc has stat from 2.33 on, and lets dlsym find __xstat only before that; programs call either. */
 #define NEXT_OR_KERNEL(name, arguments, kernel_call)                                                         \
 	(hook_ready && HAS_NEXT(name) ? NEXT(name) arguments : (kernel_call))
@@ -216,6 +218,8 @@ FILE_SYSTEM_HOOKS(statfs, struct statfs, f_flags)
 FILE_SYSTEM_HOOKS(statfs64, struct statfs, f_flags)
 FILE_SYSTEM_HOOKS(statvfs, struct statvfs, f_flag)
 FILE_SYSTEM_HOOKS(statvfs64, struct statvfs, f_flag)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 HOOK(long, pathconf, const char *path, int name)
 {
