@@ -1,7 +1,7 @@
 /* AWS Signature Version 4, for S3 requests that have no body.
  *
- * libcurl can sign too, but the versions in long-term distributions get queries and encoded keys wrong, and
- * derive the day's key again for every request. */
+ * libcurl can sign too, but what it takes as canonical depends on its version (7.88 neither sorts a query nor
+ * encodes "+" and "=" in a key), and it derives the day's key again for every request. */
 #pragma once
 
 #include <time.h>

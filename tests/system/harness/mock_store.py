@@ -1,0 +1,140 @@
+"""A web server and S3 store in this process, for the misbehaviour that no real one can be talked into."""
+
+import hashlib
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, quote, quote_plus, unquote
+
+from .commands import Closing
+
+
+@dataclass
+class Request:
+    method: str
+    target: str  # as sent
+    headers: object
+
+    @property
+    def path(self):
+        return unquote(self.target.partition("?")[0])
+
+    @property
+    def query(self):
+        return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)  # a value of None leaves that header out
+    cut_after: int | None = None  # bytes of the body, before hanging up
+    raw: bytes | None = None  # sent in place of everything
+
+
+def s3_error(status, code, more="", **headers):
+    body = f"<Error><Code>{code}</Code><Message>Because.</Message>{more}</Error>".encode()
+    return Reply(status, body, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+def etag(content):
+    return f'"{hashlib.sha256(content).hexdigest()[:32]}"'
+
+
+class MockStore(Closing):
+    """Serves `objects` at /bucket/KEY, with S3's listings at /bucket and HTML ones at /bucket/FOLDER/.
+
+    self.meddle(request, reply) may change the reply that is due, or return another.
+    """
+
+    def __init__(self, objects, meddle=None, page_size=1000):
+        self.objects, self.meddle, self.page_size = dict(objects), meddle, page_size
+        self.requests = []
+        store = self
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def do_GET(self):
+                store._handle(self)
+
+            do_HEAD = do_GET
+
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 512
+
+            def handle_error(self, *_):
+                """Clients hang up on purpose."""
+
+        self._server = Server(("127.0.0.1", 0), Handler)
+        self.port = self._server.server_port
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.url = f"{self.endpoint}/bucket/"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def _handle(self, handler):
+        request = Request(handler.command, handler.path, handler.headers)
+        self.requests.append(request)
+        reply = self.answer(request)
+        reply = (self.meddle and self.meddle(request, reply)) or reply
+        headers = {"Content-Length": len(reply.body), **reply.headers}
+        lines = [f"{name}: {value}\r\n" for name, value in headers.items() if value is not None]
+        head = f"HTTP/1.1 {reply.status} Mock\r\n{''.join(lines)}\r\n".encode()
+        body = b"" if request.method == "HEAD" else reply.body[: reply.cut_after]
+        handler.wfile.write(head + body if reply.raw is None else reply.raw)
+        if reply.raw is not None or reply.cut_after is not None or headers["Content-Length"] is None:
+            handler.close_connection = True
+
+    def answer(self, request):
+        key = request.path.partition("/bucket")[2].removeprefix("/")
+        if "list-type" in request.query:
+            return self.s3_listing(request.query)
+        if request.path.endswith("/"):
+            links = "".join(f'<a href="{quote(name[len(key) :])}">x</a>' for name in self._children(key))
+            return Reply(200, f"<html><title>Index of /</title>{links}</html>".encode())
+        if key not in self.objects:
+            return s3_error(404, "NoSuchKey")
+        content = self.objects[key]
+        if "Range" not in request.headers:
+            return Reply(200, content, {"ETag": etag(content)})
+        first, last = map(int, request.headers["Range"].removeprefix("bytes=").split("-"))
+        return self.part(content, first, last) if first < len(content) else s3_error(416, "InvalidRange")
+
+    @staticmethod
+    def part(content, first, last):
+        last = min(last, len(content) - 1)
+        headers = {"ETag": etag(content), "Content-Range": f"bytes {first}-{last}/{len(content)}"}
+        return Reply(206, content[first : last + 1], headers)
+
+    def _children(self, prefix):
+        inside = (key[len(prefix) :] for key in self.objects if key.startswith(prefix))
+        return sorted({prefix + "".join(rest.partition("/")[:2]) for rest in inside})
+
+    def s3_listing(self, query, order=list):
+        """`order` may shuffle the folder, for a store that neither sorts nor knows start-after."""
+        keys = order(self._children(query["prefix"]))
+        start = int(query.get("continuation-token", "=0").rpartition("=")[2])
+        if "start-after" in query and order is list:
+            start = sum(key <= query["start-after"] for key in keys)
+        end = start + min(self.page_size, int(query["max-keys"]))
+        return self.page(keys[start:end], query["prefix"], f"a+b/={end}" if end < len(keys) else None)
+
+    def page(self, keys, prefix, token):
+        rows = [
+            f"<CommonPrefixes><Prefix>{quote_plus(key, '/')}</Prefix></CommonPrefixes>"
+            if key.endswith("/") and key != prefix
+            else f"<Contents><Key>{quote_plus(key, '/')}</Key><Size>{len(self.objects[key])}</Size>"
+            f"<ETag>{etag(self.objects[key])}</ETag></Contents>"
+            for key in keys
+        ]
+        rows.append(f"<IsTruncated>{'true' if token else 'false'}</IsTruncated>")
+        if token:
+            rows.append(f"<NextContinuationToken>{token}</NextContinuationToken>")
+        body = f"<ListBucketResult>{''.join(rows)}<EncodingType>url</EncodingType></ListBucketResult>"
+        return Reply(200, body.encode())
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()

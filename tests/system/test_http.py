@@ -1,0 +1,215 @@
+"""Datasets on web servers: listings, manifests, logins and TLS."""
+
+import base64
+import errno
+import gzip
+import os
+import random
+from pathlib import Path
+
+import harness
+import pytest
+from harness import stores
+from harness.mock_store import MockStore, Reply
+
+FILES = {f"c{number % 3}/{number}.bin": random.Random(number).randbytes(3000) for number in range(12)}
+LARGE = random.Random(1).randbytes(9 << 20)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return harness.write_files(tmp_path / "root/data", FILES)
+
+
+def test_every_listing_format_gives_the_whole_tree(tmp_path, nginx, start, web_mount):
+    tree = harness.make_tree(tmp_path / "root/a b", files=30, awkward=True)
+    servers = [start(stores.PythonServer, tree.parent)]
+    harness.assert_same_tree(web_mount(servers[0].url("a b")).dir, tree)
+
+    (tree / ".hidden").rename(tree / "nginx hides dot files")
+    (tree / "nginx hides dot files/.hidden.bin").unlink()
+    for settings in "", "autoindex_exact_size off; gzip on; gzip_types *;", "autoindex_format json;":
+        server = nginx(tree.parent, settings)
+        harness.assert_same_tree(web_mount(server.url("a%20b/")).dir, tree)
+    assert "HEAD" not in [method for _, _, _, method, _ in server.requests()], "JSON has the sizes"
+
+
+@pytest.mark.skipif(not stores.APACHE, reason="needs apache2")
+@pytest.mark.parametrize("style", ["-FancyIndexing", "FancyIndexing", "FancyIndexing HTMLTable IconsAreLinks"])
+def test_apache_listings(tree, start, web_mount, style):
+    odd = {f"{name}/{name}.bin": name.encode() for name in ["a:b", "a b&c", "100%", "#?", "é'\"<", "n" * 99]}
+    harness.write_files(tree, {**odd, "stored.gz": gzip.compress(b"stays compressed")})
+    settings = f"IndexOptions {style}\nAddEncoding gzip .gz\nDefaultIcon /icon.gif\nSetOutputFilter DEFLATE"
+    harness.assert_same_tree(web_mount(start(stores.Apache, tree.parent, settings).url("data")).dir, tree)
+
+
+def test_connections_are_kept_and_bounded(tmp_path, nginx, web_mount):
+    tree = harness.make_tree(tmp_path / "root", files=400, size=100)
+    server = nginx(tree)
+    mounted = web_mount(server.url(), "--connections=8")
+    mounted.command("warm")
+    harness.assert_same_tree(mounted.dir, tree)
+    assert len({connection for connection, *_ in server.requests()}) <= 8
+    assert mounted.stats()["bytes_fetched"] == 400 * 100
+
+
+def test_one_file_mounts_as_a_folder_and_comes_in_parts(tmp_path, nginx, web_mount):
+    tree = harness.write_files(tmp_path / "root", {"big file.bin": LARGE})
+    server = nginx(tree)
+    harness.assert_same_tree(web_mount(server.url("big%20file.bin")).dir, tree)
+    assert [status for _, status, *_ in server.requests()].count("206") > 1
+
+
+def test_a_dangling_link_is_listed_and_fails_to_open(tree, start, web_mount):
+    (tree / "gone.jpg").symlink_to("nowhere")
+    mounted = web_mount(start(stores.PythonServer, tree).url())
+    assert "gone.jpg" in os.listdir(mounted.dir)
+    with pytest.raises(FileNotFoundError):
+        (mounted.dir / "gone.jpg").read_bytes()
+
+
+def test_a_server_that_ignores_range(tmp_path, nginx, web_mount):
+    tree = harness.write_files(tmp_path / "root", {"big": LARGE * 4})
+    mounted = web_mount(nginx(tree, "max_ranges 0;").url(), "--no-fill")
+    with open(mounted.dir / "big", "rb", buffering=0) as file:
+        for offset in 30 << 20, 12345, (36 << 20) - 10, 17 << 20:
+            assert os.pread(file.fileno(), 70_000, offset) == (LARGE * 4)[offset : offset + 70_000]
+    harness.assert_same_tree(mounted.dir, tree)
+    assert mounted.log().count("doesn't send parts") == 1
+
+
+def test_a_server_that_compresses_unasked(tmp_path, nginx, web_mount):
+    files = {"small.txt": b"text " * 999, "empty": b"", "large.bin": LARGE}
+    stored = {f"{name}.gz": gzip.compress(content, 1) for name, content in files.items()}
+    server = nginx(harness.write_files(tmp_path / "root", stored), "gzip_static always;")
+    (tmp_path / "list").write_text("\n".join(files))
+    mounted = web_mount(server.url(), "--manifest", tmp_path / "list")
+    harness.assert_same_tree(mounted.dir, harness.write_files(tmp_path / "plain", files))
+
+
+def test_manifests_local_and_remote_with_and_without_sizes(tree, tmp_path, nginx, web_mount):
+    server = nginx(tree.parent, "autoindex off;")
+    (tree.parent / "paths.txt").write_text("".join(f"./{name}\r\n" for name in FILES))
+    harness.assert_same_tree(web_mount(server.url("data"), "--manifest", server.url("paths.txt")).dir, tree)
+
+    manifest, before = tmp_path / "sizes.tsv", len(server.requests())
+    manifest.write_text("".join(f"{name}\t3000\n" for name in FILES))
+    mounted = web_mount(server.url("data"), "--manifest", os.path.relpath(manifest), "--no-fill")
+    assert len(server.requests()) - before == 3, "one size is checked in each folder"
+    harness.assert_same_tree(mounted.dir, tree)
+
+    harness.write_files(tree, {"new/one": b"1"})
+    manifest.write_text(manifest.read_text() + "new/one\t1\n")
+    mounted.command("refresh")
+    harness.assert_same_tree(mounted.dir, tree)
+
+
+def test_mistakes_get_a_sentence(tree, tmp_path, nginx, refusal):
+    harness.write_files(tree.parent, {"site/index.html": b'<html><a href="about.html">About</a></html>'})
+    server = nginx(tree.parent, "location /closed/ { return 403; } location /loop { return 302 /loop; }")
+
+    def manifest(text):
+        (tmp_path / "list").write_text(text)
+        return refusal(server.url("data"), "--manifest", tmp_path / "list")
+
+    assert "not found on the server" in refusal(server.url("nothing"))
+    assert "--manifest" in refusal(server.url("closed/"))
+    assert "index.html" in refusal(server.url("site/"))
+    assert "circle" in refusal(server.url("loop"))
+    assert "Connection refused" in refusal(server.url(port=harness.free_port()))
+    assert "TLS handshake" in refusal(server.url().replace("http:", "https:"))
+    assert "not a valid URL" in refusal("http://127.0.0.1:port/")
+    assert "No such file" in refusal(server.url("data"), "--manifest", tmp_path / "none")
+    assert "c0/typo: in the manifest, but not on the server" in manifest("c0/0.bin\nc0/typo\n")
+    assert "labels" in manifest("c0/0.bin 0\nc1/1.bin 1\n")
+    assert "line 2" in manifest("c0/0.bin\n../secret\n")
+
+
+def test_a_changed_or_missing_file_is_stale_until_a_refresh(tree, nginx, web_mount):
+    mounted = web_mount(nginx(tree).url(), "--no-fill")
+    (tree / "c0/0.bin").write_bytes(bytes(3000))
+    os.utime(tree / "c0/0.bin", (1e9, 1e9))
+    (tree / "c1/1.bin").unlink()
+    for name in "c0/0.bin", "c1/1.bin":
+        with pytest.raises(OSError) as failure:
+            (mounted.dir / name).read_bytes()
+        assert failure.value.errno == errno.ESTALE
+    mounted.command("refresh")
+    harness.assert_same_tree(mounted.dir, tree)
+
+
+def test_certificates_are_verified(tree, nginx, web_mount, refusal):
+    plain = nginx(tree)
+    server = nginx(tree, f"location /plain/ {{ return 302 {plain.url()}; }}", tls=True)
+    trust = ["--ca-file", os.path.relpath(server.certificate)]
+    assert "--ca-file" in refusal(server.url())
+    assert "certificate" in refusal(server.url().replace("127.0.0.1", "localhost"), *trust)
+    assert "PEM" in refusal(server.url(), "--ca-file", tree / "c0/0.bin")
+    assert "not safe" in refusal(server.url("plain/"), *trust)
+    harness.assert_same_tree(web_mount(server.url(), *trust).dir, tree)
+
+
+def test_basic_login_and_its_secrecy(tree, tmp_path, nginx, web_mount, refusal, assert_hidden):
+    (tmp_path / "users").write_text("ann:{PLAIN}hunter2@x\n")
+    server = nginx(tree, f"auth_basic data; auth_basic_user_file {tmp_path}/users;")
+    assert ".netrc" in refusal(server.url())
+    sentence = refusal(server.url().replace("//", "//ann:hunter1@"))
+    assert "password" in sentence and "hunter1" not in sentence
+
+    mounted = web_mount(server.url("?sig=hunter2").replace("//", "//ann:hunter2%40x@"))
+    harness.assert_same_tree(mounted.dir, tree)
+    assert_hidden("hunter2", mounted)
+    assert all(uri.endswith("?sig=hunter2") for _, status, _, _, uri in server.requests() if status == "200")
+
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1 login ann password hunter2@x\n")
+    harness.assert_same_tree(web_mount(server.url(), env={"HOME": tmp_path, "NETRC": None}).dir, tree)
+
+
+def test_a_token_is_read_again_when_it_expires(tree, tmp_path, start, web_mount, refusal, reader):
+    token, valid = tmp_path / "token", ["Bearer first"]
+    store = start(MockStore, FILES, lambda asked, _: asked.headers["Authorization"] not in valid and Reply(401))
+    token.write_text("wrong\n")
+    assert "refused the token" in refusal(store.url, "--token-file", token)
+    token.write_text("first\r\n")
+    mounted = web_mount(store.url, "--token-file", token, "--no-fill")
+
+    valid[:] = ["Bearer second"]
+    job = reader(mounted.dir, tree)
+    harness.wait_for(lambda: mounted.stats()["retries"], "a refused request")
+    token.write_text("second")
+    job.finish()
+
+
+@pytest.mark.parametrize("login", ["url", "token", "netrc"])
+def test_logins_do_not_follow_a_redirect_elsewhere(tree, tmp_path, start, web_mount, login):
+    # Like a signed link, the other server refuses HEAD.
+    other = start(MockStore, {**FILES, "empty": b""}, lambda asked, _: asked.method == "HEAD" and Reply(403))
+    home = start(
+        MockStore,
+        other.objects,
+        lambda asked, _: not asked.path.endswith("/") and Reply(302, b"", {"Location": other.endpoint + asked.target}),
+    )
+    (tree / "empty").touch()
+    secret = tmp_path / "secret"
+    secret.write_text("abc" if login == "token" else "default login ann password abc\n")
+    mounted = web_mount(
+        home.url.replace("//", "//ann:abc@") if login == "url" else home.url,
+        *(["--token-file", secret] if login == "token" else []),
+        env={"NETRC": secret} if login == "netrc" else {},
+    )
+    harness.assert_same_tree(mounted.dir, tree)
+    expected = "Bearer abc" if login == "token" else "Basic " + base64.b64encode(b"ann:abc").decode()
+    assert {asked.headers["Authorization"] for asked in home.requests} == {expected}
+    assert {asked.headers["Authorization"] for asked in other.requests} == {None}
+
+
+def test_a_proxy_is_used(tree, nginx, web_mount):
+    server = nginx(tree)
+    proxy = nginx(Path("/nonexistent"), f"location / {{ proxy_pass {server.url()[:-1]}; }}")
+    harness.assert_same_tree(web_mount(server.url(), env={"http_proxy": proxy.url()}).dir, tree)
+    assert len(proxy.requests()) > len(FILES)
+
+
+def test_a_listing_that_is_cut_short_is_not_believed(start, refusal):
+    store = start(MockStore, FILES, lambda _, reply: Reply(200, reply.body[:-25], {"Content-Length": None}))
+    assert "cut short" in refusal(store.url)
