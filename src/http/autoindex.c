@@ -31,6 +31,11 @@ void autoindex_free(struct autoindex *listing)
 	*listing = (struct autoindex){0};
 }
 
+static bool is_name(const char *text, size_t length)
+{
+	return (length > 2 || strspn(text, ".") < length) && !memchr(text, '/', length);
+}
+
 static int parse_json(const char *page, struct autoindex *listing, struct error *error)
 {
 	enum {
@@ -48,7 +53,7 @@ static int parse_json(const char *page, struct autoindex *listing, struct error 
 	while (!in.failed && !json_record_accept(&in, ']')) {
 		json_record_read(&in, names, values, FIELDS);
 		json_record_accept(&in, ',');
-		if (!values[NAME].size || !values[TYPE].size)
+		if (!is_name(values[NAME].data, values[NAME].size) || !values[TYPE].size)
 			cursor_fail(&in);
 		struct autoindex_item *item = autoindex_add(listing, values[NAME].data, values[NAME].size,
 		                                            !strcmp(values[TYPE].data, "directory"));
@@ -142,9 +147,8 @@ static void add_link(struct autoindex *listing, char *href, const struct url *ba
 
 	size_t length = strcspn(href, "/");
 	bool is_folder = href[length] == '/';
-	bool dots = length <= 2 && strspn(href, ".") == length;
 
-	if (!dots && !href[length + is_folder])
+	if (is_name(href, length) && !href[length + is_folder])
 		autoindex_add(listing, href, length, is_folder);
 }
 
