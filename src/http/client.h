@@ -35,6 +35,8 @@ void http_client_free(struct http_client *client);
 void http_client_submit(struct http_client *client, struct http_request *request);
 /* Drops a request without its `done`. Harmless if it isn't pending. */
 void http_client_cancel(struct http_request *request);
+/* Makes a request urgent. Harmless if it isn't pending. */
+void http_client_hurry(struct http_request *request);
 /* Goes on with a request, if it is paused. One that stays paused for long, or whose connection is needed,
  * ends as `evicted`, with status 0. May call `receive`. */
 void http_client_resume(struct http_request *request);

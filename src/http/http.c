@@ -256,6 +256,11 @@ static void web_read(struct source *source, struct source_read *read)
 	http_reader_read(&container_of(source, struct web, source)->reader, read);
 }
 
+static void web_hurry(struct source *source, struct source_read *read)
+{
+	http_reader_hurry(&container_of(source, struct web, source)->reader, read);
+}
+
 static void web_wake(struct source *source)
 {
 	http_client_wake(container_of(source, struct web, source)->reader.client);
@@ -332,6 +337,7 @@ const struct source_type http_source = {
     .probe = web_probe,
     .list = web_list,
     .read = web_read,
+    .hurry = web_hurry,
     .wake = web_wake,
     .close = web_close,
 };

@@ -29,6 +29,7 @@ struct part {
 };
 
 struct download {
+	struct list link;
 	struct http_reader *reader;
 	struct source_read *read;
 	uint64_t version; /* as listed, or else as first seen */
@@ -86,6 +87,7 @@ static void free_download(struct download *download)
 		http_client_cancel(&download->parts[i].request);
 		http_request_clear(&download->parts[i].request);
 	}
+	list_remove(&download->link);
 	free(download);
 }
 
@@ -156,6 +158,7 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	uint64_t step = read->length / count;
 	struct download *download = mem_zero(1, sizeof(*download) + count * sizeof(struct part));
 
+	list_append(&reader->downloads, &download->link);
 	download->reader = reader;
 	download->read = read;
 	download->version = read->version;
@@ -181,6 +184,19 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	}
 }
 
+void http_reader_hurry(struct http_reader *reader, const struct source_read *read)
+{
+	list_for_each (link, &reader->downloads) {
+		struct download *download = container_of(link, struct download, link);
+
+		if (download->read != read)
+			continue;
+		for (size_t i = 0; i < download->count; i++)
+			http_client_hurry(&download->parts[i].request);
+		return;
+	}
+}
+
 static enum http_coding as_stored(const struct http_reader *reader UNUSED, const char *path UNUSED)
 {
 	return HTTP_AS_STORED;
@@ -191,6 +207,7 @@ int http_reader_open(struct http_reader *reader, const struct source_config *con
 {
 	*reader = (struct http_reader){
 	    .loop = config->loop, .stats = config->stats, .name = name, .coding = as_stored};
+	list_init(&reader->downloads);
 	list_init(&reader->sweeps);
 	return http_client_new(config, service, name, ca_file, &reader->client, error);
 }

@@ -12,8 +12,8 @@ struct http_reader {
 	/* How to take a Content-Encoding on this file. By default it is part of the file. */
 	enum http_coding (*coding)(const struct http_reader *reader, const char *path);
 
-	struct list sweeps;  /* empty once the client is closed */
-	bool ranges_ignored; /* has been seen to happen */
+	struct list downloads, sweeps; /* empty once the client is closed */
+	bool ranges_ignored;           /* has been seen to happen */
 };
 
 /* Makes the client, as http_client_new does. The owner frees that. */
@@ -21,3 +21,4 @@ int http_reader_open(struct http_reader *reader, const struct source_config *con
                      struct http_service *service, const char *name, const char *ca_file,
                      struct error *error);
 void http_reader_read(struct http_reader *reader, struct source_read *read);
+void http_reader_hurry(struct http_reader *reader, const struct source_read *read);

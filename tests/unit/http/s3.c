@@ -1,6 +1,7 @@
 /* Nothing here makes a request. */
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <stdio.h>
 
 #include "http/bucket.h"
 #include "http/credentials.h"
