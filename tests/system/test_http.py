@@ -12,6 +12,8 @@ import pytest
 from harness import stores
 from harness.mock_store import MockStore, Reply
 
+pytest_plugins = ["harness.store_fixtures"]
+
 FILES = {f"c{number % 3}/{number}.bin": random.Random(number).randbytes(3000) for number in range(12)}
 LARGE = random.Random(1).randbytes(9 << 20)
 

@@ -12,6 +12,8 @@ import pytest
 from harness import stores
 from harness.mock_store import MockStore, Reply
 
+pytest_plugins = ["harness.store_fixtures"]
+
 
 @pytest.fixture(scope="module")
 def tree(tmp_path_factory):

@@ -16,6 +16,8 @@ from harness import stores
 from harness.mock_store import MockStore, Reply, s3_error
 from harness.stores import KEY_ID, KEYS, SECRET
 
+pytest_plugins = ["harness.store_fixtures"]
+
 FILES = {f"c{number % 3}/{number}.bin": random.Random(number).randbytes(3000) for number in range(12)}
 PROFILE_KEYS = f"aws_access_key_id = {KEY_ID}\naws_secret_access_key = {SECRET}\n"
 
