@@ -270,7 +270,7 @@ void chart_add_history(struct buffer *out, const struct record *r)
 	struct series loop = {"training loop", "red", r->counts.total.batches ? starved : NULL};
 	const struct chart charts[] = {
 	    {"Samples a second", UNIT_COUNT, false, {{"opened", "blue", samples}}},
-	    {"Throughput a second",
+	    {"Throughput, each second",
 	     UNIT_BYTES,
 	     false,
 	     {{"served", "blue", served}, {"fetched", "violet", fetched}}},
@@ -293,35 +293,29 @@ void chart_add_history(struct buffer *out, const struct record *r)
 		add_chart(out, &charts[i], line, r);
 }
 
-/* From a microsecond to 100 seconds. */
-static double latency_x(uint64_t duration)
-{
-	return WIDTH * fmin(fmax((log10((double)duration + 1) - 3) / 8, 0), 0.995);
-}
+/* The axis runs from a microsecond to 100 seconds, which is 26.6 doublings, with two bars to each. */
+#define LATENCY_BARS 53
+#define BUCKETS_IN_BAR (HISTOGRAM_STEPS / 2)
 
 static void add_distribution(struct buffer *out, const struct histogram *h)
 {
-	enum {
-		MERGED = 2
-	};
-	uint64_t counts[HISTOGRAM_BUCKETS / MERGED] = {0}, most = 1;
+	uint64_t counts[LATENCY_BARS] = {0}, most = 1;
 
 	for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
-		unsigned bar = (unsigned)max_u64(i, histogram_bucket(MICROSECOND)) / MERGED;
+		uint64_t bar =
+		    min_u64(tally_less(i, histogram_bucket(MICROSECOND)) / BUCKETS_IN_BAR, LATENCY_BARS - 1);
 
 		counts[bar] += h->buckets[i];
 		most = max_u64(most, counts[bar]);
 	}
 	buffer_printf(
-	    out,
-	    "<svg viewBox=\"0 0 %.0f %.0f\" preserveAspectRatio=\"none\"><path class=\"solid blue\" d=\"",
-	    WIDTH, HEIGHT);
-	for (unsigned bar = 0; bar < ARRAY_SIZE(counts); bar++)
+	    out, "<svg viewBox=\"0 0 %d %.0f\" preserveAspectRatio=\"none\"><path class=\"solid blue\" d=\"",
+	    LATENCY_BARS, HEIGHT);
+	for (unsigned bar = 0; bar < LATENCY_BARS; bar++)
 		if (counts[bar])
-			buffer_printf(out, "M%.1f %.0fV%.1fh6V%.0fZ",
-			              latency_x(histogram_floor(bar * MERGED)), HEIGHT,
+			buffer_printf(out, "M%u %.0fV%.1fh.88V%.0fZ", bar, HEIGHT,
 			              HEIGHT * (1 - fmax(tally_share(counts[bar], most), 0.05)), HEIGHT);
-	buffer_printf(out, "\"/><path class=\"grid\" d=\"M0 %.0fH%.0f\"/></svg>", HEIGHT, WIDTH);
+	buffer_printf(out, "\"/><path class=\"grid\" d=\"M0 %.0fH%d\"/></svg>", HEIGHT, LATENCY_BARS);
 }
 
 void chart_add_latencies(struct buffer *out, const struct record *r)

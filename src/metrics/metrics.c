@@ -10,8 +10,8 @@
 #include "metrics/readers.h"
 #include "metrics/trace.h"
 
-/* A read says nothing of whether its bytes were here, but no source answers this quickly. */
-#define QUICK_READ (200 * MICROSECOND)
+/* Whatever a request's cause says, no source or slow disk answers this quickly. */
+#define QUICK_ANSWER (200 * MICROSECOND)
 /* Ranks reach an epoch at about the same time, so a rank's row is among the last few, and was just used. */
 #define EPOCH_SEARCH 8
 #define EPOCH_PAUSE (60 * SECOND)
@@ -150,7 +150,7 @@ static inline void count_served(struct metrics *m, const struct served *served, 
 static enum wait_kind wait_of_open(const struct metrics_open *open)
 {
 	if (open->cause == CAUSE_DISK)
-		return WAIT_DISK;
+		return open->end >= open->start + QUICK_ANSWER ? WAIT_DISK : WAIT_SERVING;
 	if (open->outcome == OPEN_HIT)
 		return WAIT_SERVING;
 	return open->outcome == OPEN_LATE || open->schedule >= 0 ? WAIT_FORESEEN : WAIT_UNFORESEEN;
@@ -177,7 +177,7 @@ void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metri
 {
 	struct served served = {reader, WAIT_SERVING, 0, bytes, start, end};
 
-	if (end >= start + QUICK_READ)
+	if (end >= start + QUICK_ANSWER)
 		served.wait = cause == CAUSE_DISK ? WAIT_DISK : WAIT_UNFORESEEN;
 	m->record->counts.total.reads++;
 	count_served(m, &served, current_epoch(&m->record->counts, end));

@@ -14,7 +14,8 @@ ssize_t pread(int fd, void *data, size_t size, off_t offset)
 	char link[64], path[PATH_MAX] = "";
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-	if (folder && readlink(link, path, sizeof(path) - 1) > 0 && strncmp(path, folder, strlen(folder)) == 0)
+	if (folder && readlink(link, path, sizeof(path) - 1) > 0 &&
+	    strncmp(path, folder, strlen(folder)) == 0)
 		usleep(DELAY_MICROSECONDS);
 	return syscall(SYS_pread64, fd, data, size, offset);
 }
