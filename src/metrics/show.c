@@ -13,7 +13,14 @@
 
 int show_find(struct client *client, const char *path, struct error *error)
 {
-	return client_find(client, path, error);
+	int status = client_find(client, path, error);
+	struct daemon_place place;
+
+	if ((status != -ENODEV && status != -ENOENT) || daemon_locate(path, &place, NULL) < 0 ||
+	    access(place.socket_path, F_OK) < 0)
+		return status;
+	memcpy(client->socket_path, place.socket_path, sizeof(client->socket_path));
+	return 0;
 }
 
 int show_fetch(const struct client *client, enum record_request request, struct record **record,

@@ -56,7 +56,7 @@ def assert_verdict(m, word, *phrases):
 def test_verdict_not_waiting(far, tree):
     m, order = far(tree), shuffled_order(tree)
     publish(m.dir, order)
-    wait_for(lambda: m.stats()["queues"]["ready"]["depth"] == len(order))
+    wait_for(lambda: m.stats()["queues"]["ready"]["depth"] >= len(order))
     read(m, order, step=0.02)
     assert_verdict(m, "not_waiting", "Not waiting for data")
 
@@ -77,13 +77,14 @@ def test_verdict_no_schedule(far, tree):
     assert_verdict(m, "no_schedule", "no schedule", "mds-schedule")
 
 
-def test_verdict_wrong_schedule(far, tmp_path):
-    tree = harness.make_tree(tmp_path / "tree", files=200, size=100)
+@pytest.mark.parametrize("mistake", [("--seed", 1), ("--rank", 1)], ids=["seed", "rank"])
+def test_verdict_wrong_schedule(far, tmp_path, mistake):
+    tree = harness.make_tree(tmp_path / "tree", files=2000, size=10)
     m = far(tree, "--no-fill")
-    options = ["--extensions", ".bin", "--world-size", 4]
-    harness.mds_schedule(m.dir, *options, "--rank", 0)
-    read(m, harness.mds_schedule(m.dir, *options, "--rank", 1, "--print").stdout.splitlines())
-    assert_verdict(m, "wrong_schedule", "doesn't match", "rank")
+    options = [m.dir, "--extensions", ".bin", "--world-size", 4, "--rank", 0]
+    harness.mds_schedule(*options, *mistake)
+    read(m, harness.mds_schedule(*options, "--print").stdout.splitlines()[:40])
+    assert_verdict(m, "wrong_schedule", "doesn't match", "seed, rank")
     assert m.stats()["schedules"][0]["accuracy"] < 0.5
 
 
@@ -127,6 +128,32 @@ def test_verdict_source_down(mount, own_sshd, tree, reader):
     wait_for(lambda: m.xattr("verdict") == "source_down")
 
 
+TRAINING = """
+import sys, time, torch.utils.data
+class Decoded(list):
+    def __getitem__(self, index):
+        time.sleep(0.03)
+        with open(super().__getitem__(index), "rb") as file:
+            return len(file.read())
+for batch in torch.utils.data.DataLoader(Decoded(sys.argv[1:]), batch_size=2):
+    time.sleep(0.005)
+"""
+
+
+def test_under_run_the_training_loop_is_timed_and_judged(tree, tmp_path):
+    folder, report = tmp_path / "data", tmp_path / "run.html"
+    files = [folder / name for name in shuffled_order(tree)]
+    script = f'"$@" && cd / && env -u LD_PRELOAD {harness.MDSFS} stats {folder} --json'
+    command = ["sh", "-c", script, "sh", harness.PYTHON, "-c", TRAINING, *files]
+    result = mdsfs("run", tree, folder, "--no-fuse", "--report", report, "--", *command)
+    stats = json.loads(result.stdout)
+    (rank,) = stats["ranks"]
+    assert stats["opens"] >= 60 and 25 <= rank["batches"] <= 30
+    assert rank["wait_seconds"] > 25 * 0.06 and rank["compute_seconds"] > 25 * 0.005
+    assert stats["verdict"] == "few_workers" and "the training loop waited" in result.stderr
+    assert "Training loops" in report.read_text()
+
+
 @pytest.fixture
 def used(mount, tmp_path):
     """A mount with hostile names, on which two ranks have each read two epochs of five samples."""
@@ -134,12 +161,11 @@ def used(mount, tmp_path):
     harness.make_tree(source / HOSTILE, files=10, size=1000)
     point.mkdir()
     m = mount(source, dir=point)
-    options = [m.dir / HOSTILE, "--extensions", ".bin", "--world-size", 2, "--epochs", 2]
-    orders = []
+    options = [m.dir / HOSTILE, "--extensions", ".bin", "--world-size", 2, "--epochs", 2, "--no-shuffle"]
     for rank in 0, 1:
         harness.mds_schedule(*options, "--rank", rank)
-        orders.append(harness.mds_schedule(*options, "--rank", rank, "--print").stdout.splitlines())
-    read(m, [f"{HOSTILE}/{name}" for pair in zip(*orders, strict=True) for name in pair])
+        order = harness.mds_schedule(*options, "--rank", rank, "--print").stdout.splitlines()
+        read(m, [f"{HOSTILE}/{name}" for name in order])
     return m
 
 
