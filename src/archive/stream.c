@@ -8,6 +8,7 @@
 #endif
 #ifdef HAVE_ZSTD
 #include <zstd.h>
+#include <zstd_errors.h>
 #endif
 
 #include "archive/zip.h"
@@ -114,6 +115,8 @@ static int step_zstd(struct stream *s, struct cursor *in)
 	size_t result = ZSTD_decompressStream(s->zstd, &output, &input);
 	cursor_bytes(in, input.pos);
 	s->filled = output.pos;
+	if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
+		return -EFBIG;
 	return ZSTD_isError(result) ? -EBADMSG : result == 0;
 }
 
@@ -123,7 +126,7 @@ static int start_zstd(struct stream *s, struct error *error)
 	s->zstd = ZSTD_createDStream();
 	if (!s->zstd)
 		return error_set(error, -ENOMEM, "out of memory");
-	ZSTD_DCtx_setParameter(s->zstd, ZSTD_d_windowLogMax, 31); /* for zstd --long=31 */
+	ZSTD_DCtx_setParameter(s->zstd, ZSTD_d_windowLogMax, 30); /* for zstd --long=30 */
 	return 0;
 }
 #endif
@@ -141,6 +144,10 @@ static int fill_window(struct stream *s, struct error *error)
 		in = cursor_slice(&in, min_u64(in.left, s->stored_end - s->stored_at));
 		size_t offered = in.left, filled = s->filled;
 		status = s->step(s, &in);
+		if (status == -EFBIG)
+			return error_set(
+			    error, status,
+			    "it takes over 1 GiB of memory to decompress; use zstd --long=30 or less");
 		if (status < 0)
 			return error_set(error, status, "its compressed data is damaged");
 		s->may_end = status;
