@@ -81,7 +81,7 @@ def data(tmp_path):
     ],
 )
 def test_an_archive_mounts_as_its_contents(mount, data, tmp_path, name, command):
-    need(command.split()[0], *["zstd"] * ("zstd" in command))
+    need("zstd" if "zstd" in command else command.split()[0])
     os.utime(data / "text", (0, 1_500_000_001))
     harness.run("sh", "-c", command, tmp_path / name, cwd=data)
     m = mount(tmp_path / name)
@@ -296,11 +296,20 @@ def test_bad_archives_are_refused_by_name_and_cause(tmp_path):
         ("secret.zip", "zip -q -P word $0 a", "encrypted"),
         ("split.zip", "zip -q -s 64k $0 a", "split"),
         ("loop.tar", "mkdir d && ln -s .. d/up && tar -cf $0 d", "d/up makes a loop"),
-        ("bomb.tar.zst", "truncate -s 2G a && tar --zstd -cf $0 a", "size bomb"),
     ],
 )
 def test_what_real_writers_make_that_cant_be_read(tmp_path, name, command, cause):
-    need(*["zip"] * name.endswith("zip"), *["zstd"] * name.endswith("zst"))
+    need("zip" if name.endswith("zip") else "tar")
     (tmp_path / "a").write_bytes(noise(100_000) if name.endswith("zip") else b"a")
     harness.run("sh", "-c", command, name, cwd=tmp_path)
     assert cause in refusal(tmp_path / name)
+
+
+def test_a_compressed_size_bomb_is_refused(tmp_path):
+    need("zstd")
+    info = tarfile.TarInfo("zeros")
+    info.size = 1 << 40
+    harness.write_files(tmp_path, {"header": info.tobuf(), "zeros": bytes(8 * MIB)})
+    header, zeros = (harness.run("zstd", "-c", tmp_path / name, text=False).stdout for name in ("header", "zeros"))
+    (tmp_path / "bomb.tar.zst").write_bytes(header + zeros * 1000)
+    assert "size bomb" in refusal(tmp_path / "bomb.tar.zst")
