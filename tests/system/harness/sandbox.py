@@ -1,0 +1,63 @@
+"""Keeps mdsfs out of the user's own folders, and collects what the sanitizers report."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from .commands import Closing
+from .places import BUILD
+from .servers import kill_all, process_ids
+
+
+class Sandbox(Closing):
+    """Changes this process's environment until close(), so that every command inherits it."""
+
+    def __init__(self):
+        # Not under TMPDIR, which may be too long for a socket's path.
+        self.folder = Path(tempfile.mkdtemp(prefix="mds-", dir="/tmp"))
+        self.folder.chmod(0o711)
+        self.runtime_dir, self.cache_dir = self.folder / "run", self.folder / "cache"
+        self.default_log = self.folder / "state/mdsfs/mdsfs.log"
+        self._reports = self.folder / "reports"
+        self.runtime_dir.mkdir(0o700)
+        self._reports.mkdir()
+        self._reports.chmod(0o1777)  # an OrdinaryUser's go there too
+
+        changes = {
+            "MDSFS_RUNTIME_DIR": str(self.runtime_dir),
+            "MDSFS_CACHE_DIR": str(self.cache_dir),
+            "XDG_STATE_HOME": str(self.folder / "state"),
+        }
+        log = f"log_path={self._reports}/report"
+        # The preload library is loaded ahead of the sanitizer's runtime.
+        changes["ASAN_OPTIONS"] = f"{log}:verify_asan_link_order=0"
+        changes["UBSAN_OPTIONS"] = f"{log}:print_stacktrace=1"
+        changes["TSAN_OPTIONS"] = log
+        self._saved = {name: os.environ.get(name) for name in changes}
+        os.environ.update(changes)
+
+    def processes(self):
+        """The ids of the running mdsfs processes that were started in this sandbox."""
+        marker = f"MDSFS_RUNTIME_DIR={self.folder}/".encode()
+        found = []
+        for pid in process_ids():
+            with contextlib.suppress(OSError):
+                program = Path(os.readlink(f"/proc/{pid}/exe"))
+                if program.name == "mdsfs" and marker in Path(f"/proc/{pid}/environ").read_bytes():
+                    found.append(pid)
+        return found
+
+    def close(self):
+        """Ends what still runs, and fails if a sanitizer reported."""
+        kill_all(self.processes())
+        for name, value in self._saved.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        reports = "".join(path.read_text(errors="replace") for path in self._reports.iterdir())
+        shutil.rmtree(self.folder, ignore_errors=True)
+        if reports:
+            raise AssertionError(f"a sanitizer reported on the build in {BUILD}:\n{reports[:12000]}")
