@@ -92,6 +92,8 @@ class Training(_PausingJob):
         super().__init__()
         launcher = [
             *("-m", "torch.distributed.run", f"--nproc_per_node={ranks}", "--monitor_interval=1"),
+            # PyTorch 1.13 can't parse its own default for these under Python 3.11. There is no rank 9.
+            *("--redirects=9:1", "--tee=9:1"),
             *(f"--nnodes={nodes}", f"--node_rank={node}"),
             *("--master_addr=127.0.0.1", f"--master_port={port or free_port()}"),
         ]
