@@ -213,6 +213,8 @@ static int take_level(struct tree *t)
 	size_t count = level.size / sizeof(*numbers);
 
 	t->below = (struct buffer){0};
+	if (!numbers)
+		return damaged(t, t->meta->root);
 	qsort(numbers, count, sizeof(*numbers), compare_numbers);
 	for (size_t i = 1; i < count; i++)
 		if (numbers[i] == numbers[i - 1])

@@ -97,7 +97,7 @@ static void push_signed(struct machine *m, unsigned size)
 	if (size > 8)
 		cursor_fail(&m->input);
 	else
-		push_integer(m, size ? records_signed(cursor_le(&m->input, size), size) : 0);
+		push_integer(m, records_signed(cursor_le(&m->input, size), size));
 }
 
 static void push_string(struct machine *m, enum kind kind, unsigned length_size)

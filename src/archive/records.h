@@ -45,10 +45,10 @@ static inline struct archive_extent records_raw_extent(uint64_t offset, uint64_t
 /* Whether the cursor holds exactly this text. */
 bool records_text_is(struct cursor bytes, const char *text);
 
-/* The value of a two's-complement integer of 1 to 8 bytes. */
+/* The value of a two's-complement integer of up to 8 bytes. */
 static inline int64_t records_signed(uint64_t value, unsigned size)
 {
-	uint64_t sign = UINT64_C(1) << (8 * size - 1);
+	uint64_t sign = size ? UINT64_C(1) << (8 * size - 1) : 0;
 
 	return (int64_t)((value ^ sign) - sign);
 }

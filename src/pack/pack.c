@@ -147,7 +147,7 @@ static int add_file(struct walk *walk, const struct walk_file *file, struct erro
 		status = need_shard(s, error);
 	if (status == 0)
 		status = writer->add_file(s->shard, file, label_of(s, file->path), error);
-	if (status < 0)
+	if (status != 0)
 		return status;
 	s->shard->files++;
 	p->totals.files++;

@@ -49,15 +49,17 @@ static int lock_folder(struct staging *s, struct error *error)
 	if (mkdir(s->folder, 0700) < 0 && errno != EEXIST)
 		return cannot_create(s->output, -errno, error);
 
-	AUTO_CLOSE int fd = open(s->folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	int fd = open(s->folder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	if (fd < 0)
 		return cannot_create(s->folder, -errno, error);
 	/* Some cluster file systems have no locks; that is no reason not to pack. */
 	bool busy = flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-	if (busy || fstat(fd, &s->info) < 0 || lstat(s->folder, &named) < 0 || named.st_ino != s->info.st_ino)
+	if (busy || fstat(fd, &s->info) < 0 || lstat(s->folder, &named) < 0 ||
+	    named.st_ino != s->info.st_ino) {
+		close(fd);
 		return error_set(error, -EBUSY, "another mdsfs pack is writing %s", s->output);
+	}
 	s->lock = fd;
-	fd = -1;
 	return 0;
 }
 
