@@ -5,6 +5,7 @@ import errno
 import gzip
 import os
 import random
+import shutil
 from pathlib import Path
 
 import harness
@@ -25,15 +26,15 @@ def tree(tmp_path):
 
 def test_every_listing_format_gives_the_whole_tree(tmp_path, nginx, start, web_mount):
     tree = harness.make_tree(tmp_path / "root/a b", files=30, awkward=True)
-    servers = [start(stores.PythonServer, tree.parent)]
-    harness.assert_same_tree(web_mount(servers[0].url("a b")).dir, tree)
-
-    (tree / ".hidden").rename(tree / "nginx hides dot files")
-    (tree / "nginx hides dot files/.hidden.bin").unlink()
+    (tree / ".hidden").rename(tmp_path / "hidden")  # nginx leaves it out
     for settings in "", "autoindex_exact_size off; gzip on; gzip_types *;", "autoindex_format json;":
         server = nginx(tree.parent, settings)
         harness.assert_same_tree(web_mount(server.url("a%20b/")).dir, tree)
     assert "HEAD" not in [method for _, _, _, method, _ in server.requests()], "JSON has the sizes"
+
+    (tmp_path / "hidden").rename(tree / ".hidden")
+    shutil.rmtree(next(tree.glob("latin-*")))  # Python respells what isn't UTF-8
+    harness.assert_same_tree(web_mount(start(stores.PythonServer, tree.parent).url("a b")).dir, tree)
 
 
 @pytest.mark.skipif(not stores.APACHE, reason="needs apache2")
@@ -175,9 +176,9 @@ def test_a_token_is_read_again_when_it_expires(tree, tmp_path, start, web_mount,
     token.write_text("first\r\n")
     mounted = web_mount(store.url, "--token-file", token, "--no-fill")
 
-    valid[:] = ["Bearer second"]
+    valid[:], before = ["Bearer second"], len(store.requests)
     job = reader(mounted.dir, tree)
-    harness.wait_for(lambda: mounted.stats()["retries"], "a refused request")
+    harness.wait_for(lambda: len(store.requests) > before + 1, "a refused request to be repeated")
     token.write_text("second")
     job.finish()
 

@@ -93,12 +93,12 @@ class Nginx(_WebServer):
             daemon off; master_process off; pid {self.folder}/pid; error_log stderr crit;
             events {{ worker_connections 1000; }}
             http {{
-                {temporary} {shared}
+                autoindex on; {temporary} {shared}
                 log_format brief '$connection $status $body_bytes_sent $request_method $request_uri';
                 access_log {self.folder}/access.log brief;
                 server {{
                     listen 127.0.0.1:{self.port} {"ssl" if tls else ""};
-                    root "{root}"; autoindex on; absolute_redirect off; sendfile on;
+                    root "{root}"; absolute_redirect off; sendfile on;
                     {settings}
                 }}
             }}""")
