@@ -36,7 +36,7 @@ struct http_client {
 	unsigned running_count;
 	struct loop_timer starter, patrol;
 	struct http_message message;
-	uint64_t last_success;
+	uint64_t last_success, failing_since;
 	struct error last_failure;
 	bool reached;
 	bool may_be_paused; /* spares looking for a paused request where there never was one */
@@ -126,15 +126,21 @@ static bool at_first_contact(const struct http_client *client)
 	return !client->reached && !client->config.patient;
 }
 
+/* A few failures among successes are routine, so the source is down only once nothing has worked for a while.
+ */
 static void note_failure(struct http_client *client, const struct http_request *request, const char *why)
 {
+	uint64_t now = clock_now();
+
 	error_set(&client->last_failure, 0, "%s", why);
-	if (request->probe && pace_in_doubt(&client->pace) && !client->config.stats->down &&
+	if (!client->pace.failures)
+		client->failing_since = request->stalls ? max_u64(request->heard, client->last_success) : now;
+	pace_failed(&client->pace);
+	if (now - client->failing_since >= SECOND && !client->config.stats->down &&
 	    !at_first_contact(client)) {
 		client->config.stats->down = true;
 		log_line("%s: connection lost: %s; trying again", client->name, why);
 	}
-	pace_failed(&client->pace);
 }
 
 static void note_success(struct http_client *client)
@@ -296,7 +302,6 @@ static bool start(struct http_client *client, struct http_request *request)
 	if (status == -EINPROGRESS)
 		return false;
 
-	request->probe = pace_in_doubt(&client->pace);
 	request->response = (struct http_response){0};
 	pace_started(&client->pace, clock_now());
 	if (status == -EPERM) {
@@ -353,7 +358,7 @@ static void on_start(struct loop_timer *timer)
 	}
 }
 
-/* The limit doubles with each stall, in case the server is only slow to begin. */
+/* The limit doubles after a stall, in case the server is only slow to begin, as with a huge listing. */
 static bool stalled(const struct http_request *request, uint64_t now)
 {
 	uint64_t silence = now - request->heard;
@@ -361,7 +366,7 @@ static bool stalled(const struct http_request *request, uint64_t now)
 
 	if (transport_paused(request))
 		return silence > LONGEST_PAUSE;
-	return silence > limit << min_u64(request->stalls, 4) ||
+	return silence > limit << min_u64(request->stalls, request->receive ? 1 : 4) ||
 	       (silence > limit && now > deadline_of(request));
 }
 
@@ -400,7 +405,7 @@ static void on_patrol(struct loop_timer *timer)
 	list_init(&overdue);
 	list_for_each (link, &client->running) {
 		request = container_of(link, struct http_request, link);
-		if (request->heard > request->started) /* a long download shows that the server works */
+		if (request->response.code / 100 == 2) /* a long download shows that the server works */
 			client->last_success = max_u64(client->last_success, request->heard);
 		if (stalled(request, now))
 			move_to(&overdue, request);

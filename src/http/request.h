@@ -47,7 +47,6 @@ struct http_request {
 	uint64_t deadline, started, heard;
 	uint64_t resumed_at; /* range_start, when the attempt began */
 	unsigned failures, stalls, redirects;
-	bool probe;
 };
 
 /* Whether the body that arrives differs from the bytes that the response's headers count. */

@@ -5,22 +5,18 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/clock.h"
-#include "base/log.h"
 #include "base/mem.h"
-#include "http/s3-xml.h"
+#include "http/s3-entries.h"
 #include "http/survey.h"
 
 #define PAGES_BEFORE_CUTTING 3
 #define MOST_RANGES 48
 #define FEWEST_CUTS 16 /* each range fetches part of a page too much, so small cuts don't pay */
-#define MOST_SUBFOLDERS_TO_CUT                                                                               \
-	100 /* only a file ends a range, so each would list all the folders after it                         \
-	     */
+/* Only a file ends a range, so each range would list all the folders after it. */
+#define MOST_SUBFOLDERS_TO_CUT 100
 #define MOST_DAMAGED 3
 #define MOST_REPEATS 3
 #define MOST_EMPTY_PAGES 10000
-#define HADOOP_MARKER "_$folder$"
 
 /* The keys above `after`, up to and including `until`. Either may be NULL, for no bound. */
 struct range {
@@ -41,10 +37,9 @@ struct folder {
 	uint64_t patience;
 	struct buffer prefix;
 	struct list ranges;
-	unsigned range_count, pages, subfolder_count;
+	unsigned range_count, pages;
 	bool check_only, was_cut, never_cut;
-	struct buffer subfolders; /* names, each followed by a NUL; reported last, so they win over files */
-	struct buffer files;      /* hashes of the names of files that aren't empty */
+	struct s3_entries entries;
 };
 
 static void on_page(struct http_request *request, int status, const char *why);
@@ -116,73 +111,18 @@ static void free_ranges(struct folder *folder)
 		free_range(container_of(link, struct range, link));
 }
 
-static int compare_hashes(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(uint64_t));
-}
-
-static void report_subfolders(struct folder *folder)
-{
-	size_t files = folder->files.size / sizeof(uint64_t);
-
-	if (files && folder->subfolders.size)
-		qsort(folder->files.data, files, sizeof(uint64_t), compare_hashes);
-	for (size_t at = 0; at < folder->subfolders.size; at += strlen(folder->subfolders.data + at) + 1) {
-		const char *name = folder->subfolders.data + at;
-		uint64_t hash = XXH3_64bits(name, strlen(name));
-
-		if (files && bsearch(&hash, folder->files.data, files, sizeof(hash), compare_hashes))
-			log_line("%s: the key %s%s is both an object and a folder; only the folder is shown",
-			         folder->reader->name, folder->prefix.data, name);
-		folder->list->entry(folder->list,
-		                    &(struct source_entry){.name = name, .kind = SOURCE_FOLDER});
-	}
-}
-
 static void finish(struct folder *folder, int status, const char *why)
 {
 	free_ranges(folder);
 	if (status < 0) {
 		survey_fail(folder->reader, folder->list, folder->list->path, status, why);
 	} else {
-		report_subfolders(folder);
+		s3_entries_finish(&folder->entries);
 		folder->list->done(folder->list, 0, NULL);
 	}
 	buffer_free(&folder->prefix);
-	buffer_free(&folder->subfolders);
-	buffer_free(&folder->files);
+	s3_entries_free(&folder->entries);
 	free(folder);
-}
-
-static void add_subfolder(struct folder *folder, const char *component, size_t length)
-{
-	bucket_file_name(component, length, &folder->subfolders);
-	buffer_add(&folder->subfolders, "", 1);
-}
-
-static void add_file(struct folder *folder, const struct s3_object *object, struct buffer *name)
-{
-	const char *component = object->key + folder->prefix.size;
-	size_t length = strlen(component), marker = strlen(HADOOP_MARKER);
-
-	if (!object->size && length >= marker && !strcmp(component + length - marker, HADOOP_MARKER)) {
-		if (length > marker)
-			add_subfolder(folder, component, length - marker);
-		return;
-	}
-	buffer_cut(name, 0);
-	bucket_file_name(component, length, name);
-	if (object->size) {
-		uint64_t hash = XXH3_64bits(name->data, name->size);
-
-		buffer_add(&folder->files, &hash, sizeof(hash));
-	}
-	folder->list->entry(folder->list, &(struct source_entry){
-	                                      .name = name->data,
-	                                      .size = object->size,
-	                                      .mtime = object->modified * (int64_t)SECOND,
-	                                      .version = object->version,
-	                                  });
 }
 
 enum progress {
@@ -198,7 +138,6 @@ static enum progress take_page(struct range *range, const struct s3_page *page)
 	struct folder *folder = range->folder;
 	const char *previous = range->last_file ? range->last_file : range->after;
 	const char *greatest = NULL;
-	AUTO_BUFFER struct buffer name = {0};
 	enum progress progress = WITHIN;
 
 	for (size_t i = 0; i < page->count; i++) {
@@ -212,8 +151,9 @@ static enum progress take_page(struct range *range, const struct s3_page *page)
 		if (!greatest || strcmp(key, greatest) > 0)
 			greatest = key;
 		if (component[length]) {
-			add_subfolder(folder, component, length);
-			folder->never_cut |= ++folder->subfolder_count > MOST_SUBFOLDERS_TO_CUT;
+			s3_entries_add_folder(&folder->entries, component, length);
+			folder->never_cut |=
+			    s3_entries_folder_count(&folder->entries) > MOST_SUBFOLDERS_TO_CUT;
 		} else if (length) { /* not the folder's own marker */
 			if (previous && strcmp(key, previous) <= 0) {
 				folder->never_cut = true;
@@ -224,7 +164,7 @@ static enum progress take_page(struct range *range, const struct s3_page *page)
 			if (range->until && strcmp(key, range->until) > 0)
 				progress = PAST;
 			else
-				add_file(folder, &page->objects[i], &name);
+				s3_entries_add_file(&folder->entries, component, &page->objects[i]);
 		}
 	}
 	if (previous != range->last_file)
@@ -378,6 +318,8 @@ static void start(struct http_reader *reader, const struct bucket *bucket, struc
 	bucket_key(bucket, list->path, &folder->prefix);
 	if (*bucket->prefix || *list->path)
 		buffer_add_text(&folder->prefix, "/");
+	folder->entries =
+	    (struct s3_entries){.list = list, .source_name = reader->name, .prefix = folder->prefix.data};
 	start_range(folder, NULL, NULL);
 }
 

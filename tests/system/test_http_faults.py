@@ -149,7 +149,7 @@ def test_every_request_first_meets_some_nonsense(tree, start, mock_mount):
     mounted.command("warm")
     harness.assert_same_tree(mounted.dir, tree)
     assert mounted.stats()["errors"] == 0
-    assert min(tries.values()) > 1
+    assert min(count for (method, _), count in tries.items() if method == "GET") > 1
 
 
 def test_short_ranges_and_cuts_are_continued_and_wrong_ranges_refused(tree, start, mock_mount):

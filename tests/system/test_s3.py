@@ -187,7 +187,7 @@ def test_what_only_aws_or_a_broken_store_says(start, refusal):
 
     assert "same page" in sentence(circle)
     assert "same page" in sentence(lambda *_: store.page([], "", "=0"))
-    assert "outside the prefix" in sentence(lambda *_: store.page(["c0/"], "", None))
+    assert "outside the prefix" in sentence(lambda *_: store.page(["c0/", "c1/"], "", None))
     assert "not an S3 listing" in sentence(lambda *_: Reply(200, b"<html>Console</html>"))
     assert "clock" in sentence(lambda *_: s3_error(403, "RequestTimeTooSkewed"))
     assert "clock" in sentence(lambda *_: s3_error(403, "AccessDenied", Date="Mon, 01 Jan 2001 00:00:00 GMT"))
