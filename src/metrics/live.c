@@ -14,6 +14,7 @@
 #define VALUE_WIDTH 12
 #define GRAPH_COLUMN (LABEL_WIDTH + VALUE_WIDTH + 2)
 #define ROOMY_HEIGHT 20
+#define FEWEST_LINES 3 /* for a sheet: its headings, one row, and how many more there are */
 
 void live_update(struct live *live, struct record *record)
 {
@@ -191,8 +192,9 @@ static void draw_sheets(struct terminal *t, const struct live *live, size_t end)
 	AUTO_SHEET struct sheet schedules = sheet_of_schedules(live->now);
 	AUTO_SHEET struct sheet readers = sheet_of_readers(live->now, live->before, within, RECORD_READERS);
 	size_t left = tally_less(end, t->row + 1);
+	size_t share = max_u64(left / 2, tally_less(left, sheet_rows(&readers) + 2));
 
-	terminal_sheet(t, &schedules, max_u64(left / 2, tally_less(left, sheet_rows(&readers) + 2)));
+	terminal_sheet(t, &schedules, min_u64(max_u64(share, FEWEST_LINES), left));
 	terminal_sheet(t, &readers, tally_less(end, t->row + 1));
 }
 

@@ -204,7 +204,10 @@ static void add_reader(struct sheet *sheet, const struct record_reader *now, con
 	add_id(sheet, now->pid);
 	add_count(sheet, tally_rate(tally_less(now->samples, then->samples), time));
 	add_share(sheet, blocked, time);
-	add_share(sheet, tally_less(now->busy, then->busy), tally_less(now->watched, then->watched));
+	if (now->watched > then->watched)
+		add_share(sheet, tally_less(now->busy, then->busy), now->watched - then->watched);
+	else /* the CPU is sampled less often than top can update */
+		add_share(sheet, now->busy, now->watched);
 	add_count(sheet, now->samples);
 	add_size(sheet, now->bytes);
 }

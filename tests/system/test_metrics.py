@@ -130,12 +130,15 @@ def test_verdict_source_down(mount, own_sshd, tree, reader):
 
 TRAINING = """
 import sys, time, torch.utils.data
-class Decoded(list):
+class Decoded:
+    samples = sys.argv[1:]
+    def __len__(self):
+        return len(self.samples)
     def __getitem__(self, index):
-        time.sleep(0.03)
-        with open(super().__getitem__(index), "rb") as file:
+        with open(self.samples[index], "rb") as file:
+            time.sleep(0.03)
             return len(file.read())
-for batch in torch.utils.data.DataLoader(Decoded(sys.argv[1:]), batch_size=2):
+for batch in torch.utils.data.DataLoader(Decoded(), batch_size=2):
     time.sleep(0.005)
 """
 
