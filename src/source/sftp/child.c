@@ -146,7 +146,7 @@ static bool follow_output(pid_t child, int fd, bool show, uint64_t patience, str
 	return false;
 }
 
-int child_run(char **arguments, bool interactive, uint64_t patience, struct buffer *output)
+int child_run(char **arguments, int input, bool interactive, uint64_t patience, struct buffer *output)
 {
 	int ends[2];
 
@@ -155,7 +155,7 @@ int child_run(char **arguments, bool interactive, uint64_t patience, struct buff
 		return -errno;
 	AUTO_CLOSE int ours = ends[0];
 	pid_t child = child_start(&(struct child_plan){.arguments = arguments,
-	                                               .input = -1,
+	                                               .input = input,
 	                                               .output = ends[1],
 	                                               .errors = ends[1],
 	                                               .interactive = interactive});

@@ -20,7 +20,7 @@ pid_t child_start(const struct child_plan *plan);
 /* Kills a child that isn't interactive, with whatever it started, and collects it. */
 void child_end(pid_t child);
 
-/* Runs a child until it exits, with no input, and collects its stderr and stdout; an interactive child's are
- * also shown. Returns its exit status, -ETIMEDOUT after `patience` nanoseconds, or -errno if it couldn't be
- * run. */
-int child_run(char **arguments, bool interactive, uint64_t patience, struct buffer *output);
+/* Runs a child until it exits, reading `input` (or -1), and collects its stderr and stdout; an interactive
+ * child's are also shown. Returns its exit status, -ETIMEDOUT after `patience` nanoseconds, or -errno if it
+ * couldn't be run. */
+int child_run(char **arguments, int input, bool interactive, uint64_t patience, struct buffer *output);

@@ -5,7 +5,6 @@
 #include "base/macros.h"
 
 enum sftp_type {
-	SFTP_INIT = 1,
 	SFTP_VERSION = 2,
 	SFTP_OPEN = 3,
 	SFTP_CLOSE = 4,
@@ -33,6 +32,7 @@ enum sftp_status {
 	SFTP_UNSUPPORTED = 8,
 };
 
+#define SFTP_INIT_PACKET "\0\0\0\5\1\0\0\0\3" /* length, type, version */
 #define SFTP_OPEN_FOR_READING 1
 #define SFTP_LONGEST_HANDLE 256
 /* With its length. OpenSSH stops at half of this. */

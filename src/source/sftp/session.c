@@ -369,9 +369,7 @@ int session_start(struct session *s, struct loop *loop, const struct ssh *ssh,
 	s->incoming = mem_alloc(SFTP_LONGEST_PACKET);
 	s->errors_watch = loop_watch_add(loop, s->errors, POLLIN, read_complaints, s);
 	buffer_add_text(&s->complaints, "");
-	buffer_add_be(&s->queued, 5, 4);
-	buffer_add_be(&s->queued, SFTP_INIT, 1);
-	buffer_add_be(&s->queued, 3, 4);
+	buffer_add(&s->queued, SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);
 	session_flush(s);
 	session_listen(s);
 	return 0;

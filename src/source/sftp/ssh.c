@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "source/sftp/child.h"
+#include "source/sftp/packet.h"
 
 #define LOCAL_PATIENCE (10 * SECOND)
 #define LOGIN_PATIENCE (15 * SECOND)
@@ -65,7 +66,7 @@ static void prefer_cheap_cipher(struct ssh *ssh, const struct buffer *settings)
 	if (!cpu_has_aes() || !strstr(ciphers, cheap))
 		return;
 	ADD_WORDS(&query, ssh->command.items[0], "-F", "/dev/null", "-T", "-G", "localhost");
-	child_run(query.items, false, LOCAL_PATIENCE, &defaults);
+	child_run(query.items, -1, false, LOCAL_PATIENCE, &defaults);
 	AUTO_FREE char *usual = setting(&defaults, "ciphers");
 	AUTO_FREE char *option = mem_printf("-oCiphers=%s,%s", cheap, ciphers);
 
@@ -82,7 +83,7 @@ static void read_configuration(struct ssh *ssh)
 	ADD_WORDS(&query, "-G", "--", ssh->address.destination);
 	/* There is no telling what a wrapper would make of -G. */
 	if (strcmp(basename(query.items[0]), "ssh") != 0 ||
-	    child_run(query.items, false, LOCAL_PATIENCE, &settings) != 0)
+	    child_run(query.items, -1, false, LOCAL_PATIENCE, &settings) != 0)
 		buffer_cut(&settings, 0);
 	AUTO_FREE char *user = setting(&settings, "user");
 	AUTO_FREE char *host = setting(&settings, "hostname");
@@ -210,7 +211,7 @@ static void end_master(const struct ssh *ssh)
 	if (ssh_has_master(ssh)) {
 		add_master_path(&words, ssh);
 		ADD_WORDS(&words, "-O", "exit", "--", ssh->address.destination);
-		child_run(words.items, false, LOCAL_PATIENCE, &output);
+		child_run(words.items, -1, false, LOCAL_PATIENCE, &output);
 		/* It removes its socket as it goes, and must not take its successor's. */
 		for (int i = 0; i < 200 && access(ssh->master, F_OK) == 0; i++)
 			clock_sleep(5 * MILLISECOND);
@@ -219,17 +220,30 @@ static void end_master(const struct ssh *ssh)
 	unlink(refusal);
 }
 
-static int run_ssh(const struct ssh *ssh, const struct words *words, bool interactive, struct error *error)
+static int explain_exit(const struct ssh *ssh, int status, const struct buffer *output, struct error *error)
 {
-	AUTO_BUFFER struct buffer output = {0};
-	int status = child_run(words->items, interactive, interactive ? UINT64_MAX : LOGIN_PATIENCE, &output);
-
 	if (status == -ETIMEDOUT)
 		return error_set(error, -EHOSTUNREACH, "cannot reach %s: it does not answer",
 		                 ssh->address.destination);
 	if (status < 0)
 		return explain_no_program(ssh, status, error);
-	return status == 0 ? 0 : ssh_explain(ssh->address.destination, output.data, error);
+	return status == 0 ? 0 : ssh_explain(ssh->address.destination, output->data, error);
+}
+
+/* At the end of its input, OpenSSH's server may exit without its hello, and rclone's without an exit status.
+ */
+static int try_session(const struct ssh *ssh, struct error *error)
+{
+	AUTO_WORDS struct words words = session_command(ssh);
+	AUTO_BUFFER struct buffer output = {0};
+	AUTO_CLOSE int input = file_from_memory("sftp-init", SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);
+	int status = child_run(words.items, input, false, LOGIN_PATIENCE, &output);
+	struct sftp_hello hello;
+	size_t used;
+
+	return sftp_find_hello(output.data, output.size, &used, &hello)
+	           ? 0
+	           : explain_exit(ssh, status, &output, error);
 }
 
 /* By ssh's own rules. */
@@ -246,6 +260,7 @@ static bool somebody_can_answer(void)
 static int start_master(const struct ssh *ssh, struct error *error)
 {
 	AUTO_WORDS struct words words = base_command(ssh);
+	AUTO_BUFFER struct buffer output = {0};
 
 	if (!somebody_can_answer())
 		return -ENOTTY;
@@ -259,20 +274,19 @@ static int start_master(const struct ssh *ssh, struct error *error)
 	/* A mount holds a session open, so only a master whose mount was killed stays idle for this long. */
 	ADD_WORDS(&words, "-oControlMaster=yes", "-oControlPersist=1h", "-f", "-N", "--",
 	          ssh->address.destination);
-	return run_ssh(ssh, &words, true, error);
+	return explain_exit(ssh, child_run(words.items, -1, true, UINT64_MAX, &output), &output, error);
 }
 
 static int log_in(const struct ssh *ssh, struct error *error)
 {
 	AUTO_FREE char *refusal = refusal_path(ssh);
-	AUTO_WORDS struct words trial = session_command(ssh);
 	bool has_master = ssh_has_master(ssh);
 	struct error why;
 
 	if (!has_master && access(refusal, F_OK) == 0)
 		return start_master(ssh, error);
 	/* Where keys or the present master will do, nobody is asked. */
-	int status = run_ssh(ssh, &trial, false, &why);
+	int status = try_session(ssh, &why);
 
 	if (status == 0 || status == -EUSERS)
 		return 0;
