@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 from .commands import Closing, mdsfs, run
@@ -63,6 +64,7 @@ class Mount(Closing):
             self.dir.mkdir()
         if user:
             user.give(self.folder)
+        began = time.perf_counter()
         try:
             arguments = [source, self.dir, "--cache-dir", self.cache, "--log", self.log_path, *options]
             self.result = mdsfs(
@@ -71,6 +73,7 @@ class Mount(Closing):
         except BaseException:
             self._remove()
             raise
+        self.seconds = time.perf_counter() - began
 
     def mounted(self):
         return self.dir in mount_points(self._user.pid if self._user else "self")

@@ -1,0 +1,19 @@
+"""What the benchmark suites share. A suite is bench/suites/NAME.py, with a function run(bench).
+
+Importing this also makes the system tests' `harness` importable.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests/system"))
+# Jobs are forked from this process, which must therefore start no threads.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+from . import datasets, peers, plots  # noqa: E402
+from .bench import Bench, Link, Skipped, timed  # noqa: E402
+from .results import Series  # noqa: E402
+from .training import train  # noqa: E402
+
+__all__ = ["Bench", "Link", "Series", "Skipped", "datasets", "peers", "plots", "timed", "train"]
