@@ -11,9 +11,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests/system"))
 # Jobs are forked from this process, which must therefore start no threads.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-from . import datasets, peers, plots  # noqa: E402
-from .bench import Bench, Link, Skipped, timed  # noqa: E402
-from .results import Series  # noqa: E402
-from .training import train  # noqa: E402
+from . import datasets, peers, plots
+from .bench import Bench, Link, Skipped, timed
+from .results import Series
+from .training import train
 
 __all__ = ["Bench", "Link", "Series", "Skipped", "datasets", "peers", "plots", "timed", "train"]

@@ -63,7 +63,7 @@ def photos(count):
             width, height = [(500, 375), (500, 333), (375, 500)][number % 3]
             colours = Image.fromarray(generator.integers(30, 226, (24, 32, 3), numpy.uint8))
             top, left = generator.integers(0, 500, 2)
-            detail = grain[top : top + height, left : left + width] * generator.uniform(6, 24)
+            detail = grain[top : top + height, left : left + width] * generator.uniform(7, 27)
             pixels = numpy.asarray(colours.resize((width, height), Image.BICUBIC)) + detail
             image = Image.fromarray(pixels.clip(0, 255).astype(numpy.uint8))
             image.save(_class_folder(root, number % 20) / f"{number:08}.JPEG", quality=92)

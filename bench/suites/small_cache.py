@@ -9,7 +9,9 @@ EPOCHS = 3
 
 
 def train_with_cache(link, photos, percent):
-    with link.mount(photos.path, f"--cache-size={photos.bytes * percent // 100}") as mount:
+    # A real dataset is far larger than the daemon's memory too.
+    sizes = f"--cache-size={photos.bytes * percent // 100}", f"--memory={photos.bytes // 8}"
+    with link.mount(photos.path, *sizes) as mount:
         result = train(photos, mount=mount, epochs=EPOCHS, gpu=True, schedule=True)
     # Fetching runs on across epochs, so a later epoch's part is what the first, which fetches all, leaves.
     return {"rate": result["last"], "fetched": (result["fetched"] - 1) / (EPOCHS - 1)}
@@ -23,7 +25,7 @@ def run(bench):
     for percent, result in results.items():
         label = f"Cache of {percent}%, later epochs"
         bench.row(f"{label}: speed", result["rate"] / local, "× local", at_least=0.95)
-        bench.row(f"{label}: fetched", result["fetched"] * 100, "% of the data", at_most=100 - percent + 5)
+        bench.row(f"{label}: fetched", result["fetched"] * 100, "% of the data", at_most=105 - percent)
     curves = {
         "mdsfs": {percent: result["fetched"] * 100 for percent, result in results.items()},
         "the least possible": {percent: 100 - percent for percent in PERCENTS},
