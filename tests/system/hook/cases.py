@@ -1,0 +1,200 @@
+"""Trains on each shape of loader: on the plain folder, then with the hook on a mount. Prints the results as JSON.
+
+    cases.py PLAIN MOUNT SECOND_MOUNT SCRATCH [CASE...]
+
+A mount holds a copy of PLAIN under each case's name, so that every case starts with an empty cache.
+"""
+
+import contextlib
+import gc
+import hashlib
+import io
+import json
+import os
+import pickle
+import random
+import sys
+import time
+from typing import NamedTuple
+
+import numpy
+import shapes
+import torch
+from shapes import folder
+from torch.utils import data
+
+import mdsfs
+
+EPOCHS = 2
+COUNT = 120  # samples in each dataset
+
+
+class Place(NamedTuple):
+    root: str
+    second_root: str
+    scratch: str
+
+
+def load(dataset, kind=data.DataLoader, **settings):
+    return kind(dataset, **{"batch_size": 4, "shuffle": "sampler" not in settings, **settings})
+
+
+def seeded():
+    return torch.Generator().manual_seed(1)
+
+
+def sampled(sampler, **settings):
+    return lambda at: load(folder(at.root), sampler=sampler(at), **settings)
+
+
+def split(dataset):
+    return data.random_split(dataset, [90, 30])
+
+
+CASES = {
+    "shuffle": lambda at: load(folder(at.root)),
+    "workers": lambda at: load(folder(at.root), num_workers=2),
+    "persistent": lambda at: load(folder(at.root), num_workers=2, persistent_workers=True),
+    "spawned": lambda at: load(
+        folder(at.root), num_workers=1, persistent_workers=True, multiprocessing_context="spawn"
+    ),
+    "generator": lambda at: load(folder(at.root), generator=seeded()),
+    "unbatched": lambda at: load(folder(at.root), batch_size=None),
+    "relative": lambda at: load(folder(os.path.relpath(at.root))),
+    "distributed": sampled(lambda at: data.DistributedSampler(range(COUNT), 2, 1)),
+    "weighted": sampled(lambda at: data.WeightedRandomSampler(range(1, COUNT + 1), COUNT)),
+    "repeated": sampled(lambda at: shapes.RepeatedAugmentation(COUNT)),
+    "python_shuffle": sampled(lambda at: shapes.PythonShuffle(COUNT)),
+    "keeps_position": sampled(lambda at: shapes.KeepsPosition(COUNT, f"{at.scratch}/positions")),
+    "collective_first": sampled(lambda at: shapes.CallsCollective(COUNT, COUNT)),
+    "batch_sampler": lambda at: data.DataLoader(folder(at.root), batch_sampler=shapes.Buckets(COUNT)),
+    "endless": lambda at: load(folder(at.root), shapes.EndlessLoader),
+    "endless_generator": lambda at: load(folder(at.root), shapes.EndlessLoader, generator=seeded()),
+    "early_break": lambda at: load(folder(at.root)),
+    "validation": lambda at: [load(part) for part in split(folder(at.root))],
+    "subset": lambda at: load(data.Subset(split(folder(at.root))[0], torch.arange(10, 80))),
+    "concat": lambda at: load(split(folder(at.root))[1] + shapes.Csv(at.root)),
+    "two_mounts": lambda at: load(folder(at.root) + folder(at.second_root)),
+    "timm": lambda at: load(shapes.Timm(at.root)),
+    "ultralytics": lambda at: load(shapes.Ultralytics(at.root)),
+    "coco": lambda at: load(shapes.Coco(at.root)),
+    "voc": lambda at: load(shapes.voc(at.root)),
+    "csv": lambda at: load(shapes.Csv(at.root)),
+    "csv_read_image": lambda at: load(shapes.CsvReadImage(at.root)),
+    "csv_with_mask": lambda at: load(shapes.CsvWithMask(at.root)),
+    "labels": lambda at: load(shapes.WithLabels(at.root)),
+    "writes_files": lambda at: load(shapes.WritesFiles(at.root, f"{at.scratch}/written")),
+    "draws_per_item": sampled(lambda at: shapes.DrawsPerItem(COUNT)),
+    "collective_often": sampled(lambda at: shapes.CallsCollective(COUNT, 8)),
+    "large_shared_memory": sampled(lambda at: shapes.WritesLargeSharedMemory(COUNT)),
+    "in_memory": lambda at: load(data.TensorDataset(torch.rand(COUNT, 3), torch.arange(COUNT))),
+    "iterable": lambda at: load(shapes.Stream(at.root), shuffle=False),
+}
+
+
+class Observer:
+    """Holds the loop while the hook's child works, so that what is counted doesn't depend on the machine's load."""
+
+    def __init__(self, mounts):
+        self.mounts = mounts
+        self.children, self.forks = [], 0
+        self.real_fork = os.fork
+        os.fork = self.fork
+
+    def fork(self):
+        pid = self.real_fork()
+        if sys._getframe(1).f_globals["__name__"].startswith("mdsfs"):
+            self.children.append(pid)
+            self.forks += 1
+        return pid
+
+    def stats(self):
+        return [json.loads(os.getxattr(mount, "user.mdsfs.stats")) for mount in self.mounts]
+
+    def schedules(self):
+        return [row for stats in self.stats() for row in stats.get("schedules", []) if not row["ended"]]
+
+    def hold(self, endless, epoch):
+        while self.children:
+            pid = self.children.pop()
+            if endless:
+                self.wait_for(lambda row: row["epoch"] == epoch and row["position"] < COUNT < row["length"])
+                continue
+            with contextlib.suppress(ChildProcessError):
+                os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+
+    def wait_for(self, condition):
+        deadline = time.monotonic() + 60
+        while not any(map(condition, self.schedules())):
+            assert time.monotonic() < deadline, self.schedules()
+            time.sleep(0.01)
+
+    def counts(self):
+        everything = self.stats()
+        return {key: sum(stats[key] for stats in everything) for key in ("opens", "misses")}
+
+
+def one_pass(loader, model, digest, epoch, stop_at, observer):
+    """Returns the mounts' counts between the first batch and the end."""
+    before = None
+    for step, batch in enumerate(loader):
+        if observer:
+            observer.hold(isinstance(loader, shapes.EndlessLoader), epoch)
+            before = before or observer.counts()
+        model(batch[0]).sum().backward()
+        digest.update(pickle.dumps([numpy.asarray(part).tolist() for part in batch]))
+        if step == stop_at:
+            break
+    return observer and {key: count - before[key] for key, count in observer.counts().items()}
+
+
+def train(name, place, observer):
+    os.makedirs(place.scratch)
+    for seed in random.seed, numpy.random.seed, torch.manual_seed:
+        seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+    loaders = CASES[name](place)
+    loaders = loaders if isinstance(loaders, list) else [loaders]
+    digest, passes = hashlib.sha256(), []
+    for epoch in range(EPOCHS):
+        for loader in loaders:
+            getattr(loader.sampler, "set_epoch", id)(epoch)
+            passes.append(one_pass(loader, model, digest, epoch, 12 if name == "early_break" else None, observer))
+    owners = [owner for loader in loaders for owner in (loader.sampler, loader.dataset)]
+    generators = [torch.default_generator, *(loader.generator for loader in loaders if loader.generator)]
+    state = {
+        "batches": digest.hexdigest(),
+        "gradients": [parameter.grad.tolist() for parameter in model.parameters()],
+        "generators": [random.getstate(), numpy.random.get_state(), [g.get_state().tolist() for g in generators]],
+        "state": [owner.state() for owner in owners if hasattr(owner, "state")],
+    }
+    result = {"training": {key: hashlib.sha256(repr(value).encode()).hexdigest() for key, value in state.items()}}
+    if observer:
+        result.update(passes=passes, schedules=observer.schedules())
+    return result, [loader.dataset for loader in loaders]
+
+
+def main(plain, mount, second_mount, scratch, *names):
+    torch.set_num_threads(2)
+    torch.rand(200_000).sum()  # starts OpenMP's threads, which a forked child lacks
+    torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=0, world_size=1)
+    gc.freeze()
+    results, datasets = {}, []
+    for name in names:
+        results[name] = {"plain": train(name, Place(plain, plain, f"{scratch}/plain/{name}"), None)[0]}
+    mdsfs.install()
+    observer = Observer([mount, second_mount])
+    for name in names:
+        gc.collect()
+        forks = observer.forks
+        with contextlib.redirect_stderr(io.StringIO()) as errors:
+            place = Place(f"{mount}/{name}", f"{second_mount}/{name}", f"{scratch}/hooked/{name}")
+            result, used = train(name, place, observer)
+        datasets += used  # kept, so that none is taken for an earlier one, whose line was printed
+        lines = [line for line in errors.getvalue().splitlines() if line.startswith("mdsfs")]
+        results[name].update(result, lines=lines, forks=observer.forks - forks)
+    json.dump(results, sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

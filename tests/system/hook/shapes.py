@@ -1,0 +1,265 @@
+"""Samplers and datasets shaped like the ones that people use. None of them knows of mdsfs."""
+
+import csv
+import json
+import multiprocessing
+import os
+import random
+from pathlib import Path
+
+import numpy
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
+from torchvision.datasets import ImageFolder, VOCSegmentation
+from torchvision.io import read_image
+
+
+def pixels(image):
+    """With an augmentation's draw on the global generator."""
+    return torch.from_numpy(numpy.array(image.convert("RGB"))).float().mean((0, 1)) + torch.rand(3)
+
+
+def folder(root):
+    return ImageFolder(f"{root}/photos", pixels)
+
+
+class Counted(Sampler):
+    def __init__(self, count):
+        self.count = count
+
+    def __len__(self):
+        return self.count
+
+
+class RepeatedAugmentation(Counted):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        order = torch.randperm(self.count, generator=torch.Generator().manual_seed(self.epoch))
+        return iter(order.repeat_interleave(3)[: self.count].tolist())
+
+
+class PythonShuffle(Counted):
+    """Draws for each item, from a generator that the model leaves alone, and yields NumPy's integers."""
+
+    def __iter__(self):
+        left = list(numpy.arange(self.count))
+        while left:
+            yield left.pop(random.randrange(len(left)))
+
+
+class DrawsPerItem(Counted):
+    """From the generator that the model uses, so nobody can know its order."""
+
+    def __iter__(self):
+        for _ in range(self.count):
+            yield int(torch.randint(self.count, ()))
+
+
+class KeepsPosition(Counted):
+    """In an attribute, in a shared tensor, in a locked shared counter, and in a file."""
+
+    def __init__(self, count, log):
+        super().__init__(count)
+        self.position, self.tensor = 0, torch.zeros(1).share_memory_()
+        self.shared, self.log = multiprocessing.Value("i"), open(log, "w", buffering=1)
+
+    def __iter__(self):
+        for _ in range(self.count):
+            self.position += 1
+            self.tensor += 1
+            with self.shared.get_lock():
+                self.shared.value += 1
+            print(self.position, file=self.log)
+            yield self.position * 7 % self.count
+
+    def state(self):
+        return [self.position, self.tensor.item(), self.shared.value, Path(self.log.name).read_text()]
+
+
+class WritesLargeSharedMemory(Counted):
+    def __init__(self, count):
+        super().__init__(count)
+        self.seen = torch.zeros(40 << 20, dtype=torch.uint8).share_memory_()
+
+    def __iter__(self):
+        for index in range(self.count):
+            self.seen[index] += 1
+            yield index
+
+    def state(self):
+        return self.seen[: self.count].tolist()
+
+
+class CallsCollective(Counted):
+    def __init__(self, count, every):
+        super().__init__(count)
+        self.every = every
+
+    def __iter__(self):
+        for start in range(0, self.count, self.every):
+            order = torch.randperm(self.every)
+            torch.distributed.broadcast(order, 0)
+            yield from (start + order).tolist()
+
+
+class Buckets(Counted):
+    """A batch sampler whose batches differ in size."""
+
+    def __iter__(self):
+        return (batch.tolist() for batch in torch.randperm(self.count).tensor_split(self.count // 7))
+
+
+class Repeat:
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        while True:
+            yield from self.sampler
+
+
+class EndlessLoader(DataLoader):
+    """One iterator for all epochs, as timm and ultralytics have."""
+
+    def __init__(self, *arguments, **settings):
+        super().__init__(*arguments, **settings)
+        object.__setattr__(self, "batch_sampler", Repeat(self.batch_sampler))
+        self.iterator = super().__iter__()
+
+    def __len__(self):
+        return len(self.batch_sampler.sampler)
+
+    def __iter__(self):
+        for _ in range(len(self)):
+            yield next(self.iterator)
+
+
+class Reader:
+    def __init__(self, root):
+        self.samples = folder(root).samples
+
+    def __getitem__(self, index):
+        path, label = self.samples[index]
+        return open(path, "rb"), label
+
+
+class Timm(Dataset):
+    """Its paths are in a member, and it answers an error by trying the next sample."""
+
+    def __init__(self, root):
+        self.reader = Reader(root)
+
+    def __len__(self):
+        return len(self.reader.samples)
+
+    def __getitem__(self, index):
+        try:
+            file, label = self.reader[index]
+        except Exception:
+            return self[(index + 1) % len(self)]
+        with file:
+            return pixels(Image.open(file)), label
+
+
+class Ultralytics(Dataset):
+    """Opens from C, where nothing can see it, as OpenCV does."""
+
+    def __init__(self, root):
+        self.im_files = sorted(map(str, Path(root, "images").iterdir()))
+        self.npy_files = [Path(path).with_suffix(".npy") for path in self.im_files]
+
+    def __len__(self):
+        return len(self.im_files)
+
+    def __getitem__(self, index):
+        return torch.from_file(self.im_files[index], False, 60, dtype=torch.uint8)[-3:].float(), index
+
+
+class Coco(Dataset):
+    def __init__(self, root):
+        self.root = root
+        self.images = {image["id"]: image for image in json.loads(Path(root, "coco.json").read_text())}
+        self.ids = sorted(self.images)
+
+    def __len__(self):
+        return len(self.ids)
+
+    def __getitem__(self, index):
+        return pixels(Image.open(os.path.join(self.root, self.images[self.ids[index]]["file_name"]))), index
+
+
+def voc(root):
+    return VOCSegmentation(root, transform=pixels, target_transform=pixels)
+
+
+class Csv(Dataset):
+    def __init__(self, root):
+        self.root = Path(root)
+        with open(self.root / "rows.csv", newline="") as file:
+            self.rows = list(csv.DictReader(file))
+
+    def __len__(self):
+        return len(self.rows)
+
+    def image(self, index):
+        return self.root / "images" / f"{self.rows[index]['name']}.png"
+
+    def __getitem__(self, index):
+        return pixels(Image.open(self.image(index))), index
+
+
+class CsvReadImage(Csv):
+    """PyTorch's tutorial."""
+
+    def __getitem__(self, index):
+        return read_image(str(self.image(index))).float().mean((1, 2)), index
+
+
+class CsvWithMask(Csv):
+    """The mask's name is in the row, and has nothing in common with the image's."""
+
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0], pixels(Image.open(self.root / "masks" / self.rows[index]["mask"]))
+
+
+class WithLabels(Ultralytics):
+    """The label's path is made from the image's, and some images have none."""
+
+    def __getitem__(self, index):
+        path = self.im_files[index]
+        image, label = pixels(Image.open(path)), Path(path.replace("/images/", "/labels/")[:-4] + "_boxes.txt")
+        return image, int(label.read_text()) if label.exists() else -1
+
+
+class WritesFiles(Csv):
+    """Logs each sample before reading it, and saves it afterwards."""
+
+    def __init__(self, root, scratch):
+        super().__init__(root)
+        self.scratch = Path(scratch)
+
+    def __getitem__(self, index):
+        os.makedirs(self.scratch, exist_ok=True)
+        with open(self.scratch / "log", "a") as log:
+            print(index, file=log)
+        sample = super().__getitem__(index)
+        saved = self.scratch / f"{len(os.listdir(self.scratch))}.npy"
+        numpy.save(saved, sample[0].numpy())
+        saved.rename(saved.with_suffix(".done"))
+        return sample
+
+    def state(self):
+        return {path.name: path.read_bytes().hex() for path in sorted(self.scratch.iterdir())}
+
+
+class Stream(IterableDataset):
+    def __init__(self, root):
+        self.dataset = folder(root)
+
+    def __iter__(self):
+        return (self.dataset[index] for index in range(len(self.dataset)))

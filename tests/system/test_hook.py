@@ -1,0 +1,161 @@
+"""The Python hook. hook/cases.py trains on every shape of loader in one process, for each PyTorch."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+import harness
+
+SCRIPTS = Path(__file__).parent / "hook"
+LIBRARY = harness.BUILD / ".libs/libmds.so"
+PACKAGE = {"PYTHONPATH": harness.ROOT / "src/python", "MDSFS_LIBRARY": LIBRARY, "MDSFS_QUIET": None}
+STARTUP = harness.ROOT / "src/python/startup"
+
+SAMPLES = "from dataset.samples"
+WATCHING = "by watching what dataset[i] opens"
+SAMPLERS = """shuffle workers persistent spawned generator unbatched relative distributed weighted repeated
+    python_shuffle keeps_position collective_first batch_sampler endless endless_generator early_break"""
+# How each case's files are learned.
+LEARNED = {
+    **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts"], SAMPLES),
+    **dict.fromkeys(["concat", "coco", "csv", "csv_read_image", "writes_files"], WATCHING),
+    "timm": "from dataset.reader.samples",
+    "ultralytics": "from dataset.im_files",
+    "voc": "from dataset.images, with 1 more for each sample from dataset.",
+    "csv_with_mask": f"{WATCHING}, with 1 more for each sample from dataset.rows",
+    "labels": "from dataset.im_files, with 1 more for each sample from the first file's name",
+}
+# Why each case's order isn't.
+NOT_LEARNED = {
+    "draws_per_item": "order depends on what happens during the epoch",
+    "collective_often": "talks to other ranks during the epoch",
+    "large_shared_memory": "can't run in a copy of this process",
+    "in_memory": "aren't seen to open any file in an mdsfs mount",
+    "iterable": "an IterableDataset has no sampler",
+}
+
+
+def make_datasets(root, count=120):
+    """The same images in each layout that hook/shapes.py reads."""
+    harness.make_images(root / "photos", classes=4, per_class=count // 4, side=4)
+    photos, generator = sorted(root.glob("photos/*/*")), random.Random(0)
+    names = [f"im{number:04}" for number in range(count)]
+    masks = [f"{generator.getrandbits(40):x}.png" for _ in names]
+    voc = "VOCdevkit/VOC2012"
+    files = {
+        "coco.json": json.dumps([{"id": 7 * i, "file_name": f"images/{n}.png"} for i, n in enumerate(names)]),
+        "rows.csv": "name,mask\n" + "".join(f"{name},{mask}\n" for name, mask in zip(names, masks)),
+        f"{voc}/ImageSets/Segmentation/train.txt": "\n".join(names),
+        **{f"labels/{name}_boxes.txt": str(i) for i, name in enumerate(names) if i % 10},
+    }
+    harness.write_files(root, {name: text.encode() for name, text in files.items()})
+    for photo, name, mask in zip(photos, names, masks):
+        copies = [f"images/{name}.png", f"masks/{mask}"]
+        copies += [f"{voc}/JPEGImages/{name}.jpg", f"{voc}/SegmentationClass/{name}.png"]
+        harness.write_files(root, dict.fromkeys(copies, photo.read_bytes()))
+    return root
+
+
+def check_case(name, case):
+    assert case["training"] == case["plain"]["training"], "the hook changed the training"
+    assert len(case["lines"]) == (2 if name == "validation" else 1)
+    if name in NOT_LEARNED:
+        assert NOT_LEARNED[name] in case["lines"][0] and case["lines"][0].endswith("; the run goes on")
+        assert case["forks"] <= {"in_memory": 1, "iterable": 0}.get(name, 4)
+        return
+    assert all("learned the order" in line and LEARNED[name] in line for line in case["lines"])
+    assert case["forks"] == {"endless_generator": 1, "validation": 4}.get(name, 2)
+    # Workers may be in the middle of an open when the counts are taken.
+    assert all(counts["opens"] > 20 and counts["misses"] <= 2 for counts in case["passes"])
+    # In the second epoch everything is cached, so only the schedule can tell that the order was right.
+    predicted = sum(row["predicted"] for row in case["schedules"] if row["epoch"] == 1)
+    assert name == "early_break" or predicted >= case["passes"][-1]["opens"] - 4
+
+
+def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
+    plain, names = make_datasets(tmp_path / "plain"), [*LEARNED, *NOT_LEARNED]
+    mounts = []
+    for source, folders in ("first", names), ("second", ["two_mounts"]):
+        (tmp_path / source).mkdir()
+        for name in folders:
+            (tmp_path / source / name).symlink_to(plain)
+        mounts.append(mount(tmp_path / source, "--no-fill"))
+    arguments = [plain, *(m.dir for m in mounts), tmp_path, *names]
+    env = {**PACKAGE, "GLOO_SOCKET_IFNAME": "lo", "OMP_WAIT_POLICY": "passive"}
+    cases = json.loads(harness.run(torch_python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout)
+    failures = {}
+    for name in names:
+        try:
+            check_case(name, cases[name])
+        except AssertionError as error:
+            failures[name] = f"{error}\n{cases[name]}"
+    assert not failures, "\n\n".join(f"{name}: {failure}" for name, failure in failures.items())
+    (loop,) = mounts[0].stats()["ranks"]
+    assert loop["batches"] > 50 * len(LEARNED) and loop["wait_seconds"] > 0 < loop["compute_seconds"]
+    assert mounts[1].stats()["ranks"][0]["batches"] > 0
+
+
+# An unmodified script. It stays until its child has ended, however busy the machine is.
+TRAIN = """
+import os, signal, sys, torch, torchvision
+signal.signal(signal.SIGTERM, lambda *_: print("a handler ran"))
+dataset = torchvision.datasets.ImageFolder(sys.argv[1], torchvision.transforms.ToTensor())
+for step, batch in enumerate(torch.utils.data.DataLoader(dataset, 4, shuffle=True)):
+    if step == 0 and sys.argv[2] == "hooked":
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+print(step, os.getxattr(sys.argv[1], "user.mdsfs.misses").decode())
+"""
+
+
+@pytest.mark.parametrize("options", [(), ("--no-fuse",)], ids=["fuse", "preload"])
+def test_mdsfs_run_hooks_an_unmodified_script(tmp_path, options, request):
+    if not options:
+        request.getfixturevalue("fuse")
+    source = harness.make_images(tmp_path / "data", per_class=25, side=4)
+    launcher = ["run", source, "ds", "--no-fill", "--cache-dir", tmp_path / "cache", *options, "--"]
+    result = harness.mdsfs(*launcher, harness.PYTHON, "-c", TRAIN, "ds", "hooked", cwd=tmp_path)
+    step, misses = map(int, result.stdout.split())
+    assert step == 24 and misses <= 5
+    assert result.stderr.count(f"learned the order by running the sampler ahead, and the files {SAMPLES}") == 1
+
+
+def test_without_libmds_the_run_goes_on(tmp_path, mount):
+    m = mount(harness.make_images(tmp_path / "data", side=4))
+    env = {"PYTHONPATH": STARTUP, "MDSFS_LIBRARY": tmp_path / "missing.so"}
+    result = harness.run(harness.PYTHON, "-c", TRAIN, m.dir, "alone", env=env)
+    assert result.stdout.startswith("15 ")
+    assert result.stderr.count("mdsfs: ") == 1 and "can't load libmds" in result.stderr
+
+
+def test_a_python_that_has_no_use_for_torch_loads_nothing_heavy(torch_python):
+    def loaded(env):
+        script = "import sys; print(*sys.modules, *sys.path)"
+        return set(harness.run(torch_python, "-c", script, env=env).stdout.split())
+
+    added = loaded({"PYTHONPATH": STARTUP}) - loaded({"PYTHONPATH": None})
+    assert {"mdsfs", "mdsfs._hook"} <= added <= {"mdsfs", "mdsfs._hook", "__future__", "sitecustomize"}
+
+
+def test_the_users_own_sitecustomize_still_runs(tmp_path):
+    env = {"PYTHONPATH": f"{STARTUP}:{tmp_path}"}
+    (tmp_path / "sitecustomize.py").write_text("print('mine'); value = 7")
+    script = "import sitecustomize; print(sitecustomize.value)"
+    assert harness.run(harness.PYTHON, "-B", "-c", script, env=env).stdout == "mine\n7\n"
+    (tmp_path / "sitecustomize.py").write_text("import not_installed")
+    assert "not_installed" in harness.run(harness.PYTHON, "-B", "-c", "", env=env).stderr
+
+
+def test_the_package_finds_libmds_beside_itself_or_beside_the_command(tmp_path):
+    def found(python_path, path):
+        script = "from mdsfs._libmds import library; print(library()._name)"
+        env = {"PYTHONPATH": python_path, "PATH": path, "MDSFS_LIBRARY": None}
+        return harness.run(harness.PYTHON, "-c", script, env=env).stdout.strip()
+
+    prefix = harness.write_files(tmp_path, {"lib64/libmds.so.0": LIBRARY.read_bytes(), "bin/mdsfs": b""})
+    (prefix / "bin/mdsfs").chmod(0o755)
+    shutil.copytree(harness.ROOT / "src/python", prefix / "share/mdsfs/python")
+    assert found(prefix / "share/mdsfs/python", "") == f"{prefix}/lib64/libmds.so.0"
+    assert found(harness.ROOT / "src/python", prefix / "bin") == f"{prefix}/lib64/libmds.so.0"
