@@ -181,14 +181,14 @@ def main(plain, mount, second_mount, scratch, *names):
     gc.freeze()
     results, datasets = {}, []
     for name in names:
-        results[name] = {"plain": train(name, Place(plain, plain, f"{scratch}/plain/{name}"), None)[0]}
+        results[name] = {"plain": train(name, Place(plain, plain, f"{scratch}/before/{name}"), None)[0]}
     mdsfs.install()
     observer = Observer([mount, second_mount])
     for name in names:
         gc.collect()
         forks = observer.forks
         with contextlib.redirect_stderr(io.StringIO()) as errors:
-            place = Place(f"{mount}/{name}", f"{second_mount}/{name}", f"{scratch}/hooked/{name}")
+            place = Place(f"{mount}/{name}", f"{second_mount}/{name}", f"{scratch}/after/{name}")
             result, used = train(name, place, observer)
         datasets += used  # kept, so that none is taken for an earlier one, whose line was printed
         lines = [line for line in errors.getvalue().splitlines() if line.startswith("mdsfs")]
