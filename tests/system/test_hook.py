@@ -5,9 +5,8 @@ import random
 import shutil
 from pathlib import Path
 
-import pytest
-
 import harness
+import pytest
 
 SCRIPTS = Path(__file__).parent / "hook"
 LIBRARY = harness.BUILD / ".libs/libmds.so"
@@ -22,6 +21,7 @@ SAMPLERS = """shuffle workers persistent spawned generator unbatched relative di
 LEARNED = {
     **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts"], SAMPLES),
     **dict.fromkeys(["concat", "coco", "csv", "csv_read_image", "writes_files"], WATCHING),
+    **dict.fromkeys(["csv_opencv", "lazy_annotations"], WATCHING),
     "timm": "from dataset.reader.samples",
     "ultralytics": "from dataset.im_files",
     "voc": "from dataset.images, with 1 more for each sample from dataset.",
@@ -84,8 +84,10 @@ def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
             (tmp_path / source / name).symlink_to(plain)
         mounts.append(mount(tmp_path / source, "--no-fill"))
     arguments = [plain, *(m.dir for m in mounts), tmp_path, *names]
-    env = {**PACKAGE, "GLOO_SOCKET_IFNAME": "lo", "OMP_WAIT_POLICY": "passive"}
-    cases = json.loads(harness.run(torch_python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout)
+    env = {**PACKAGE, "GLOO_SOCKET_IFNAME": "lo"}
+    cases = json.loads(
+        harness.run(torch_python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout
+    )
     failures = {}
     for name in names:
         try:
@@ -93,19 +95,32 @@ def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
         except AssertionError as error:
             failures[name] = f"{error}\n{cases[name]}"
     assert not failures, "\n\n".join(f"{name}: {failure}" for name, failure in failures.items())
+    assert cases["restless"] == 1
     (loop,) = mounts[0].stats()["ranks"]
     assert loop["batches"] > 50 * len(LEARNED) and loop["wait_seconds"] > 0 < loop["compute_seconds"]
     assert mounts[1].stats()["ranks"][0]["batches"] > 0
 
 
-# An unmodified script. It stays until its child has ended, however busy the machine is.
+# An unmodified script, but for staying until the hook's child has ended, however busy the machine is. It loads
+# on a thread, and its sampler needs OpenMP's threads, which a forked child lacks.
 TRAIN = """
-import os, signal, sys, torch, torchvision
-signal.signal(signal.SIGTERM, lambda *_: print("a handler ran"))
+import atexit, concurrent.futures, os, sys, torch, torchvision
+atexit.register(lambda: open("exits", "a").write("x"))
+torch.set_num_threads(2)
 dataset = torchvision.datasets.ImageFolder(sys.argv[1], torchvision.transforms.ToTensor())
-for step, batch in enumerate(torch.utils.data.DataLoader(dataset, 4, shuffle=True)):
-    if step == 0 and sys.argv[2] == "hooked":
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+
+def order():
+    for index in torch.randperm(len(dataset)).tolist():
+        yield index + int(torch.zeros(100_000).sum()) if index % 20 == 0 else index
+
+def train():
+    torch.zeros(100_000).sum()
+    for step, batch in enumerate(torch.utils.data.DataLoader(dataset, 4, sampler=order())):
+        if step == 0 and sys.argv[2] == "hooked":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+    return step
+
+step = concurrent.futures.ThreadPoolExecutor().submit(train).result()
 print(step, os.getxattr(sys.argv[1], "user.mdsfs.misses").decode())
 """
 
@@ -119,13 +134,16 @@ def test_mdsfs_run_hooks_an_unmodified_script(tmp_path, options, request):
     result = harness.mdsfs(*launcher, harness.PYTHON, "-c", TRAIN, "ds", "hooked", cwd=tmp_path)
     step, misses = map(int, result.stdout.split())
     assert step == 24 and misses <= 5
-    assert result.stderr.count(f"learned the order by running the sampler ahead, and the files {SAMPLES}") == 1
+    assert (tmp_path / "exits").read_text() == "x"
+    assert (
+        result.stderr.count(f"learned the order by running the sampler ahead, and the files {SAMPLES}") == 1
+    )
 
 
 def test_without_libmds_the_run_goes_on(tmp_path, mount):
     m = mount(harness.make_images(tmp_path / "data", side=4))
     env = {"PYTHONPATH": STARTUP, "MDSFS_LIBRARY": tmp_path / "missing.so"}
-    result = harness.run(harness.PYTHON, "-c", TRAIN, m.dir, "alone", env=env)
+    result = harness.run(harness.PYTHON, "-c", TRAIN, m.dir, "alone", env=env, cwd=tmp_path)
     assert result.stdout.startswith("15 ")
     assert result.stderr.count("mdsfs: ") == 1 and "can't load libmds" in result.stderr
 

@@ -6,9 +6,8 @@ import random
 import re
 from pathlib import Path
 
-import pytest
-
 import harness
+import pytest
 from harness import mds_schedule
 
 NO_RANK = dict.fromkeys(["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS"])
@@ -120,7 +119,10 @@ def test_lists_are_read_as_people_save_them(tree, tmp_path):
 def test_a_name_that_looks_like_a_mistake_is_taken_as_it_is(tmp_path):
     names = ["a", "a ", " a", "#a", '"a"', "a\r", "b\\a", "b/a"]
     harness.write_files(tmp_path, dict.fromkeys([*names, "a\nb"], b""))
-    assert mds_schedule(tmp_path, "--from", "-", "--print", input="\n".join(names)).stdout == "\n".join(names) + "\n"
+    assert (
+        mds_schedule(tmp_path, "--from", "-", "--print", input="\n".join(names)).stdout
+        == "\n".join(names) + "\n"
+    )
     assert printed(tmp_path, "--from", "-", input="a\nb\0a\0") == ["a\nb", "a"]
 
 

@@ -10,6 +10,7 @@ import gc
 import hashlib
 import io
 import json
+import math
 import os
 import pickle
 import random
@@ -17,13 +18,13 @@ import sys
 import time
 from typing import NamedTuple
 
+import mdsfs
 import numpy
 import shapes
 import torch
+from mdsfs._hook.forecast import fork_budget
 from shapes import folder
 from torch.utils import data
-
-import mdsfs
 
 EPOCHS = 2
 COUNT = 120  # samples in each dataset
@@ -82,6 +83,8 @@ CASES = {
     "csv": lambda at: load(shapes.Csv(at.root)),
     "csv_read_image": lambda at: load(shapes.CsvReadImage(at.root)),
     "csv_with_mask": lambda at: load(shapes.CsvWithMask(at.root)),
+    "csv_opencv": lambda at: load(shapes.CsvOpenCv(at.root)),
+    "lazy_annotations": lambda at: load(shapes.LazyAnnotations(at.root), num_workers=1),
     "labels": lambda at: load(shapes.WithLabels(at.root)),
     "writes_files": lambda at: load(shapes.WritesFiles(at.root, f"{at.scratch}/written")),
     "draws_per_item": sampled(lambda at: shapes.DrawsPerItem(COUNT)),
@@ -159,24 +162,40 @@ def train(name, place, observer):
     for epoch in range(EPOCHS):
         for loader in loaders:
             getattr(loader.sampler, "set_epoch", id)(epoch)
-            passes.append(one_pass(loader, model, digest, epoch, 12 if name == "early_break" else None, observer))
+            passes.append(
+                one_pass(loader, model, digest, epoch, 12 if name == "early_break" else None, observer)
+            )
     owners = [owner for loader in loaders for owner in (loader.sampler, loader.dataset)]
     generators = [torch.default_generator, *(loader.generator for loader in loaders if loader.generator)]
     state = {
         "batches": digest.hexdigest(),
         "gradients": [parameter.grad.tolist() for parameter in model.parameters()],
-        "generators": [random.getstate(), numpy.random.get_state(), [g.get_state().tolist() for g in generators]],
+        "generators": [
+            random.getstate(),
+            numpy.random.get_state(),
+            [g.get_state().tolist() for g in generators],
+        ],
         "state": [owner.state() for owner in owners if hasattr(owner, "state")],
     }
-    result = {"training": {key: hashlib.sha256(repr(value).encode()).hexdigest() for key, value in state.items()}}
+    result = {
+        "training": {key: hashlib.sha256(repr(value).encode()).hexdigest() for key, value in state.items()}
+    }
     if observer:
         result.update(passes=passes, schedules=observer.schedules())
     return result, [loader.dataset for loader in loaders]
 
 
+def restless(root, observer):
+    """Makes a new loader at each step, with no budget for forks. Returns how many forks that took."""
+    dataset, forks = folder(root), observer.forks
+    fork_budget.share = 1e-9
+    for _ in range(20):
+        next(iter(load(dataset)))
+    return observer.forks - forks
+
+
 def main(plain, mount, second_mount, scratch, *names):
-    torch.set_num_threads(2)
-    torch.rand(200_000).sum()  # starts OpenMP's threads, which a forked child lacks
+    torch.set_num_threads(1)
     torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=0, world_size=1)
     gc.freeze()
     results, datasets = {}, []
@@ -184,6 +203,7 @@ def main(plain, mount, second_mount, scratch, *names):
         results[name] = {"plain": train(name, Place(plain, plain, f"{scratch}/before/{name}"), None)[0]}
     mdsfs.install()
     observer = Observer([mount, second_mount])
+    fork_budget.share = math.inf  # these epochs are far shorter than real ones
     for name in names:
         gc.collect()
         forks = observer.forks
@@ -193,6 +213,7 @@ def main(plain, mount, second_mount, scratch, *names):
         datasets += used  # kept, so that none is taken for an earlier one, whose line was printed
         lines = [line for line in errors.getvalue().splitlines() if line.startswith("mdsfs")]
         results[name].update(result, lines=lines, forks=observer.forks - forks)
+    results["restless"] = restless(f"{mount}/{names[0]}", observer)
     json.dump(results, sys.stdout)
 
 

@@ -5,11 +5,10 @@ import os
 import sys
 
 import torch
+from mdsfs import _libmds
 from torch.utils.data import DistributedSampler
 from torchvision.datasets import DatasetFolder
 from torchvision.datasets.folder import IMG_EXTENSIONS
-
-from mdsfs import _libmds
 
 
 def answer(root, extensions, rank, world_size, seed, epochs, shuffle, drop_last):

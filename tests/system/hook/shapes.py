@@ -5,6 +5,8 @@ import json
 import multiprocessing
 import os
 import random
+import sys
+import types
 from pathlib import Path
 
 import numpy
@@ -167,7 +169,7 @@ class Timm(Dataset):
 
 
 class Ultralytics(Dataset):
-    """Opens from C, where nothing can see it, as OpenCV does."""
+    """Has a list of paths, and opens them from C in a way that nothing can see."""
 
     def __init__(self, root):
         self.im_files = sorted(map(str, Path(root, "images").iterdir()))
@@ -220,11 +222,37 @@ class CsvReadImage(Csv):
         return read_image(str(self.image(index))).float().mean((1, 2)), index
 
 
+def imread(path):
+    """Opens from C, where the audit hook can't see it."""
+    return torch.from_file(path, False, 60, dtype=torch.uint8)[-3:].float()
+
+
+class CsvOpenCv(Csv):
+    """As after `from cv2 import imread`, without the need to install OpenCV."""
+
+    def __init__(self, root):
+        super().__init__(root)
+        sys.modules["cv2"] = types.SimpleNamespace(imread=imread)
+
+    def __getitem__(self, index):
+        return imread(str(self.image(index))), index
+
+
+class LazyAnnotations(Csv):
+    annotations = None
+
+    def __getitem__(self, index):
+        self.annotations = self.annotations or json.loads((self.root / "coco.json").read_text())
+        return super().__getitem__(index)[0], self.annotations[index]["id"]
+
+
 class CsvWithMask(Csv):
     """The mask's name is in the row, and has nothing in common with the image's."""
 
     def __getitem__(self, index):
-        return super().__getitem__(index)[0], pixels(Image.open(self.root / "masks" / self.rows[index]["mask"]))
+        return super().__getitem__(index)[0], pixels(
+            Image.open(self.root / "masks" / self.rows[index]["mask"])
+        )
 
 
 class WithLabels(Ultralytics):
@@ -232,7 +260,10 @@ class WithLabels(Ultralytics):
 
     def __getitem__(self, index):
         path = self.im_files[index]
-        image, label = pixels(Image.open(path)), Path(path.replace("/images/", "/labels/")[:-4] + "_boxes.txt")
+        image, label = (
+            pixels(Image.open(path)),
+            Path(path.replace("/images/", "/labels/")[:-4] + "_boxes.txt"),
+        )
         return image, int(label.read_text()) if label.exists() else -1
 
 

@@ -43,13 +43,7 @@ class _Part:
         self.companions: list[Pattern] = []
         self._mounts, self._opens = mounts, opens
         self._columns = list(patterns.columns(dataset, len(dataset))) if hasattr(dataset, "__len__") else []
-        seen: list[tuple[Any, str]] = []
-        for tries, index in enumerate(_spread(indices, _CONFIRMATIONS), 1):
-            path = opens.first(dataset, index)
-            if path:
-                seen.append((index, path))
-            elif tries >= _BLIND_TRIES and not seen:
-                break
+        seen = self._own_first_opens(_spread(indices, _CONFIRMATIONS))
         self.is_visible = bool(seen)
         self._list = self._confirmed_list(seen) if seen else self._likely_list(indices[0])
 
@@ -85,6 +79,28 @@ class _Part:
                 best = max(fitting, key=lambda guess: self._count_files(guess, indices), default=None)
                 if best:
                     self.companions.append(best)
+
+    def _first_opens(self, indices: list[Any]) -> list[tuple[Any, str]]:
+        seen: list[tuple[Any, str]] = []
+        for tries, index in enumerate(indices, 1):
+            path = self._opens.first(self.dataset, index)
+            if path:
+                seen.append((index, path))
+            elif tries >= _BLIND_TRIES and not seen:
+                break
+        return seen
+
+    def _own_first_opens(self, indices: list[Any]) -> list[tuple[Any, str]]:
+        """Looks past a file that every sample opens, such as annotations that are loaded on first use."""
+        seen = self._first_opens(indices)
+        while len({repr(index) for index, _ in seen}) > 1 and len({path for _, path in seen}) == 1:
+            self._opens.ignored.add(seen[0][1])
+            behind = self._first_opens(indices)
+            if not behind:  # it was a shard, which holds all of these samples
+                self._opens.ignored.remove(seen[0][1])
+                break
+            seen = behind
+        return seen
 
     def _apply(self, pattern: Pattern, index: Any, first: str) -> str | None:
         try:

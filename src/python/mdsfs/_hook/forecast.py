@@ -15,6 +15,7 @@ import os
 import pickle
 import random
 import signal
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -34,6 +35,23 @@ class News(NamedTuple):
     companions: tuple[int, list[Any]] | None = None  # by a dataset's id, for later children
     failure: str = ""
     lasting: bool = False  # another child would fail in the same way
+
+
+class _ForkBudget:
+    """One for the process, because some scripts make a new loader or iterator at every step."""
+
+    share = 0.05  # of the time
+    savings = 10.0  # seconds over which that can be saved up
+    _next = 0.0
+
+    def allows(self) -> bool:
+        return time.monotonic() >= self._next
+
+    def spend(self, seconds: float) -> None:
+        self._next = max(self._next, time.monotonic() - self.savings) + seconds / self.share
+
+
+fork_budget = _ForkBudget()
 
 
 def _key(index: Any) -> int:
@@ -72,7 +90,7 @@ class Forecast:
     def start(self, run: Callable[[], None]) -> None:
         """Calls `run` in a child, with every signal blocked: the script's handlers must never run there."""
         _unreaped[:] = [pid for pid in _unreaped if not _has_ended(pid)]
-        state = random.getstate()
+        began, state = time.thread_time(), random.getstate()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             self._pid = os.fork()
@@ -84,6 +102,7 @@ class Forecast:
                     os._exit(0)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        fork_budget.spend(time.thread_time() - began)
 
     def is_running(self) -> bool:
         if self._pid and _has_ended(self._pid):

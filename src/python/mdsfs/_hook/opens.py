@@ -20,6 +20,7 @@ class _Seen(BaseException):
 class Opens:
     def __init__(self, mounts: Mounts) -> None:
         self.error = ""  # the last that a dataset raised
+        self.ignored: set[str] = set()  # paths that belong to no one sample
         self._mounts = mounts
         self._paths: list[str] | None = None  # a list while a sample is being tried
         self._only_first = False
@@ -54,7 +55,7 @@ class Opens:
         paths, self._paths = self._paths, None  # locating may open files too
         try:
             path = os.fsdecode(file)
-            if self._mounts.locate(path):
+            if path not in self.ignored and self._mounts.locate(path):
                 paths.append(path)
         finally:
             self._paths = paths

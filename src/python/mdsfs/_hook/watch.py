@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import time
 import weakref
 from collections import deque
 from typing import Any
@@ -13,11 +12,8 @@ from typing import Any
 from .. import _libmds
 from .._mounts import Mounts
 from . import predictor
-from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint
+from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint, fork_budget
 
-# Forking may take this share of the loop's time, saved up over at most so many seconds.
-_FORK_SHARE = 0.05
-_FORK_SAVINGS = 10.0
 _MOST_UNCHECKED = 64
 
 _alive: weakref.WeakSet[Watch] = weakref.WeakSet()
@@ -76,7 +72,6 @@ class Watch:
         self._failure = ""
         self._failures = 0  # in a row
         self._skip = 0  # batches to let pass before the next fork
-        self._fork_after = 0.0
         _alive.add(self)
         self._rule_out(loader)
 
@@ -97,7 +92,7 @@ class Watch:
             return
         if self._skip:
             self._skip -= 1
-        elif time.monotonic() >= self._fork_after:
+        elif fork_budget.allows():
             self._fork(iterator, batch)
 
     def end_pass(self, iterator: int, completed: bool) -> None:
@@ -112,7 +107,7 @@ class Watch:
         if self._failure:
             self._say_failure(self._failure)
         elif completed:
-            self._say_failure("the first epoch was over before that was done")
+            self._say_failure("its first epoch was over too soon")
 
     def give_up(self, reason: str) -> None:
         self.active = False
@@ -154,7 +149,6 @@ class Watch:
         self._epoch = max(self._epoch + 1, epoch if type(epoch) is int else 0)
 
     def _fork(self, iterator: Any, batch: Any) -> None:
-        began = time.thread_time()
         task = predictor.Task(
             iterator=iterator,
             loader=self._loader(),
@@ -171,8 +165,6 @@ class Watch:
         forecast = Forecast()
         forecast.start(lambda: predictor.run(task, forecast))
         self._forecast, self._forked_at, self._confirmed = forecast, self._drawn, 0
-        cost = time.thread_time() - began
-        self._fork_after = max(self._fork_after, time.monotonic() - _FORK_SAVINGS) + cost / _FORK_SHARE
 
     def _follow(self, forecast: Forecast, batch: Any) -> None:
         words = forecast.words
