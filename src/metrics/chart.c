@@ -205,7 +205,8 @@ static void add_epoch_marks(struct buffer *out, const struct timeline *line, con
 	for (uint64_t row = 1; r->counts.epoch_count <= MOST_EPOCH_MARKS && row < r->counts.epoch_count;
 	     row++)
 		buffer_printf(out, "<path class=\"epoch\" d=\"M%.1f 0V%.0f\"/>",
-		              x_of(line, tally_less(r->counts.epochs[row].start, r->counts.began)), HEIGHT);
+		              x_of(line, tally_less(r->counts.epochs[row].work.start, r->counts.began)),
+		              HEIGHT);
 }
 
 static void add_tooltips(struct buffer *out, const struct chart *chart, const struct timeline *line)

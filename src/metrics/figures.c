@@ -242,12 +242,12 @@ static bool fill_epoch(const struct figures *f, size_t index, struct figure_row 
 
 	name(row, "folder", epoch->folder);
 	id(row, "epoch", epoch->number);
-	span(row, "seconds", tally_less(epoch->end, epoch->start), NULL);
-	add_opens(row, epoch->outcomes);
-	counter(row, "bytes_served", epoch->bytes_served, NULL);
+	span(row, "seconds", tally_less(epoch->end, epoch->work.start), NULL);
+	add_opens(row, epoch->work.outcomes);
+	counter(row, "bytes_served", epoch->work.bytes_served, NULL);
 	counter(row, "bytes_fetched", epoch->bytes_fetched, NULL);
-	timer(row, "wait_seconds", epoch->waited, NULL);
-	timer(row, "elsewhere_seconds", epoch->elsewhere, NULL);
+	timer(row, "wait_seconds", epoch->work.waited, NULL);
+	timer(row, "elsewhere_seconds", epoch->work.elsewhere, NULL);
 	return true;
 }
 

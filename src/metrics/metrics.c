@@ -15,6 +15,8 @@
 /* Ranks reach an epoch at about the same time, so a rank's row is among the last few, and was just used. */
 #define EPOCH_SEARCH 8
 #define EPOCH_PAUSE (60 * SECOND)
+/* More unscheduled opens in a row than this are a pass of their own, such as validation. */
+#define MOST_UNPLACED 2048
 
 /* Only the record is shared: each server starts with the supervisor's untouched copy of the rest. */
 struct metrics {
@@ -87,7 +89,7 @@ static uint64_t find_epoch(struct record_counts *c, const char *folder, uint32_t
 	}
 	struct record_epoch *epoch = &c->epochs[c->epoch_count % RECORD_EPOCHS];
 
-	*epoch = (struct record_epoch){.number = number, .start = now, .end = now};
+	*epoch = (struct record_epoch){.number = number, .work.start = now, .end = now};
 	memcpy(epoch->folder, folder, sizeof(epoch->folder) - 1);
 	return ++c->epoch_count;
 }
@@ -115,23 +117,29 @@ static struct record_epoch *current_epoch(struct record_counts *c, uint64_t now)
 struct served {
 	uint32_t thread;
 	enum wait_kind wait;
-	uint64_t samples, bytes, start, end;
+	uint64_t bytes, start, end;
 };
 
-/* A process counts as blocked while any of its threads is, so overlapping requests count once. */
-static inline void count_served(struct metrics *m, const struct served *served, struct record_epoch *epoch)
+static inline struct record_reader *reader_of(struct metrics *m, const struct served *served)
 {
 	struct record_counts *c = &m->record->counts;
-	uint64_t start = max_u64(served->start, c->began);
-	struct record_reader *reader = readers_find(&m->readers, c, served->thread, start);
-	uint64_t blocked = tally_less(served->end, max_u64(start, reader->seen));
-	uint64_t elsewhere = tally_less(start, reader->seen);
 
-	if (elsewhere > RECORD_PAUSE)
+	return readers_find(&m->readers, c, served->thread, max_u64(served->start, c->began));
+}
+
+/* A process counts as blocked while any of its threads is, so overlapping requests count once. */
+static inline void count_served(struct record_counts *c, const struct served *served,
+                                struct record_reader *reader, struct record_work *work)
+{
+	uint64_t blocked = tally_less(served->end, max_u64(served->start, reader->seen));
+	uint64_t elsewhere = tally_less(served->start, reader->seen);
+
+	if (elsewhere > RECORD_PAUSE) {
 		elsewhere = 0;
+		reader->unplaced = (struct record_work){0};
+	}
 	reader->thread = served->thread;
 	reader->seen = max_u64(reader->seen, served->end);
-	reader->samples += served->samples;
 	reader->bytes += served->bytes;
 	reader->blocked += blocked;
 	reader->elsewhere += elsewhere;
@@ -139,12 +147,26 @@ static inline void count_served(struct metrics *m, const struct served *served, 
 	c->total.waits[served->wait]++;
 	c->total.waited[served->wait] += blocked;
 	c->total.elsewhere += elsewhere;
-	if (epoch) {
-		epoch->bytes_served += served->bytes;
-		epoch->waited += blocked;
-		epoch->elsewhere += elsewhere;
+	if (work) {
+		work->bytes_served += served->bytes;
+		work->waited += blocked;
+		work->elsewhere += elsewhere;
 	}
 	histogram_add(&c->stages[STAGE_SERVE], tally_less(served->end, served->start));
+}
+
+/* An epoch's first opens come before the hook has published it, so they join it afterwards. */
+static void place_work(struct record_work *epoch, struct record_work *unplaced)
+{
+	if (record_opens(unplaced) <= MOST_UNPLACED) {
+		epoch->start = min_u64(epoch->start, unplaced->start);
+		for (int outcome = 0; outcome <= OPEN_MISS; outcome++)
+			epoch->outcomes[outcome] += unplaced->outcomes[outcome];
+		epoch->bytes_served += unplaced->bytes_served;
+		epoch->waited += unplaced->waited;
+		epoch->elsewhere += unplaced->elsewhere;
+	}
+	*unplaced = (struct record_work){0};
 }
 
 static enum wait_kind wait_of_open(const struct metrics_open *open)
@@ -158,29 +180,38 @@ static enum wait_kind wait_of_open(const struct metrics_open *open)
 
 void metrics_open(struct metrics *m, const struct metrics_open *open)
 {
-	struct served served = {open->reader, wait_of_open(open), 1, open->bytes, open->start, open->end};
-	struct tally *total = &m->record->counts.total;
-	struct record_epoch *epoch = NULL;
+	struct served served = {open->reader, wait_of_open(open), open->bytes, open->start, open->end};
+	struct record_counts *c = &m->record->counts;
+	struct record_reader *reader = reader_of(m, &served);
+	struct record_epoch *epoch = open->schedule >= 0 && open->schedule < METRICS_MAX_SCHEDULES
+	                                 ? enter_epoch(m->record, open)
+	                                 : NULL;
+	struct record_work *work = epoch ? &epoch->work : &reader->unplaced;
 
-	total->outcomes[open->outcome]++;
-	if (open->schedule >= 0 && open->schedule < METRICS_MAX_SCHEDULES) {
-		total->scheduled++;
-		epoch = enter_epoch(m->record, open);
-		epoch->outcomes[open->outcome]++;
+	count_served(c, &served, reader, work);
+	c->total.outcomes[open->outcome]++;
+	work->outcomes[open->outcome]++;
+	work->start = work->start ? work->start : open->start;
+	reader->samples++;
+	if (epoch) {
+		c->total.scheduled++;
 		epoch->end = max_u64(epoch->end, open->end);
+		if (reader->unplaced.start)
+			place_work(work, &reader->unplaced);
 	}
-	count_served(m, &served, epoch);
 }
 
 void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
                   uint64_t start, uint64_t end)
 {
-	struct served served = {reader, WAIT_SERVING, 0, bytes, start, end};
+	struct served served = {reader, WAIT_SERVING, bytes, start, end};
+	struct record_counts *c = &m->record->counts;
+	struct record_epoch *epoch = current_epoch(c, end);
 
 	if (end >= start + QUICK_ANSWER)
 		served.wait = cause == CAUSE_DISK ? WAIT_DISK : WAIT_UNFORESEEN;
-	m->record->counts.total.reads++;
-	count_served(m, &served, current_epoch(&m->record->counts, end));
+	c->total.reads++;
+	count_served(c, &served, reader_of(m, &served), epoch ? &epoch->work : NULL);
 }
 
 void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration)

@@ -27,12 +27,19 @@ enum record_request {
 	RECORD_RESET,   /* the same, and then the counts start again */
 };
 
+/* What requests add to an epoch. */
+struct record_work {
+	uint64_t start;
+	uint64_t outcomes[OPEN_MISS + 1], bytes_served, waited, elsewhere;
+};
+
 /* One process. Unused while `seen` is 0. */
 struct record_reader {
 	uint32_t pid, thread; /* the thread that came last */
 	char name[16];
 	uint64_t samples, bytes, blocked, elsewhere, watched, busy;
-	uint64_t seen; /* when its last request was answered */
+	uint64_t seen;               /* when its last request was answered */
+	struct record_work unplaced; /* its opens since the last one that a schedule predicted */
 	/* The last look at its use of the CPU. */
 	uint64_t sampled, cpu_time, runnable_time;
 	uint32_t sampled_thread;
@@ -48,8 +55,8 @@ struct record_schedule {
 struct record_epoch {
 	char folder[256];
 	uint32_t number;
-	uint64_t start, end;
-	uint64_t outcomes[OPEN_MISS + 1], bytes_served, bytes_fetched, waited, elsewhere;
+	struct record_work work;
+	uint64_t end, bytes_fetched;
 };
 
 /* One training loop. Unused while `batches` is 0. */
@@ -109,9 +116,9 @@ static inline uint64_t record_first_epoch(const struct record *r)
 	return tally_less(r->counts.epoch_count, RECORD_EPOCHS);
 }
 
-static inline uint64_t record_epoch_opens(const struct record_epoch *epoch)
+static inline uint64_t record_opens(const struct record_work *work)
 {
-	return epoch->outcomes[OPEN_HIT] + epoch->outcomes[OPEN_LATE] + epoch->outcomes[OPEN_MISS];
+	return work->outcomes[OPEN_HIT] + work->outcomes[OPEN_LATE] + work->outcomes[OPEN_MISS];
 }
 
 /* The share of the opens in its folder that came in its order, or in another schedule's. */

@@ -133,15 +133,15 @@ struct sheet sheet_of_epochs(const struct record *r, size_t most)
 
 	for (uint64_t row = first; row < r->counts.epoch_count; row++) {
 		const struct record_epoch *epoch = &r->counts.epochs[row % RECORD_EPOCHS];
-		uint64_t time = tally_less(epoch->end, epoch->start), opens = record_epoch_opens(epoch);
+		uint64_t time = tally_less(epoch->end, epoch->work.start), opens = record_opens(&epoch->work);
 
 		add_folder(&sheet, epoch->folder);
 		add_id(&sheet, epoch->number);
 		add_time(&sheet, time);
 		add_count(&sheet, opens);
 		add_count(&sheet, opens > 1 ? tally_rate(opens, time) : 0);
-		add_share(&sheet, epoch->outcomes[OPEN_HIT], opens);
-		add_share(&sheet, epoch->waited, epoch->waited + epoch->elsewhere);
+		add_share(&sheet, epoch->work.outcomes[OPEN_HIT], opens);
+		add_share(&sheet, epoch->work.waited, epoch->work.waited + epoch->work.elsewhere);
 		add_size(&sheet, epoch->bytes_fetched);
 	}
 	return sheet;

@@ -160,9 +160,24 @@ Test(metrics, ranks_share_an_epoch_and_folders_do_not)
 	const struct record_counts *c = &look()->counts;
 
 	cr_assert_eq(c->epoch_count, 3);
-	cr_assert_eq(record_epoch_opens(&c->epochs[0]), 4);
-	cr_assert_eq(record_epoch_opens(&c->epochs[1]), 2);
+	cr_assert_eq(record_opens(&c->epochs[0].work), 4);
+	cr_assert_eq(record_opens(&c->epochs[1].work), 2);
 	cr_assert_str_eq(c->epochs[2].folder, "val");
+}
+
+Test(metrics, opens_just_before_a_schedule_join_its_epoch_and_a_whole_pass_does_not)
+{
+	publish(0, "train", 0, 0);
+	open_at(0, -1, 0, 10, 20);
+	open_at(0, 0, 0, 30, 40);
+	for (int i = 0; i < 5000; i++)
+		open_at(0, -1, 0, 50, 50);
+	open_at(0, 0, 1, 60, 70);
+	const struct record_epoch *epochs = look()->counts.epochs;
+
+	cr_assert_eq(record_opens(&epochs[0].work), 2);
+	cr_assert(epochs[0].work.start == origin + 10 && epochs[0].work.waited == 20);
+	cr_assert_eq(record_opens(&epochs[1].work), 1);
 }
 
 Test(metrics, a_stray_that_two_ranks_count_is_one_stray)
