@@ -88,7 +88,7 @@ static int start_zip(struct stream *s, struct error *error)
 {
 	const struct index_node *node = &s->config.node;
 	struct cursor header;
-	uint64_t skipped;
+	uint64_t skipped = 0;
 	int status = reader_view(s->config.stored, node->offset, ZIP_LOCAL_HEADER, &header, error);
 
 	if (status == 0)

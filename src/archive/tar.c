@@ -90,6 +90,7 @@ static int damaged(const struct tar *tar, const char *what, uint64_t offset)
 
 static int view(struct tar *tar, uint64_t offset, uint64_t length, struct cursor *out)
 {
+	*out = cursor_make(NULL, 0);
 	if (offset > tar->end || length > tar->end - offset)
 		return error_set(tar->scan->error, -EBADMSG, "it is cut short");
 	return reader_view(tar->reader, offset, length, out, tar->scan->error);
@@ -100,8 +101,8 @@ static int read_header(struct tar *tar, uint64_t offset, struct header *header)
 	struct cursor block;
 	int status = view(tar, offset, BLOCK, &block);
 
-	if (status == 0)
-		memcpy(header, cursor_bytes(&block, BLOCK), BLOCK);
+	if (block.left == BLOCK)
+		memcpy(header, block.at, BLOCK);
 	return status;
 }
 
@@ -401,7 +402,7 @@ static int check_end(struct tar *tar)
 static int scan_members(struct tar *tar)
 {
 	struct entry entry = {0};
-	struct header header;
+	struct header header = {0};
 	int status;
 
 	while ((status = read_entry(tar, &header, &entry)) > 0) {

@@ -419,11 +419,10 @@ static int add_links(struct zip *zip)
 
 static int scan_directory(struct zip *zip)
 {
+	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
 	int status = for_each_entry(zip, note_offset);
-
 	if (status < 0)
 		return status;
-	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
 	qsort(zip->offsets.data, zip->offsets.size / sizeof(uint64_t), sizeof(uint64_t), compare_offsets);
 	status = for_each_entry(zip, add_entry);
 	return status < 0 ? status : add_links(zip);

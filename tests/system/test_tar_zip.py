@@ -170,7 +170,9 @@ def test_members_beyond_4_gib(mount, tmp_path):
             directory += patch(entry, 42, struct.pack("<I", out.tell() % 2**32))
             out.write(one[:start])
             out.seek(size - 5, os.SEEK_CUR)
-        out.write(directory + struct.pack("<4s4x2H2IH", b"PK\5\6", 3, 3, len(directory), out.tell() % 2**32, 0))
+        out.write(
+            directory + struct.pack("<4s4x2H2IH", b"PK\5\6", 3, 3, len(directory), out.tell() % 2**32, 0)
+        )
 
     m = mount(tmp_path / "data", "--unpack", "--no-fill")
     assert [(m.dir / name).read_bytes() for name in ("gnu", "pax", "macos")] == [b"after"] * 3
@@ -224,7 +226,9 @@ def test_a_compressed_tar_that_doesnt_fit_names_the_cure(mount, tmp_path):
 
 
 def test_a_refresh_follows_the_shards(mount, tmp_path):
-    data = harness.write_files(tmp_path / "data", {"0.tar": tar_of({"a": b"a"}), "1.zip": zip_of({"b": b"b"})})
+    data = harness.write_files(
+        tmp_path / "data", {"0.tar": tar_of({"a": b"a"}), "1.zip": zip_of({"b": b"b"})}
+    )
     m = mount(data, "--unpack")
     assert contents(m.dir) == {"a": b"a", "b": b"b"}
     number = (m.dir / "a").stat().st_ino
@@ -310,6 +314,8 @@ def test_a_compressed_size_bomb_is_refused(tmp_path):
     info = tarfile.TarInfo("zeros")
     info.size = 1 << 40
     harness.write_files(tmp_path, {"header": info.tobuf(), "zeros": bytes(8 * MIB)})
-    header, zeros = (harness.run("zstd", "-c", tmp_path / name, text=False).stdout for name in ("header", "zeros"))
+    header, zeros = (
+        harness.run("zstd", "-c", tmp_path / name, text=False).stdout for name in ("header", "zeros")
+    )
     (tmp_path / "bomb.tar.zst").write_bytes(header + zeros * 1000)
     assert "size bomb" in refusal(tmp_path / "bomb.tar.zst")
