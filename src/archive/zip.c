@@ -308,8 +308,9 @@ static int compare_offsets(const void *first, const void *second)
 static uint64_t room_at(const struct zip *zip, uint64_t offset)
 {
 	const uint64_t *offsets = (const uint64_t *)zip->offsets.data;
-	const uint64_t *found = bsearch(&offset, offsets, zip->offsets.size / sizeof(offset) - 1,
-	                                sizeof(offset), compare_offsets);
+	size_t count = zip->offsets.size / sizeof(offset) - 1;
+	const uint64_t *found =
+	    offsets ? bsearch(&offset, offsets, count, sizeof(offset), compare_offsets) : NULL;
 
 	return !found || (found > offsets && found[-1] == offset) ? 0 : found[1] - offset;
 }
@@ -419,11 +420,14 @@ static int add_links(struct zip *zip)
 
 static int scan_directory(struct zip *zip)
 {
-	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
 	int status = for_each_entry(zip, note_offset);
+
 	if (status < 0)
 		return status;
-	qsort(zip->offsets.data, zip->offsets.size / sizeof(uint64_t), sizeof(uint64_t), compare_offsets);
+	if (zip->offsets.data)
+		qsort(zip->offsets.data, zip->offsets.size / sizeof(uint64_t), sizeof(uint64_t),
+		      compare_offsets);
+	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
 	status = for_each_entry(zip, add_entry);
 	return status < 0 ? status : add_links(zip);
 }

@@ -104,3 +104,16 @@ def test_index_replaces_nothing_else(data, tmp_path):
     assert "missing/index" in refusal(data, "-o", tmp_path / "missing/index")
     assert "-o FILE" in refusal(data)
     assert "no file matches --include" in refusal(data, "-o", tmp_path / "index", "--include", "*.png")
+
+
+def test_index_asks_for_a_passphrase_once(own_sshd, data, tmp_path):
+    server = own_sshd()
+    harness.run("ssh-keygen", "-p", "-a", "1", "-N", "open sesame", "-f", server.key)
+    askpass = tmp_path / "askpass"
+    askpass.write_text(f"#!/bin/sh\necho asked >> {tmp_path}/questions\necho open sesame\n")
+    askpass.chmod(0o755)
+    arguments = [server.source(data), *server.client().options, "-o", tmp_path / "index"]
+    assert "remote" in refusal(*arguments, env={"SSH_ASKPASS": None})
+    asking = {"SSH_ASKPASS": askpass, "SSH_ASKPASS_REQUIRE": "force"}
+    assert "5 files" in harness.mdsfs("index", *arguments, env=asking).stdout
+    assert (tmp_path / "questions").read_text() == "asked\n"
