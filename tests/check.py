@@ -1,0 +1,343 @@
+"""Every test and check, for ./bootstrap check. Builds and logs go to build-check/."""
+
+import argparse
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+sys.path.insert(0, str(Path(__file__).resolve().parent / "system"))
+
+from harness import CONDA, PYTHON, ROOT
+from harness.commands import environment
+
+WORK = ROOT / "build-check"
+JOBS = min(len(os.sched_getaffinity(0)), 8)
+TIMEOUT = 1800
+FUZZ_SECONDS = 2
+OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "lmdb", "http"
+
+BUILDS = {
+    "asan": ["CC=clang", "CFLAGS=-O1 -g", "--enable-sanitizer=address,undefined", "--enable-fuzz"],
+    "tsan": [
+        *("CC=clang", "CFLAGS=-O1 -g", "--enable-sanitizer=thread"),
+        *(f"CPPFLAGS=-I{ROOT}/tests/unit/tsan", "CRITERION_CFLAGS=-I.", "CRITERION_LIBS=-lm"),
+    ],
+    "minimal": ["CC=gcc", "CFLAGS=-O0", *(f"--without-{part}" for part in OPTIONAL_PARTS)],
+    "gcc": ["CC=gcc"],
+}
+
+running = set()
+interrupted = threading.Event()
+
+
+class Failed(Exception):
+    pass
+
+
+class Skipped(Exception):
+    pass
+
+
+class Step:
+    """One step's log and counts. Unless it counts tests, the step is itself one."""
+
+    def __init__(self, name, background):
+        self.log = WORK / f"{name}.log"
+        self.log.write_text("")
+        self.prefix = ["nice", "-n19"] if background else []
+        self.counts = Counter()
+        self.notes = []
+
+    def run(self, *command, cwd=ROOT, env=None, check=True):
+        """Returns the exit status and the output, which also goes to the log."""
+        if interrupted.is_set():
+            raise Failed("interrupted")
+        arguments = [*self.prefix, *map(str, command)]
+        # A file, because a daemon that a test left behind would hold a pipe open.
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            status = _run_in_group(arguments, output, cwd, env)
+            output.seek(0)
+            text = output.read()
+        with self.log.open("a") as log:
+            log.write(f"$ {shlex.join(arguments)[:300]}\n{text}")
+        if status is None:
+            raise Failed(f"{command[0]} was still running after {TIMEOUT} s")
+        if check and status != 0:
+            raise Failed(f"{command[0]} failed:\n{tail(text)}")
+        return status, text
+
+    def configure(self, name):
+        folder = WORK / name
+        folder.mkdir(exist_ok=True)
+        options = BUILDS[name]
+        if shutil.which("ccache"):
+            options = [option.replace("CC=", "CC=ccache ") for option in options]
+        if not (folder / "Makefile").exists():
+            self.run(ROOT / "configure", "-q", "--enable-werror", *options, cwd=folder)
+        return folder
+
+    def build(self, name, *targets):
+        folder = self.configure(name)
+        for target in "all", *targets:
+            self.run("make", "-s", "-k", f"-j{JOBS}", "V=0", target, cwd=folder)
+        return folder
+
+    def each(self, function, items):
+        """Calls function(item) on every core, and fails at the end if any did."""
+
+        def attempt(item):
+            try:
+                function(item)
+            except Failed as failure:
+                return str(failure)
+
+        with ThreadPoolExecutor(JOBS) as pool:
+            failures = list(filter(None, pool.map(attempt, items)))
+        if failures:
+            raise Failed("\n".join(failures))
+
+
+def _run_in_group(arguments, output, cwd, env):
+    """The exit status, or None after the time limit. Leaves nothing of the process group."""
+    process = subprocess.Popen(
+        arguments,
+        cwd=cwd,
+        env=environment(env),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        process_group=0,
+    )
+    running.add(process.pid)
+    try:
+        return process.wait(TIMEOUT)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        running.discard(process.pid)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def tail(text, lines=150):
+    return "\n".join(line for line in text.splitlines()[-lines:] if not re.match(r"  [A-Z]+ +\S+$", line))
+
+
+def sources(pattern, *folders):
+    return sorted(path.relative_to(ROOT) for folder in folders for path in (ROOT / folder).rglob(pattern))
+
+
+def run_unit_tests(step, folder):
+    status, output = step.run(folder / "unit-tests", f"-j{JOBS}", "--verbose", cwd=folder, check=False)
+    summary = re.search(r"Passing: (\d+) \| Failing: (\d+)", output)
+    skips = re.findall(r"^\[SKIP\] (.*)", output, re.MULTILINE)
+    if summary:
+        step.counts.update(passed=int(summary[1]), failed=int(summary[2]), skipped=len(skips))
+        step.notes += [f"skipped {skip}" for skip in skips]
+    # A leak is found after its test has passed.
+    if status != 0 or not summary or re.search(r"SUMMARY: \w+Sanitizer", output):
+        raise Failed(tail(re.sub(r"^\[(PASS|RUN |====)\].*\n", "", output, flags=re.MULTILINE)))
+
+
+def run_system_tests(step, folder, *options):
+    report = folder / "system.xml"
+    report.unlink(missing_ok=True)
+    pytest = [
+        PYTHON,
+        "-m",
+        "pytest",
+        "-q",
+        f"-n{JOBS}",
+        "--tb=short",
+        "--durations=25",
+        f"--junitxml={report}",
+    ]
+    status, output = step.run(*pytest, *options, "tests/system", env={"MDSFS_BUILD": folder}, check=False)
+    for case in ElementTree.parse(report).iter("testcase") if report.exists() else []:
+        tags = {child.tag for child in case}
+        step.counts[
+            "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
+        ] += 1
+    step.notes += re.findall(r"^SKIPPED .*", output, re.MULTILINE)
+    if status != 0:
+        raise Failed(
+            tail(re.sub(r"^[\d.]+s (call|setup|teardown) .*\n", "", output, flags=re.MULTILINE), 400)
+        )
+
+
+def check_format(step):
+    """clang-format"""
+    files = sources("*.[ch]", "src", "fuse", "preload", "tests", "bench")
+    step.run("clang-format", "--dry-run", "--Werror", *files)
+
+
+def check_shell(step):
+    """shellcheck"""
+    step.run("shellcheck", "bootstrap", *sources("run", ".ci"))
+
+
+def check_ruff(step):
+    """ruff's checks and format"""
+    ruff = shutil.which("ruff", path=CONDA / "bin") or shutil.which("ruff")
+    if not ruff:
+        raise Skipped("needs ruff, from conda-forge")
+    commands = ["check", "--output-format=concise"], ["format", "--check"]
+    step.each(
+        lambda command: step.run(ruff, *command, "--no-cache", *sources("*.py", "src", "tests", "bench")),
+        commands,
+    )
+
+
+def check_mypy(step):
+    """mypy on the Python package"""
+    step.run(PYTHON, "-m", "mypy", f"--cache-dir={WORK}/mypy")
+
+
+def check_minimal(step):
+    """a build with every optional library left out"""
+    step.run(step.build("minimal") / "mdsfs", "--version")
+
+
+def check_tidy(step):
+    """clang-tidy"""
+    folder = step.configure("gcc")
+    step.run("make", "-s", "command-list.h", cwd=folder)
+    rule = "--eval=flags: ; @echo $(DEFS) $(AM_CPPFLAGS) $(GUEST_CFLAGS)"
+    flags = shlex.split(step.run("make", "-s", rule, "flags", cwd=folder)[1])
+    files = [ROOT / file for file in sources("*.c", "src", "fuse", "preload")]
+    step.each(lambda file: step.run("clang-tidy", "--quiet", file, "--", "-I.", *flags, cwd=folder), files)
+
+
+def check_unit(step):
+    """the unit tests, under AddressSanitizer and UndefinedBehaviorSanitizer"""
+    run_unit_tests(step, step.build("asan", "unit-tests"))
+
+
+def check_system(step):
+    """the system tests, under the same"""
+    run_system_tests(step, step.build("asan"))
+
+
+def check_fuzz(step):
+    """each fuzz target, briefly"""
+    folder = step.build("asan")
+    passed = []
+
+    def fuzz(target):
+        name = target.name.removeprefix("fuzz-")
+        seeds, corpus = ROOT / "tests/fuzz/seeds" / name, folder / "corpus" / name
+        shutil.rmtree(corpus, ignore_errors=True)
+        corpus.mkdir(parents=True)
+        if seeds.with_suffix(".py").exists():
+            step.run(PYTHON, seeds.with_suffix(".py"), corpus)
+        options = (
+            "-seed=1",
+            f"-max_total_time={FUZZ_SECONDS}",
+            "-timeout=30",
+            "-verbosity=0",
+            "-print_funcs=0",
+        )
+        step.run(target, *options, corpus, *filter(Path.is_dir, [seeds]), cwd=folder)
+        passed.append(name)
+
+    try:
+        step.each(fuzz, sorted(folder.glob("fuzz-*")))
+    finally:
+        step.counts["passed"] += len(passed)
+
+
+def check_threads(step):
+    """the threads_* unit tests and the system tests marked `threads`, under ThreadSanitizer"""
+    folder = step.build("tsan", "unit-tests")
+    run_unit_tests(step, folder)
+    run_system_tests(step, folder, "-m", "threads")
+
+
+def check_dist(step):
+    """make distcheck, with gcc and -Werror"""
+    flags = "DISTCHECK_CONFIGURE_FLAGS=--enable-werror CC=gcc CFLAGS=-O2"
+    step.run("make", "-s", f"-j{JOBS}", "distcheck", flags, cwd=step.configure("gcc"), env={"VERBOSE": 1})
+
+
+# Steps that run tests go one after another. Those that can't mind waiting fill the gaps, at low priority.
+FOREGROUND = [check_unit, check_system, check_fuzz, check_threads, check_dist]
+BACKGROUND = [check_format, check_shell, check_ruff, check_mypy, check_tidy, check_minimal]
+STEPS = {function.__name__.removeprefix("check_"): function for function in FOREGROUND + BACKGROUND}
+
+
+def describe(counts):
+    skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
+    return f"{counts['passed']} passed, {counts['failed']} failed{skipped}"
+
+
+def run_step(name):
+    step, began = Step(name, STEPS[name] in BACKGROUND), time.monotonic()
+    try:
+        STEPS[name](step)
+        outcome = "ok"
+        step.counts = step.counts or Counter(passed=1)
+    except Skipped as reason:
+        outcome = "skipped"
+        step.counts["skipped"] += 1
+        step.notes.append(str(reason))
+    except (Failed, OSError) as failure:
+        outcome = "FAILED"
+        step.counts["failed"] = step.counts["failed"] or 1
+        step.notes += [str(failure), f"The whole log is {step.log}"]
+    lines = [
+        f"== {name:8}{time.monotonic() - began:5.0f} s  {outcome} ({describe(step.counts)})",
+        *step.notes,
+    ]
+    print("\n".join(lines) + "\n", end="", flush=True)
+    return step.counts
+
+
+def interrupt(*_):
+    interrupted.set()
+    for group in list(running):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGINT)
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="./bootstrap check",
+        description=__doc__,
+        epilog="steps:\n" + "\n".join(f"  {name:9}{function.__doc__}" for name, function in STEPS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("steps", nargs="*", metavar="STEP", help="all by default")
+    names = parser.parse_args().steps or list(STEPS)
+    for name in set(names) - set(STEPS):
+        parser.error(f"no step is named {name}; there are {', '.join(STEPS)}")
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, interrupt)
+
+    WORK.mkdir(exist_ok=True)
+    # Two builds at once must not both regenerate the Autotools files, or configure the same folder.
+    first = Step("configure", background=False)
+    try:
+        first.run("make", "-s", "Makefile", "config.h", cwd=first.configure("gcc"))
+    except Failed as failure:
+        sys.exit(f"{failure}\n{describe(Counter(failed=1))}")
+    lanes = [[name for name in names if STEPS[name] in lane] for lane in (FOREGROUND, BACKGROUND)]
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        total = sum(pool.map(lambda lane: sum(map(run_step, lane), Counter()), lanes), Counter())
+    print(describe(total))
+    sys.exit(1 if total["failed"] else 0)
+
+
+if __name__ == "__main__":
+    main()
