@@ -77,6 +77,9 @@ static void note_failure(struct sftp *sftp, bool was_ready, int status, const ch
 		return;
 	if (!sftp->ready && !sftp->connecting) {
 		note_outage(sftp, was_ready, status, why);
+	} else if (was_ready && !sftp->ready) {
+		error_set(&sftp->trouble, status, "%s", why);
+		log_loss(sftp, status, why);
 	} else if (!was_ready && sftp->ready) {
 		uint64_t first = status == -EAGAIN    ? SECOND / 2
 		                 : is_refusal(status) ? 600 * SECOND
