@@ -175,8 +175,6 @@ class Seaweed(Closing):
             {"name": "anonymous", "actions": ["Read:public", "List:public"]},
         ]
         (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))
-        # Each volume after the first costs a wait while the master is new.
-        (self.folder / "master.toml").write_text("[master.volume_growth]\ncopy_1 = 1\ncopy_2 = 1\n")
         try:
             self.gateway = self._weed(
                 "server",
