@@ -56,14 +56,19 @@ static char *unquote(char *text)
 	return length >= 2 && text[0] == '"' && text[length - 1] == '"' ? next_field(&text, '\0') : text;
 }
 
-/* Tables print whole numbers as 1234.0 once one is missing. */
-static uint64_t parse_size(char *text)
+/* Tables print whole numbers as 1234.0 or 1.234E+03 too. But 1.000 may be a thousand, so that is refused. */
+static uint64_t parse_size(const char *text)
 {
-	char *point = strchr(text, '.');
+	const char *fraction = text + strspn(text, DIGITS);
+	char *end;
 
-	if (point && point[1] == '0' && !point[1 + strspn(point + 1, "0")])
-		*point = '\0';
-	return http_parse_size(text);
+	if (fraction == text || !*fraction)
+		return http_parse_size(text);
+	double size = strtod(text, &end);
+	bool tabular = !strcmp(fraction, ".0") || (*fraction == '.' && strcasestr(fraction, "e+"));
+
+	return tabular && !*end && size < 1e15 && size == (double)(uint64_t)size ? (uint64_t)size
+	                                                                         : HTTP_UNKNOWN;
 }
 
 static bool is_size(const char *text, size_t length)
@@ -201,6 +206,8 @@ static void split_line(char *line, const struct layout *layout, char **path, cha
 	    layout->shape == PATH_ONLY ? NULL : find_division(line, layout->shape, layout->separator);
 	size_t length = strlen(line);
 
+	if (!division && layout->shape == PATH_THEN_SIZE && layout->separator == '\t')
+		division = strrchr(line, '\t'); /* for the sentence about its size */
 	if (!division) {
 		if (layout->shape == PATH_THEN_SIZE && line[length - 1] == layout->separator)
 			line[length - 1] = '\0';

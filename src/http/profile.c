@@ -51,6 +51,16 @@ static char *strip_quotes(char *text)
 	return text + 1;
 }
 
+static char *strip_comment(char *value)
+{
+	for (char *at = value; *at; at++)
+		if ((*at == ' ' || *at == '\t') && (at[1] == '#' || at[1] == ';')) {
+			*at = '\0';
+			break;
+		}
+	return text_trim(value);
+}
+
 static bool is_section(char *title, const char *kind, const char *name)
 {
 	title[strcspn(title, "]")] = '\0';
@@ -90,8 +100,9 @@ bool profile_parse(const char *text, const char *kind, const char *name, struct 
 
 		if (parent && indent <= parent_indent)
 			parent = NULL;
-		if (strcasecmp(key, "credential_process") != 0) /* whose quotes are for the shell */
-			value = strip_quotes(value);
+		if (strcasecmp(key, "credential_process") !=
+		    0) /* whose quotes and comments are for the shell */
+			value = strip_quotes(strip_comment(value));
 		buffer_printf(settings, "%s%s%s%c%s%c", parent ? parent : "", parent ? "." : "", key, '\0',
 		              value, '\0');
 		if (!parent && !*value) {

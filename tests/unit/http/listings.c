@@ -97,7 +97,7 @@ Test(http_manifest, sizes_come_in_many_layouts)
 	static const char *const texts[] = {
 	    "d/a b\t1\nd/c,d\t20\n",
 	    "1\t./d/a b\n20\t./d/c,d\n4096\t./d\n4096\t.\n",
-	    "d/a b 1\rd/c,d 20",
+	    "d/a b 1\rd/c,d 2.0E+01",
 	    "d\\a b,1\r\nd\\c,d,20\r\n",
 	    "\xef\xbb\xbf\"d/a b\";\"1\"\n;\n\"d/c,d\";20.0\n",
 	    "My files\n\nlabel,Size,Path\ncat,1,d/a b\ndog, 20 ,\"d/c,d\"\n",
@@ -132,6 +132,7 @@ Test(http_manifest, a_mistake_is_named_with_its_line)
 {
 	cr_assert_not_null(strstr(manifest("a\n\nb/../c\n", ""), "line 3: a path may not hold '..'"));
 	cr_assert_not_null(strstr(manifest("path,size\na,1.5K\n", ""), "line 2: '1.5K' is not a size"));
+	cr_assert_not_null(strstr(manifest("a\t1\nb\t1.000\n", ""), "line 2: '1.000' is not a size"));
 	cr_assert_not_null(strstr(manifest("http://other/data/a\n", ""), "line 1: that URL"));
 	cr_assert_not_null(strstr(manifest("\n\n", ""), "names no files"));
 	cr_assert_not_null(strstr(manifest_bytes("\x1f\x8b\0", 3, ""), "not a text file"));

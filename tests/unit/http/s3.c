@@ -151,7 +151,7 @@ Test(s3, profiles_are_read_as_people_write_them)
 
 	cr_assert(profile_parse("[profile work2]\nregion=no\n[ profile \"work\" ] ; note\n# a = 1\n  "
 	                        "AWS_Secret_Access_Key=\"x/y=\"\n"
-	                        "  s3 =\n    region = nested\n  region: yes\ncredential_process = \"/my "
+	                        "  s3 =\n    region = nested\n  region: yes # so\ncredential_process = \"/my "
 	                        "tool\"\n[work]\nregion=no",
 	                        "profile", "work", &settings));
 	cr_assert_str_eq(profile_setting(&settings, "aws_secret_access_key"), "x/y=");
