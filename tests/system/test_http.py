@@ -38,7 +38,9 @@ def test_every_listing_format_gives_the_whole_tree(tmp_path, nginx, start, web_m
 
 
 @pytest.mark.skipif(not stores.APACHE, reason="needs apache2")
-@pytest.mark.parametrize("style", ["-FancyIndexing", "FancyIndexing", "FancyIndexing HTMLTable IconsAreLinks"])
+@pytest.mark.parametrize(
+    "style", ["-FancyIndexing", "FancyIndexing", "FancyIndexing HTMLTable IconsAreLinks"]
+)
 def test_apache_listings(tree, start, web_mount, style):
     odd = {f"{name}/{name}.bin": name.encode() for name in ["a:b", "a b&c", "100%", "#?", "é'\"<", "n" * 99]}
     harness.write_files(tree, {**odd, "stored.gz": gzip.compress(b"stays compressed")})
@@ -170,7 +172,9 @@ def test_basic_login_and_its_secrecy(tree, tmp_path, nginx, web_mount, refusal, 
 
 def test_a_token_is_read_again_when_it_expires(tree, tmp_path, start, web_mount, refusal, reader):
     token, valid = tmp_path / "token", ["Bearer first"]
-    store = start(MockStore, FILES, lambda asked, _: asked.headers["Authorization"] not in valid and Reply(401))
+    store = start(
+        MockStore, FILES, lambda asked, _: asked.headers["Authorization"] not in valid and Reply(401)
+    )
     token.write_text("wrong\n")
     assert "refused the token" in refusal(store.url, "--token-file", token)
     token.write_text("first\r\n")
@@ -190,7 +194,9 @@ def test_logins_do_not_follow_a_redirect_elsewhere(tree, tmp_path, start, web_mo
     home = start(
         MockStore,
         other.objects,
-        lambda asked, _: not asked.path.endswith("/") and Reply(302, b"", {"Location": other.endpoint + asked.target}),
+        lambda asked, _: (
+            not asked.path.endswith("/") and Reply(302, b"", {"Location": other.endpoint + asked.target})
+        ),
     )
     (tree / "empty").touch()
     secret = tmp_path / "secret"

@@ -130,7 +130,15 @@ class TestSeaweed:
 
 
 def test_keys_that_are_no_paths(start, mock_mount, tmp_path):
-    objects = {"a//b": b"1", "a/../c": b"2", "a/./": b"", "a/%": b"3", "/top": b"4", "both": b"5", "both/x": b"6"}
+    objects = {
+        "a//b": b"1",
+        "a/../c": b"2",
+        "a/./": b"",
+        "a/%": b"3",
+        "/top": b"4",
+        "both": b"5",
+        "both/x": b"6",
+    }
     mounted = mock_mount(start(MockStore, {**objects, "hadoop_$folder$": b"", "marked/": b""}, page_size=2))
     shown = {"a/%/b": b"1", "a/..%/c": b"2", "a/%%": b"3", "%/top": b"4", "both/x": b"6"}
     expected = harness.write_files(tmp_path / "tree", shown)
@@ -224,7 +232,9 @@ def test_keys_do_not_follow_a_redirect(start, mock_mount, tree):
     other = start(MockStore, FILES)
     home = start(MockStore, {}, lambda asked, _: Reply(307, b"", {"Location": other.endpoint + asked.target}))
     harness.assert_same_tree(mock_mount(home, env={**KEYS, "AWS_SESSION_TOKEN": "t"}).dir, tree)
-    assert not [name for asked in other.requests for name in asked.headers if re.match("(?i)auth|x-amz", name)]
+    assert not [
+        name for asked in other.requests for name in asked.headers if re.match("(?i)auth|x-amz", name)
+    ]
 
 
 def token_of(request):
@@ -242,7 +252,12 @@ def helper(tmp_path):
         @staticmethod
         def offer(token, seconds):
             expiry = time.strftime("%Y-%m-%dT%H:%M:%S+00:00", time.gmtime(time.time() + seconds))
-            keys = {"AccessKeyId": KEY_ID, "SecretAccessKey": SECRET, "SessionToken": token, "Expiration": expiry}
+            keys = {
+                "AccessKeyId": KEY_ID,
+                "SecretAccessKey": SECRET,
+                "SessionToken": token,
+                "Expiration": expiry,
+            }
             (tmp_path / "next").write_text(json.dumps({"Version": 1, **keys}))
             (tmp_path / "next").replace(tmp_path / "keys")
 
@@ -299,6 +314,8 @@ def test_a_failing_credential_process_gets_a_sentence_without_its_output(start, 
         "role_arn = arn:aws:iam::1:role/x": "export-credentials",
     }.items():
         (tmp_path / "config").write_text(f"[default]\n{setting}\n")
-        sentence = refusal("s3://bucket", "--endpoint", store.endpoint, env={"AWS_CONFIG_FILE": tmp_path / "config"})
+        sentence = refusal(
+            "s3://bucket", "--endpoint", store.endpoint, env={"AWS_CONFIG_FILE": tmp_path / "config"}
+        )
         assert expected in sentence and "hunter2" not in sentence
     assert not store.requests

@@ -171,7 +171,11 @@ class Seaweed(Closing):
         self.port, master = self._port(), self._port()
         master_grpc = self._port()
         identities = [
-            {"name": "tests", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]},
+            {
+                "name": "tests",
+                "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}],
+                "actions": ["Admin"],
+            },
             {"name": "anonymous", "actions": ["Read:public", "List:public"]},
         ]
         (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))
@@ -223,7 +227,9 @@ class Seaweed(Closing):
 
     def fullest_storage(self):
         """The storage process that holds the most."""
-        return max(self.storage, key=lambda each: sum(file.stat().st_size for file in each.data.glob("*.dat")))
+        return max(
+            self.storage, key=lambda each: sum(file.stat().st_size for file in each.data.glob("*.dat"))
+        )
 
     def endpoint(self, port=None):
         """`port` is a relay's, to go through that."""
