@@ -149,10 +149,10 @@ static void view_dataset(void *context, const char *name, int dataset)
 	} else if (status == -ENOENT) {
 		view->live += entry_disk_use(dataset, ".");
 	} else if (folder_dataset_in_use(dataset, -1)) {
-		view->live += record.bytes;
+		view->live += record.bytes + view->ledger->margin;
 	} else {
-		view->idle += record.bytes;
-		if (record.bytes && record.last_used < view->oldest) {
+		view->idle += record.bytes + view->ledger->margin;
+		if (record.last_used < view->oldest) {
 			view->oldest = record.last_used;
 			snprintf(view->ledger->oldest_idle, sizeof(view->ledger->oldest_idle), "%s", name);
 		}

@@ -1,0 +1,135 @@
+"""Random faults under random readers, who check every byte. `make soak` runs this; see --help."""
+
+import argparse
+import contextlib
+import os
+import random
+import signal
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import harness
+
+MIB = 1 << 20
+
+
+class Readers(harness.commands.Closing):
+    """Threads that read whole files and ranges from two mounts, until close()."""
+
+    def __init__(self, mounts, tree, seed):
+        self.contents = {path: (tree / path).read_bytes() for path in harness.list_files(tree)}
+        self.reads, self.failures, self._stop = 0, [], False
+        self._threads = [
+            threading.Thread(target=self._read, args=(m, random.Random(seed * 100 + number)), daemon=True)
+            for number, m in enumerate(mounts * 2)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def _read(self, m, generator):
+        paths = sorted(self.contents)
+        large = [path for path in paths if len(self.contents[path]) > MIB]
+        while not self._stop and not self.failures:
+            path = generator.choice(large if generator.random() < 0.1 else paths)
+            content = self.contents[path]
+            offset = generator.randrange(len(content) + 1) if generator.random() < 0.5 else 0
+            size = generator.choice([100, 70_000, 2 * MIB])
+            try:
+                with open(m.dir / path, "rb", buffering=0) as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that the server is asked
+                    if os.pread(file.fileno(), size, offset) != content[offset : offset + size]:
+                        self.failures.append(f"wrong bytes in {path!r} at {offset}")
+            except OSError as error:
+                self.failures.append(f"{path!r}: {error}")
+            self.reads += 1
+
+    def go_on(self, reads):
+        goal = self.reads + reads
+        harness.wait_for(lambda: self.reads >= goal or self.failures, "the readers to go on", timeout=120)
+        assert not self.failures, self.failures
+
+    def close(self):
+        self._stop = True
+        for thread in self._threads:
+            thread.join(60)
+
+
+def make_faults(sshd, link, tree, generator):
+    def kill_server(m):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(m.stats()["pid"], signal.SIGKILL)
+
+    def kill_ssh(m):
+        harness.servers.kill_all(harness.servers.descendants(m.stats()["pid"]))
+
+    def stall_link(_):
+        generator.choice([link.cut, link.silence])()
+        time.sleep(generator.random() / 3)
+        link.resume()
+
+    def delete_cached_files(m):
+        for path in m.cache.glob("v1/*/?/*"):
+            if generator.random() < 0.3:
+                path.unlink(missing_ok=True)
+
+    def publish_any_order(m):
+        order = harness.shuffled_order(tree, generator.random())
+        harness.publish(m.dir, order, "--rank", generator.randrange(4), "--world-size", 4)
+
+    def warm(m):
+        harness.mdsfs("warm", m.dir / f"folder{generator.randrange(5)}", check=False)  # it may find no room
+
+    return [
+        kill_server,
+        kill_ssh,
+        stall_link,
+        delete_cached_files,
+        publish_any_order,
+        warm,
+        lambda _: link.drop(),
+        lambda _: sshd.restart(),
+        lambda m: m.command("refresh"),
+    ]
+
+
+def soak(folder, faults, seed):
+    """Returns how many reads were checked."""
+    generator = random.Random(seed)
+    tree = harness.make_tree(folder / "data", 300, size=(0, 60_000), seed=seed)
+    harness.write_files(tree, {f"large{number}": generator.randbytes(5 * MIB + number) for number in range(2)})
+    with contextlib.ExitStack() as stack:
+        sshd = stack.enter_context(harness.Sshd())
+        link = stack.enter_context(harness.Relay(sshd.port, rtt_ms=1))
+        far = sshd.client(via=link)
+        options = [far.source(tree), *far.options, "--cache-size", "10M", "--memory", "8M"]
+        mounts = [
+            stack.enter_context(harness.Mount(*options, "--io-engine", engine, cache=folder / "cache", may_restart=True))
+            for engine in ("auto", "threads")
+        ]
+        readers = stack.enter_context(Readers(mounts, tree, seed))
+        choices = make_faults(sshd, link, tree, generator)
+        for _ in range(faults):
+            readers.go_on(generator.randrange(200))
+            generator.choice(choices)(generator.choice(mounts))
+        readers.go_on(200)
+        for m in mounts:
+            deaths = [line for line in m.log().splitlines() if "starting another" in line]
+            assert all("signal 9" in line for line in deaths), m.log()
+    harness.mdsfs("cache", "verify", "--cache-dir", folder / "cache")
+    return readers.reads
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    arguments = parser.parse_args()
+    print(f"--faults {arguments.faults} --seed {arguments.seed}", flush=True)
+    with harness.Sandbox(), tempfile.TemporaryDirectory(prefix="mdsfs-soak-") as folder:
+        print(f"{soak(Path(folder), arguments.faults, arguments.seed)} reads were right")
+
+
+if __name__ == "__main__":
+    main()

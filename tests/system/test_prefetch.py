@@ -1,0 +1,140 @@
+"""What is fetched ahead, and what isn't."""
+
+import os
+
+import harness
+import pytest
+from harness import make_images, make_tree, mds_schedule, publish, shuffled_order, wait_for
+
+MIB = 1 << 20
+
+
+def settle(m):
+    """Waits until nothing is on its way, and returns the stats."""
+
+    def quiet():
+        stats = m.stats()
+        return stats if stats["queues"]["in_flight"]["depth"] == stats["queues"]["waiting"]["depth"] == 0 else None
+
+    return wait_for(quiet)
+
+
+def read(m, paths):
+    for path in paths:
+        (m.dir / path).read_bytes()
+
+
+@pytest.fixture
+def far(sshd, relay):
+    return sshd.client(via=relay(sshd.port, rtt_ms=5))
+
+
+def test_batches_are_those_of_the_local_disk_whatever_the_schedule(mount, far, training, tmp_path):
+    tree = make_images(tmp_path / "data", per_class=50)
+    mounts = {seed: mount(far.source(tree), *far.options) for seed in (0, 7, None)}
+    for seed in 0, 7:
+        mds_schedule(mounts[seed].dir, "--seed", seed, "--epochs", 2)
+    wait_for(lambda: mounts[0].stats()["fetches"] == 200)
+    expected = training(tree, "--epochs=2").finish()
+    for m in mounts.values():
+        assert training(m.dir, "--epochs=2").finish() == expected
+        stats = m.stats()
+        assert stats["bytes_fetched"] == stats["dataset_bytes"]
+    right = mounts[0].stats()
+    assert right["hits"] == right["opens"] == 400
+    assert right["scheduled"] > 390
+
+
+def test_four_ranks_at_once_fetch_each_file_once(mount, far, training, tmp_path):
+    tree = make_images(tmp_path / "data", per_class=50)
+    m = mount(far.source(tree), *far.options)
+    for rank in range(4):
+        mds_schedule(m.dir, "--rank", rank, "--world-size", 4, "--epochs", 2)
+    options = ["--epochs=2", "--workers=1"]
+    assert training(m.dir, *options, ranks=4).finish() == training(tree, *options, ranks=4).finish()
+    stats = m.stats()
+    assert (stats["bytes_fetched"], stats["misses"]) == (stats["dataset_bytes"], 0)
+
+
+def test_two_nodes_each_move_about_half_the_data(mount, far, training, tmp_path):
+    tree = make_images(tmp_path / "data", per_class=100)
+    nodes = [mount(far.source(tree), *far.options, "--no-fill") for _ in range(2)]
+    port = harness.free_port()
+    for node, m in enumerate(nodes):
+        mds_schedule(m.dir, "--rank", node, "--world-size", 2, "--epochs", 3)
+    jobs = [training(m.dir, ranks=1, nodes=2, node=node, port=port) for node, m in enumerate(nodes)]
+    for job, m in zip(jobs, nodes):
+        job.finish()
+        stats = settle(m)
+        assert 0.5 <= stats["bytes_fetched"] / stats["dataset_bytes"] < 0.58
+        assert stats["misses"] == 0
+
+
+def test_eight_ranks_share_a_slow_link_fairly(mount, tmp_path):
+    tree = make_tree(tmp_path / "data", 4000, size=2000)
+    m = mount(tree, "--no-fill", "--bandwidth-limit", "1M")
+    order = shuffled_order(tree)
+    for rank in range(8):
+        publish(m.dir, order[rank::8], "--rank", rank, "--world-size", 8)
+
+    def leads():
+        return [schedule["lead"] for schedule in m.stats()["schedules"]]
+
+    before = leads()
+    wait_for(lambda: sum(leads()) > sum(before) + 400)
+    after = leads()
+    gains = [late - early for early, late in zip(before, after) if late < 500]
+    assert len(gains) >= 4 and max(gains) - min(gains) <= 1
+
+
+def test_train_and_val_each_have_a_schedule(mount, far, reader, tmp_path):
+    tree = tmp_path / "data"
+    orders = {part: shuffled_order(make_tree(tree / part, 100)) for part in ("train", "val")}
+    m = mount(far.source(tree), *far.options, "--no-fill")
+    for part, order in orders.items():
+        publish(m.dir / part, order)
+    for part, order in orders.items():
+        reader(m.dir / part, tree / part, order).finish()
+    stats = m.stats()
+    assert (stats["scheduled"], stats["misses"]) == (200, 0)
+
+
+def test_files_opened_in_listing_order_are_read_ahead(mount, far, tmp_path):
+    tree = make_tree(tmp_path / "data", 600, size=1000)
+    m = mount(far.source(tree), *far.options, "--no-fill")
+    read(m, harness.list_files(tree))
+    assert m.stats()["misses"] <= 5
+
+
+def test_a_large_file_is_read_ahead_only_in_sequence(mount, far, tmp_path):
+    tree = harness.write_files(tmp_path / "data", {"large": os.urandom(40 * MIB)})
+    m = mount(far.source(tree), *far.options)
+    with open(m.dir / "large", "rb", buffering=0) as file:
+        for offset in 31, 17, 38, 24:
+            os.pread(file.fileno(), 100, offset * MIB)
+        assert settle(m)["bytes_fetched"] < MIB
+        for _ in range(24):
+            file.read(MIB // 8)
+        wait_for(lambda: m.stats()["bytes_fetched"] > 8 * MIB)
+
+
+def test_a_pass_starts_the_fill_and_one_cat_does_not(mount, far, tmp_path):
+    tree = make_tree(tmp_path / "data", 2000, size=1000)
+    order = shuffled_order(tree)
+    filling, sparing = (mount(far.source(tree), *far.options, *options) for options in ([], ["--no-fill"]))
+    read(filling, order[:1])
+    assert settle(filling)["fetches"] == 1
+    for m in sparing, filling:
+        read(m, order[:40])
+    wait_for(lambda: filling.stats()["fetches"] == 2000)
+    assert settle(sparing)["fetches"] < 60
+
+
+def test_the_fill_takes_the_folder_in_use_if_only_that_fits(mount, tmp_path):
+    tree = tmp_path / "data"
+    make_tree(tree / "other", 200, size=50_000)
+    order = shuffled_order(make_tree(tree / "used", 200, size=10_000))
+    m = mount(tree, "--cache-size", "5M")
+    read(m, [f"used/{path}" for path in order[:40]])
+    wait_for(lambda: all(m.xattr("cached", f"used/{path}") == "1" for path in order))
+    assert settle(m)["bytes_fetched"] < 2_500_000

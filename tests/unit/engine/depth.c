@@ -1,0 +1,42 @@
+#include <criterion/criterion.h>
+
+#include "base/clock.h"
+#include "engine/depth.h"
+
+/* Keeps a link full for a while, and returns the share of its rate that the last round got. */
+static double saturate(struct depth *depth, uint64_t delay, double reads_a_second)
+{
+	double rate = 0;
+
+	depth_init(depth);
+	for (uint64_t now = SECOND, round = 0; round < 200; round++) {
+		uint64_t reads = depth->reads, took = max_u64(delay, (uint64_t)((double)reads / reads_a_second * 1e9));
+
+		depth_note_limited(depth);
+		for (uint64_t i = 1; i <= reads; i++) {
+			uint64_t end = now + took * i / reads;
+
+			depth_note_limited(depth);
+			depth_note_read(depth, 1000, end - (round ? took : delay), end, false);
+		}
+		now += took;
+		rate = (double)reads / (double)took * 1e9;
+	}
+	return rate / reads_a_second;
+}
+
+Test(depth, it_grows_until_a_long_fast_link_is_full)
+{
+	struct depth depth;
+
+	cr_assert_gt(saturate(&depth, 50 * MILLISECOND, 10000), 0.99);
+	cr_assert(depth.reads >= 500 && depth.reads <= 1600, "%lu", depth.reads);
+}
+
+Test(depth, a_queue_on_a_slow_link_is_not_taken_for_distance)
+{
+	struct depth depth;
+
+	cr_assert_gt(saturate(&depth, 10 * MILLISECOND, 100), 0.99);
+	cr_assert_eq(depth.reads, 64);
+}
