@@ -38,11 +38,10 @@ static int mount_quietly(struct fuse_session *session, const char *mount_point, 
 	bool diverted = notes >= 0 && terminal >= 0 && dup2(notes, STDERR_FILENO) >= 0;
 	int status = fuse_session_mount(session, mount_point);
 
-	if (diverted) {
+	if (diverted)
 		dup2(terminal, STDERR_FILENO);
-		lseek(notes, 0, SEEK_SET);
+	if (diverted && status != 0 && lseek(notes, 0, SEEK_SET) == 0)
 		file_read_all(notes, said);
-	}
 	return status;
 }
 

@@ -101,13 +101,12 @@ void fill_note_open(struct engine *e, uint32_t node, bool cached)
 	while (!walk_is_inside(&e->index, node, fill->recent_folder))
 		fill->recent_folder = e->index.nodes[fill->recent_folder].parent;
 	fill->recent_misses += !cached;
-	if (fill->recent_opens < pass)
+	if (fill->recent_opens < pass || e->keep.distinct < pass)
 		return;
 
 	bool inside = walk_is_inside(&e->index, fill->recent_folder, fill->folder);
 	bool elsewhere = !inside || (!fill->in_use && fill->recent_folder != fill->folder);
-	if (fill->phase == FILL_WAITING ? e->keep.distinct >= pass
-	                                : fill->recent_misses > pass / 4 && elsewhere)
+	if (fill->phase == FILL_WAITING || (fill->recent_misses > pass / 4 && elsewhere))
 		focus(fill, fill->recent_folder, true);
 	fill->recent_opens = fill->recent_misses = 0;
 }

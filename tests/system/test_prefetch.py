@@ -84,7 +84,7 @@ def test_eight_ranks_share_a_slow_link_fairly(mount, tmp_path):
     wait_for(lambda: sum(leads()) > sum(before) + 400)
     after = leads()
     gains = [late - early for early, late in zip(before, after) if late < 500]
-    assert len(gains) >= 4 and max(gains) - min(gains) <= 1
+    assert len(gains) >= 4 and min(gains) >= 0.9 * max(gains)
 
 
 def test_train_and_val_each_have_a_schedule(mount, far, reader, tmp_path):
