@@ -72,6 +72,10 @@ static void on_init(void *context, struct fuse_conn_info *connection)
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
+	if (strlen(name) > INDEX_MAX_NAME) {
+		fuse_reply_err(request, ENAMETOOLONG);
+		return;
+	}
 	struct fuse_entry_param entry =
 	    entry_for(request, index_child(index_of(request), node_of(parent), name, strlen(name)));
 

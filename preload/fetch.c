@@ -91,6 +91,22 @@ static int exchange(const struct view *view, uint32_t node, struct control_messa
 	return status;
 }
 
+/* open gives the lowest free number, which the socket had. And a sealed memfd may come open for writing,
+ * which before Linux 6.7 makes even a read-only shared mapping fail. */
+static int copy_for_caller(int received, int flags)
+{
+	char link[DESCRIPTOR_LINK_SIZE];
+	int fd = -1;
+
+	if ((syscall(SYS_fcntl, received, F_GETFL) & O_ACCMODE) != O_RDONLY) {
+		descriptor_link(received, link);
+		fd = kernel_open(AT_FDCWD, link, O_RDONLY | (flags & O_CLOEXEC), 0);
+	}
+	if (fd < 0)
+		fd = (int)syscall(SYS_fcntl, received, flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
+	return fd < 0 ? -errno : fd;
+}
+
 static int open_by_server(const struct view *view, uint32_t node, int flags)
 {
 	struct control_message message;
@@ -101,12 +117,8 @@ static int open_by_server(const struct view *view, uint32_t node, int flags)
 	if (status < 0)
 		return status == -ECONNRESET ? -EIO : status;
 	status = message.code < 0 ? message.code : message.fd_count == 1 ? 0 : -EIO;
-	if (status == 0) {
-		/* open gives the lowest free number, which the socket had. */
-		status =
-		    (int)syscall(SYS_fcntl, message.fds[0], flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
-		status = status < 0 ? -errno : status;
-	}
+	if (status == 0)
+		status = copy_for_caller(message.fds[0], flags);
 	control_close_fds(&message);
 	return status;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
 #include "preload/hook.h"
@@ -10,6 +11,7 @@
 
 /* The kernel numbers file systems that have no disk from the other end of this range. */
 #define FIRST_INVENTED_MINOR 0xfff00
+#define FUSE_MAGIC 0x65735546
 
 struct mount_table mounts;
 
@@ -115,6 +117,16 @@ struct mount *mount_covering(const struct stat *info)
 	return NULL;
 }
 
+/* False if nothing is mounted there now. A daemon that is about to mount there may have this library in it,
+ * and must not wait for itself. */
+static bool stat_fuse_root(const struct mount *mount, struct stat *root)
+{
+	struct statfs system;
+
+	return syscall(SYS_statfs, mount->point.text, &system) == 0 && system.f_type == FUSE_MAGIC &&
+	       kernel_stat(AT_FDCWD, mount->point.text, root, 0) == 0;
+}
+
 static bool attach(struct view *view, struct mount *mount)
 {
 	struct stat root;
@@ -125,7 +137,7 @@ static bool attach(struct view *view, struct mount *mount)
 		return false;
 	root = view->socket;
 	root.st_dev = makedev(0, FIRST_INVENTED_MINOR + (unsigned)(mount - mounts.slots));
-	if (mount_has_fuse(mount) && kernel_stat(AT_FDCWD, mount->point.text, &root, 0) < 0)
+	if (mount_has_fuse(mount) && !stat_fuse_root(mount, &root))
 		return false;
 	if (client_attach(&view->client, NULL) < 0)
 		return false;

@@ -123,7 +123,7 @@ int session_open(struct session *session, const struct daemon_options *options, 
 		status = session->lock = place_claim(&session->place, error);
 	if (status >= 0)
 		status = check_mount_point(session, error);
-	if (status == 0 && options->front == FRONT_FUSE)
+	if (status == 0 && options->front == FRONT_FUSE && !options->leased)
 		status = front_check(session->place.mount_point, error);
 	if (status == 0)
 		status = check_log(session, error);
@@ -148,7 +148,7 @@ int session_mount(struct session *session, struct error *error)
 
 	if (options->front == FRONT_NONE)
 		return 0;
-	if (options->front == FRONT_FUSE_OR_NONE && access(path, F_OK) < 0)
+	if (options->leased && access(path, F_OK) < 0)
 		session->remove_folder = file_make_folders(path, 0777) == 0;
 	int status = front_check(path, error);
 	if (status == 0)

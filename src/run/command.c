@@ -125,6 +125,16 @@ static uint64_t count_opens(const char *point)
 	           : 0;
 }
 
+static int attach(struct dataset *dataset, const struct daemon_place *place, struct error *error)
+{
+	memcpy(dataset->client.socket_path, place->socket_path, CONTROL_PATH_SIZE);
+	int status = client_attach(&dataset->client, error);
+
+	if (status == 0)
+		dataset->point = mem_string(place->mount_point);
+	return status;
+}
+
 static int serve_source(struct run *run, struct error *error)
 {
 	const struct run_options *options = &run->options;
@@ -142,11 +152,9 @@ static int serve_source(struct run *run, struct error *error)
 	if (status < 0)
 		return status;
 	run->hold = status;
-	memcpy(dataset->client.socket_path, run->place.socket_path, CONTROL_PATH_SIZE);
-	status = client_attach(&dataset->client, error);
+	status = attach(dataset, &run->place, error);
 	if (status < 0)
 		return status;
-	dataset->point = mem_string(run->place.mount_point);
 	run->count = 1;
 	if (options->no_preload && !dataset->client.shared->fuse)
 		return error_set(
@@ -159,16 +167,15 @@ static int serve_source(struct run *run, struct error *error)
 	return 0;
 }
 
-/* Another user's mount can't be attached, and one of a subfolder doesn't start at the index's root. */
+/* The socket follows from the path, so a bind mount has none, and is left to the kernel. */
 static void adopt_mount(struct run *run, const char *point)
 {
 	struct dataset *dataset = &run->datasets[run->count];
+	struct daemon_place place;
 
-	if (environment_check_mount(point, true, NULL) < 0 ||
-	    client_find(&dataset->client, point, NULL) < 0 || dataset->client.node != INDEX_ROOT ||
-	    client_attach(&dataset->client, NULL) < 0)
+	if (environment_check_mount(point, true, NULL) < 0 || daemon_locate(point, &place, NULL) < 0 ||
+	    attach(dataset, &place, NULL) < 0)
 		return;
-	dataset->point = mem_string(point);
 	dataset->opens_before = count_opens(point);
 	run->count++;
 }
