@@ -46,7 +46,7 @@ static int check_mount_point(const struct session *session, struct error *error)
 
 	DIR *listing = file_list(AT_FDCWD, path);
 	if (!listing && errno == ENOENT)
-		return session->options->front != FRONT_FUSE
+		return session->options->leased || session->options->front != FRONT_FUSE
 		           ? 0
 		           : error_set(error, -ENOENT, "%s: no such folder to mount on; make it with mkdir",
 		                       path);

@@ -1,0 +1,146 @@
+"""The preload library, with no FUSE, beside local disk: raw reads, listing, training, and calls elsewhere."""
+
+import contextlib
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+import harness
+from driver import datasets, train
+
+SCRIPT = Path(__file__).resolve().parents[1] / "reads.py"
+TIMEOUT = 3600
+
+
+class Served:
+    """A local dataset, served until `stack` ends. Commands join it through `prefix`."""
+
+    def __init__(self, bench, stack, dataset, *options):
+        folder = stack.enter_context(bench.scratch())
+        self.dataset, self.dir, self.cache, self.order = (
+            dataset,
+            folder / "ds",
+            folder / "cache",
+            folder / "order",
+        )
+        self.order.write_text("\n".join(harness.shuffled_order(dataset.path)))
+        self.prefix = launcher(
+            dataset.path, self.dir, "--cache-dir", self.cache, "--no-fill", "--no-hook", *options
+        )
+        holder = stack.enter_context(
+            harness.Process("sh", "-c", "echo; exec sleep infinity", prefix=self.prefix)
+        )
+        holder.wait_until(holder.stdout, "the dataset", TIMEOUT)
+
+    def measure(self, what, folder, *options, prefix=()):
+        command = [sys.executable, SCRIPT, what, folder, self.order, *options]
+        return json.loads(harness.run(*command, prefix=prefix, timeout=TIMEOUT).stdout)
+
+    def local(self, what, prefix=()):
+        return self.measure(what, self.dataset.path, prefix=prefix)
+
+    def ours(self, what, *options):
+        return self.measure(what, self.dir, *options, prefix=self.prefix)
+
+
+def launcher(source, folder, *options):
+    return [harness.MDSFS, "run", source, folder, "--quiet", *options, "--"]
+
+
+def drop_from_memory(folder):
+    os.sync()
+    for name in harness.list_files(folder):
+        with open(folder / name, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def add_ratio(bench, label, results, unit="× local", **target):
+    local, ours = results["local"], results["mdsfs"]
+    note = f"{ours.median:.1f} µs a file; local: {local.median:.1f}"
+    bench.row(label, local / ours, unit, note=note, **target)
+
+
+def raw_reads(bench, label, dataset, warm_target):
+    with contextlib.ExitStack() as stack:
+        served = Served(bench, stack, dataset, "--no-fuse")
+        harness.mdsfs("warm", served.dir, prefix=served.prefix, timeout=TIMEOUT)
+        results = bench.measure(
+            {"local": partial(served.local, "warm"), "mdsfs": partial(served.ours, "warm")}
+        )
+        add_ratio(bench, f"open and read, cached, {label}", results, at_least=warm_target)
+
+        def cold_local():
+            drop_from_memory(dataset.path)
+            return served.local("cold")
+
+        def cold_ours():
+            drop_from_memory(served.cache)
+            return served.ours("cold", "--schedule", harness.MDS_SCHEDULE)
+
+        results = bench.measure({"local": cold_local, "mdsfs": cold_ours})
+        add_ratio(bench, "… scheduled, page cache dropped", results, "× cold local", at_least=1.5)
+
+
+def scanning(bench):
+    tree = datasets.raw_files(bench.scaled(100_000), 0)
+    with contextlib.ExitStack() as stack:
+        served = Served(bench, stack, tree, "--no-fuse")
+        # Each run takes the best of three, after an import that is slower than all of them.
+        results = bench.measure(
+            {"local": partial(served.local, "scan"), "mdsfs": partial(served.ours, "scan")}, 1
+        )
+    add_ratio(bench, f"ImageFolder's scan of {len(tree.files):,} files", results, at_least=1)
+
+
+def elsewhere(bench, dataset):
+    """The same local files, with and without the library loaded."""
+    with contextlib.ExitStack() as stack:
+        contenders = {}
+        for front, options in ("FUSE if it can", []), ("no FUSE", ["--no-fuse"]):
+            served = Served(bench, stack, dataset, *options)
+            contenders[front] = partial(served.local, "calls", served.prefix)
+        results = bench.measure({"plain": partial(served.local, "calls"), **contenders})
+    for front in contenders:
+        for call, plain in results["plain"].items():
+            slower = [(ratio - 1) * 100 for ratio in results[front][call] / plain]
+            bench.row(
+                f"outside the dataset, {front}: {call}",
+                slower,
+                "% slower",
+                at_most=3,
+                note=f"{plain.median:.2f} µs",
+            )
+
+
+def train_remotely(bench, link, dataset, **settings):
+    """With an empty cache, and the hook to learn the order."""
+    with bench.scratch() as folder:
+        options = [*link.options, "--no-fuse", "--cache-dir", folder / "cache"]
+        prefix = launcher(link.source(dataset.path), folder / "ds", *options)
+        return train(dataset, folder / "ds", prefix=prefix, **settings)
+
+
+def training(bench):
+    link, photos = bench.link(10), bench.photos()
+    local = bench.local_with_gpu(photos)
+    ours = bench.measure({"mdsfs": partial(train_remotely, bench, link, photos, gpu=True)})["mdsfs"]
+    label, note = "10 ms: first epoch, photos, GPU step", f"local: {local.median:.0f} images/s"
+    bench.row(label, ours["first"] / local, "× local", at_least=0.95, note=note)
+
+    for name, dataset in ("photos", bench.photos(1000)), ("PNGs", bench.pngs(10_000)):
+        remote = partial(train_remotely, bench, link, dataset, epochs=2)
+        results = bench.measure({"local": partial(train, dataset), "mdsfs": remote})
+        local = results["local"]["last"]
+        label, note = f"10 ms: second epoch, {name}, CPU-bound", f"local: {local.median:.0f} images/s"
+        bench.row(label, results["mdsfs"]["last"] / local, "× local", at_least=0.95, note=note)
+
+
+def run(bench):
+    small = datasets.raw_files(bench.scaled(10_000), 3000, folders=20)
+    raw_reads(bench, "3 KB", small, 0.8)
+    raw_reads(bench, "110 KB", datasets.raw_files(bench.scaled(3000), 110_000, folders=20), 0.9)
+    scanning(bench)
+    elsewhere(bench, small)
+    training(bench)
