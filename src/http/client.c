@@ -205,43 +205,15 @@ static void redirect(struct http_request *request, const char *location)
 	requeue(request);
 }
 
-static int describe_code(int code, struct error *why)
-{
-	switch (code) {
-	case 401:
-		return error_set(why, -EACCES, "the server wants a login (HTTP 401)");
-	case 403:
-		return error_set(why, -EACCES, "the server denies access (HTTP 403)");
-	case 404:
-	case 410:
-		return error_set(why, -ENOENT, "not found on the server (HTTP %d)", code);
-	case 407:
-		return error_set(why, -EACCES,
-		                 "the proxy wants a login (HTTP 407); put it in the proxy's URL");
-	case 416:
-		return error_set(why, -ERANGE, "shorter on the server than it was (HTTP 416)");
-	case 429:
-	case 503:
-		return error_set(why, -EBUSY, "the server is busy or unavailable (HTTP %d)", code);
-	default:
-		return error_set(why, -EIO, "the server answered HTTP %d", code);
-	}
-}
-
-static bool may_pass(int code)
-{
-	return code == 408 || code == 429 || (code >= 500 && code != 501 && code != 505);
-}
-
 static void refused(struct http_request *request, const char *location)
 {
 	struct http_client *client = request->client;
 	int code = request->response.code;
 	struct error why;
-	int status = describe_code(code, &why);
+	int status = http_describe_code(code, &why);
 	int verdict = client->service->refused(client->service, request, &why);
 
-	if (verdict == HTTP_LATER || (verdict == HTTP_NO_OPINION && may_pass(code))) {
+	if (verdict == HTTP_LATER || (verdict == HTTP_NO_OPINION && http_code_may_pass(code))) {
 		if (status == -EBUSY)
 			pace_overloaded(&client->pace, client->running_count, request->started, clock_now());
 		retry_later(request, status, why.text);
@@ -476,34 +448,6 @@ void http_client_ready(struct http_client *client)
 bool http_client_reached(const struct http_client *client)
 {
 	return client->reached;
-}
-
-int http_message_redirect(struct http_message *message, const struct url *home, const struct url *target,
-                          struct error *error)
-{
-	if (url_is_secure(home) && !url_is_secure(target))
-		return error_set(error, -EPERM,
-		                 "the server redirects from HTTPS to plain %s, which is not safe",
-		                 target->origin);
-	buffer_printf(&message->url, "%s%s%s%s", target->origin, target->path, target->query ? "?" : "",
-	              target->query ? target->query : "");
-	message->user = target->user;
-	message->password = target->password;
-	return 0;
-}
-
-uint64_t http_patience(uint64_t deadline)
-{
-	uint64_t now = clock_now();
-
-	return deadline > now ? min_u64(deadline - now, INT64_MAX / 2) : 0;
-}
-
-void http_request_clear(struct http_request *request)
-{
-	buffer_free(&request->body);
-	free(request->location);
-	request->location = NULL;
 }
 
 static unsigned connection_limit(const struct source_options *options)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "http/transport.h"
-#include "http/url.h"
 
 enum http_verdict {
 	HTTP_NO_OPINION, /* go by the status code */
@@ -46,11 +45,3 @@ void http_client_wake(struct http_client *client);
 void http_client_ready(struct http_client *client);
 /* Whether the service has accepted a request yet. */
 bool http_client_reached(const struct http_client *client);
-
-/* For a service's `address`: sends the message to `target`, with no login but one in that URL. -EPERM if that
- * would give up the protection of an HTTPS `home`. */
-int http_message_redirect(struct http_message *message, const struct url *home, const struct url *target,
-                          struct error *error);
-
-/* The time left until a source request's deadline, as `patience`. */
-uint64_t http_patience(uint64_t deadline);

@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "http/response.h"
+#include "http/url.h"
 #include "io/loop.h"
 
 enum http_coding {
@@ -73,3 +74,19 @@ static inline bool http_request_confirms(const struct http_request *request, uin
 
 /* Frees the results. Not while the request is pending. */
 void http_request_clear(struct http_request *request);
+
+/* Where an attempt goes, and with what. */
+struct http_message {
+	struct buffer url;
+	struct buffer headers;       /* "Name: value", each followed by a NUL */
+	const char *user, *password; /* for basic authentication; may be NULL */
+	const char *netrc;           /* a file to look for those in; may be NULL */
+};
+
+/* For a service's `address`: sends the message to `target`, with no login but one in that URL. -EPERM if that
+ * would give up the protection of an HTTPS `home`. */
+int http_message_redirect(struct http_message *message, const struct url *home, const struct url *target,
+                          struct error *error);
+
+/* The time left until a source request's deadline, as `patience`. */
+uint64_t http_patience(uint64_t deadline);

@@ -1,6 +1,7 @@
 #include "http/response.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -140,4 +141,32 @@ void http_response_add(struct http_response *response, const char *line, size_t 
 		*colon = '\0';
 		add_field(response, text, colon + 1 + strspn(colon + 1, " \t"));
 	}
+}
+
+int http_describe_code(int code, struct error *why)
+{
+	switch (code) {
+	case 401:
+		return error_set(why, -EACCES, "the server wants a login (HTTP 401)");
+	case 403:
+		return error_set(why, -EACCES, "the server denies access (HTTP 403)");
+	case 404:
+	case 410:
+		return error_set(why, -ENOENT, "not found on the server (HTTP %d)", code);
+	case 407:
+		return error_set(why, -EACCES,
+		                 "the proxy wants a login (HTTP 407); put it in the proxy's URL");
+	case 416:
+		return error_set(why, -ERANGE, "shorter on the server than it was (HTTP 416)");
+	case 429:
+	case 503:
+		return error_set(why, -EBUSY, "the server is busy or unavailable (HTTP %d)", code);
+	default:
+		return error_set(why, -EIO, "the server answered HTTP %d", code);
+	}
+}
+
+bool http_code_may_pass(int code)
+{
+	return code == 408 || code == 429 || (code >= 500 && code != 501 && code != 505);
 }

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/macros.h"
+#include "base/error.h"
 
 #define HTTP_UNKNOWN UINT64_MAX
 /* A version that any response matches. */
@@ -25,6 +25,11 @@ struct http_response {
 
 /* Takes one line of the header, with or without its line end. A status line starts afresh. */
 void http_response_add(struct http_response *response, const char *line, size_t length);
+
+/* The -errno and the words for a status code that isn't 2xx. */
+int http_describe_code(int code, struct error *why);
+/* Whether the same request may succeed later. */
+bool http_code_may_pass(int code);
 
 /* Versions, for source_entry.version. Each remembers which of the two headers it was made from. */
 uint64_t http_version_of_etag(const char *etag);

@@ -38,16 +38,17 @@ int sweep_status(int status)
 	return status == -ENOENT || status == -ERANGE ? -ESTALE : status;
 }
 
+/* No callback can reach the list: a read only ever joins `waiting`, and only of a sweep that is on offer. */
 static void complete_all(struct list *passengers, int status, const char *why)
 {
-	while (!list_empty(passengers)) {
-		struct passenger *passenger = list_first(passengers, struct passenger, link);
+	list_for_each (link, passengers) {
+		struct passenger *passenger = container_of(link, struct passenger, link);
 		struct source_read *read = passenger->read;
 
-		list_remove(&passenger->link);
 		free(passenger);
 		read->done(read, status, why);
 	}
+	list_init(passengers);
 }
 
 static void on_attend(struct loop_timer *timer)

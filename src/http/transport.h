@@ -6,14 +6,6 @@
 
 struct transport;
 
-/* Where an attempt goes, and with what. */
-struct http_message {
-	struct buffer url;
-	struct buffer headers;       /* "Name: value", each followed by a NUL */
-	const char *user, *password; /* for basic authentication; may be NULL */
-	const char *netrc;           /* a file to look for those in; may be NULL */
-};
-
 enum transport_outcome {
 	TRANSPORT_ANSWERED,    /* with any status code */
 	TRANSPORT_BROKEN,      /* the connection failed on the way */

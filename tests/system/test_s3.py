@@ -124,7 +124,9 @@ class TestSeaweed:
             os.kill(weed.fullest_storage().pid, signal.SIGKILL)
         digests = {**jobs[0].finish(), **jobs[1].finish()}
 
-        assert digests == training(images, "--workers=0", ranks=2).finish()
+        for rank in 0, 1:
+            local = training(images, "--workers=0", f"--rank={rank}", "--world-size=2")
+            assert digests[rank] == local.finish()[rank]
         assert sum(node.stats()["bytes_fetched"] for node in nodes) > 2 * fetched
         assert [node.stats()["errors"] for node in nodes] == [0, 0]
 
