@@ -86,19 +86,25 @@ def one_size(bench, folders, files, repeats=None, at_rest=False):
 
 def foreign_tar(bench):
     link, photos = bench.link(10, bandwidth=50 * 2**20), bench.photos()
+
+    def mount_seconds(archive):
+        with link.mount(archive) as mount:
+            return mount.seconds
+
+    def cat_seconds(archive):
+        return timed(subprocess.run, link.remote("cat", archive), stdout=subprocess.DEVNULL, check=True)
+
     with bench.scratch() as folder:
-        archive = folder / "photos.tar"
-        harness.run("tar", "-cf", archive, "-C", photos.path, ".")
-
-        def mount_seconds():
-            with link.mount(archive) as mount:
-                return mount.seconds
-
-        cat = partial(
-            timed, subprocess.run, link.remote("cat", archive), stdout=subprocess.DEVNULL, check=True
+        full, empty = folder / "photos.tar", folder / "empty.tar"
+        harness.run("tar", "-cf", full, "-C", photos.path, ".")
+        harness.run("tar", "-cf", empty, "-T", "/dev/null")
+        results = bench.measure(
+            {
+                "mount": lambda: mount_seconds(full) - mount_seconds(empty),
+                "cat": lambda: cat_seconds(full) - cat_seconds(empty),
+            }
         )
-        results = bench.measure({"mount": mount_seconds, "cat": cat})
-    label, note = "indexing and caching a foreign tar", "10 ms, 50 MiB/s; both with the login"
+    label, note = "indexing and caching a foreign tar", "10 ms, 50 MiB/s; both beyond the login"
     bench.row(label, results["cat"] / results["mount"], "× the speed of `ssh cat`", at_least=1, note=note)
 
 

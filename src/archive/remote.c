@@ -268,7 +268,7 @@ struct reader *remote_open(const struct remote_config *config, const char *path,
 	remote->key = index_key_of_file(path, strlen(path), file->size, file->version);
 	remote->whole = file->size <= CACHE_WHOLE_MAX;
 	remote->chunk_size = remote->whole ? CACHE_WHOLE_MAX : CHUNK;
-	remote->ahead = 1;
+	remote->ahead = 4;
 	pthread_mutex_init(&remote->lock, NULL);
 	pthread_cond_init(&remote->arrived, NULL);
 	return &remote->reader;

@@ -103,7 +103,7 @@ Test(threads_remote, short_skips_are_read_through_once_and_long_ones_not_at_all)
 	cr_assert_eq(run.fake.bytes, FILE_SIZE);
 	stride = 10 * MIB;
 	read_remotely(stride_through, 64 * MIB);
-	cr_assert_lt(run.fake.bytes, FILE_SIZE / 10);
+	cr_assert_lt(run.fake.bytes, FILE_SIZE / 8);
 }
 
 static bool read_many_ranges(void)
