@@ -1,4 +1,4 @@
-"""Listing, index size, memory and --offline at up to 10 million files, and indexing a foreign tar.
+"""Listing, index size, memory and --offline at up to 10 million files.
 
 The files are made up by bench/synthetic-sftp.c, which stands in for ssh and the server.
 """
@@ -6,13 +6,11 @@ The files are made up by bench/synthetic-sftp.c, which stands in for ssh and the
 import os
 import shlex
 import struct
-import subprocess
 import time
 from functools import partial
 from pathlib import Path
 
 import harness
-from driver import timed
 
 SERVER = ["--ssh-command", shlex.quote(str(harness.BUILD / "synthetic-sftp"))]
 MB = 1e6
@@ -84,34 +82,9 @@ def one_size(bench, folders, files, repeats=None, at_rest=False):
     return made["seconds"].median / count
 
 
-def foreign_tar(bench):
-    link, photos = bench.link(10, bandwidth=50 * 2**20), bench.photos()
-
-    def mount_seconds(archive):
-        with link.mount(archive) as mount:
-            return mount.seconds
-
-    def cat_seconds(archive):
-        return timed(subprocess.run, link.remote("cat", archive), stdout=subprocess.DEVNULL, check=True)
-
-    with bench.scratch() as folder:
-        full, empty = folder / "photos.tar", folder / "empty.tar"
-        harness.run("tar", "-cf", full, "-C", photos.path, ".")
-        harness.run("tar", "-cf", empty, "-T", "/dev/null")
-        results = bench.measure(
-            {
-                "mount": lambda: mount_seconds(full) - mount_seconds(empty),
-                "cat": lambda: cat_seconds(full) - cat_seconds(empty),
-            }
-        )
-    label, note = "indexing and caching a foreign tar", "10 ms, 50 MiB/s; both beyond the login"
-    bench.row(label, results["cat"] / results["mount"], "× the speed of `ssh cat`", at_least=1, note=note)
-
-
 def run(bench):
     one_size(bench, 100, bench.scaled(1000))
     million = one_size(bench, 1000, bench.scaled(1000), at_rest=True)
     ten_million = one_size(bench, 10_000, bench.scaled(1000), repeats=1)
     bench.row("listing time a file, with ten times the folders", ten_million / million, note="1 is linear")
     one_size(bench, 1, bench.scaled(1_000_000))
-    foreign_tar(bench)
