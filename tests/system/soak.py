@@ -38,7 +38,9 @@ class Readers(harness.commands.Closing):
             size = generator.choice([100, 70_000, 2 * MIB])
             try:
                 with open(m.dir / path, "rb", buffering=0) as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # so that the server is asked
+                    os.posix_fadvise(
+                        file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED
+                    )  # so that the server is asked
                     if os.pread(file.fileno(), size, offset) != content[offset : offset + size]:
                         self.failures.append(f"wrong bytes in {path!r} at {offset}")
             except OSError as error:
@@ -98,14 +100,18 @@ def soak(folder, faults, seed):
     """Returns how many reads were checked."""
     generator = random.Random(seed)
     tree = harness.make_tree(folder / "data", 300, size=(0, 60_000), seed=seed)
-    harness.write_files(tree, {f"large{number}": generator.randbytes(5 * MIB + number) for number in range(2)})
+    harness.write_files(
+        tree, {f"large{number}": generator.randbytes(5 * MIB + number) for number in range(2)}
+    )
     with contextlib.ExitStack() as stack:
         sshd = stack.enter_context(harness.Sshd())
         link = stack.enter_context(harness.Relay(sshd.port, rtt_ms=1))
         far = sshd.client(via=link)
         options = [far.source(tree), *far.options, "--cache-size", "10M", "--memory", "8M"]
         mounts = [
-            stack.enter_context(harness.Mount(*options, "--io-engine", engine, cache=folder / "cache", may_restart=True))
+            stack.enter_context(
+                harness.Mount(*options, "--io-engine", engine, cache=folder / "cache", may_restart=True)
+            )
             for engine in ("auto", "threads")
         ]
         readers = stack.enter_context(Readers(mounts, tree, seed))

@@ -137,7 +137,7 @@ def test_what_no_schedule_needs_makes_way_for_what_one_does(mount, reader, tmp_p
     old, new = (make_tree(tree / part, 100, size=20_000) for part in ("old", "new"))
     m = mount(tree, "--cache-size", "2500K", "--no-fill")
     reader(m.dir / "old", old).finish()
-    publish(m.dir / "new", harness.list_files(new), "--epochs", 2)
+    publish(m.dir / "new", shuffled_order(new, epochs=2))
     wait_for(lambda: m.stats()["evictions"] >= 70)
     reader(m.dir / "new", new).finish()
     assert disk_use(m.cache) <= 2500 * 1024
@@ -208,7 +208,10 @@ def test_reads_go_on_with_one_warning_when_the_disk_refuses(mount, reader, tmp_p
 def test_warm_takes_a_folder_or_a_list_and_says_what_does_not_fit(mount, tree):
     m = mount(tree, "--cache-size", "1M")
     assert "12 files" in mdsfs("warm", m.dir / "folder0").stdout
-    assert "2 files" in m.command("warm", "--from", "-", input="folder1/00001.bin\r\nfolder2/00002.bin\r\n").stdout
+    assert (
+        "2 files"
+        in m.command("warm", "--from", "-", input="folder1/00001.bin\r\nfolder2/00002.bin\r\n").stdout
+    )
     assert m.command("warm", "--quiet", "--null", "--from", "-", input="folder3/00003.bin\0").stdout == ""
     assert m.stats()["fetches"] == 15
     assert "--cache-size" in m.command("warm", check=False).stderr

@@ -9,7 +9,17 @@ import struct
 
 import harness
 import pytest
-from harness import assert_same_tree, make_images, make_tree, mds_schedule, mdsfs, publish, run, shuffled_order, wait_for
+from harness import (
+    assert_same_tree,
+    make_images,
+    make_tree,
+    mds_schedule,
+    mdsfs,
+    publish,
+    run,
+    shuffled_order,
+    wait_for,
+)
 from soak import soak
 
 
@@ -102,10 +112,16 @@ def test_a_changed_file_is_stale_until_a_refresh(mount, sshd, tree):
     assert not (m.dir / "new").exists() and len(os.listdir(m.dir / "folder2")) == 40
     with open(m.dir / "large", "rb", buffering=0) as large:
         assert large.read(10) == bytes(10)
-        harness.write_files(tree, {cached: b"new", changed: b"longer" * 9000, "new/file": b"x", "large": b"\1" * (6 << 20)})
+        harness.write_files(
+            tree, {cached: b"new", changed: b"longer" * 9000, "new/file": b"x", "large": b"\1" * (6 << 20)}
+        )
         os.utime(tree / "large", (1, 1))
         (tree / gone).unlink()
-        for read in (m.dir / changed).read_bytes, (m.dir / gone).read_bytes, lambda: os.pread(large.fileno(), 1, 5 << 20):
+        for read in (
+            (m.dir / changed).read_bytes,
+            (m.dir / gone).read_bytes,
+            lambda: os.pread(large.fileno(), 1, 5 << 20),
+        ):
             with pytest.raises(OSError) as failure:
                 read()
             assert failure.value.errno in (errno.ESTALE, errno.EIO)
@@ -131,7 +147,12 @@ def test_a_failed_refresh_changes_nothing(mount, tree, tmp_path):
 def test_garbage_for_a_schedule_or_a_request_is_ignored(mount, reader, tree):
     m = mount(tree)
     header = b"mdssched" + struct.pack("<6I", 1, 0, 0, 1, 0, 0)
-    for content, seal in (os.urandom(9000), True), (header + os.urandom(9000), True), (header + bytes(9000), False), (b"", True):
+    for content, seal in (
+        (os.urandom(9000), True),
+        (header + os.urandom(9000), True),
+        (header + bytes(9000), False),
+        (b"", True),
+    ):
         memfd = os.memfd_create("schedule", os.MFD_ALLOW_SEALING)
         os.write(memfd, content)
         if seal:
@@ -149,7 +170,11 @@ def test_garbage_for_a_schedule_or_a_request_is_ignored(mount, reader, tree):
 @pytest.mark.parametrize("engine", ["auto", "refused"])
 def test_few_descriptors_and_no_io_uring(mount, sshd, reader, request, tmp_path, engine):
     tree = make_tree(tmp_path / "data", 1500, size=500)
-    prefix = ["prlimit", "--nofile=256", *(request.getfixturevalue("no_io_uring") if engine == "refused" else [])]
+    prefix = [
+        "prlimit",
+        "--nofile=256",
+        *(request.getfixturevalue("no_io_uring") if engine == "refused" else []),
+    ]
     for source in [tree], [sshd.source(tree), *sshd.options]:
         m = mount(*source, prefix=prefix)
         order = shuffled_order(tree)

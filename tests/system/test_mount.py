@@ -178,7 +178,14 @@ def test_without_fuse_the_error_names_mdsfs_run(start, tree, tmp_path):
     if os.geteuid() != 0:
         pytest.skip("only root can take /dev/fuse away")
     user = start(harness.OrdinaryUser, tmp_path, fuse=False)
-    result = user.run(harness.MDSFS, "mount", tree, user.home / "run/../mnt", prefix=["sh", "-c", 'mkdir mnt && "$@"', "-"], check=False)
+    result = user.run(
+        harness.MDSFS,
+        "mount",
+        tree,
+        user.home / "run/../mnt",
+        prefix=["sh", "-c", 'mkdir mnt && "$@"', "-"],
+        check=False,
+    )
     assert result.returncode == 1 and "/dev/fuse" in result.stderr and "mdsfs run" in result.stderr
 
 

@@ -14,7 +14,11 @@ def settle(m):
 
     def quiet():
         stats = m.stats()
-        return stats if stats["queues"]["in_flight"]["depth"] == stats["queues"]["waiting"]["depth"] == 0 else None
+        return (
+            stats
+            if stats["queues"]["in_flight"]["depth"] == stats["queues"]["waiting"]["depth"] == 0
+            else None
+        )
 
     return wait_for(quiet)
 

@@ -5,4 +5,32 @@ Every Python under `mdsfs run` imports this module as it starts, so it must impo
 
 from ._hook import install
 
-__all__ = ["install"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._dataset import ImageFolder
+    from ._loader import DataLoader
+    from ._publish import publish
+    from ._sampler import Sampler
+    from ._stats import stats
+
+__all__ = ["DataLoader", "ImageFolder", "Sampler", "install", "publish", "stats"]
+
+_MODULES = {
+    "DataLoader": "_loader",
+    "ImageFolder": "_dataset",
+    "Sampler": "_sampler",
+    "publish": "_publish",
+    "stats": "_stats",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'mdsfs' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> "list[str]":
+    return __all__
