@@ -28,7 +28,7 @@ def rclone(endpoint):
 
 
 def s3fs(endpoint):
-    options = f"ro,url={endpoint},use_path_request_style,compat_dir,kernel_cache"
+    options = f"ro,url={endpoint},use_path_request_style,kernel_cache"
     options += f",max_stat_cache_size=10000000,stat_cache_expire={peers.HOUR}"
     return peers.mounted(
         lambda folder, cache: [
