@@ -1,12 +1,12 @@
 """The Python hook. hook/cases.py trains on every shape of loader in one process, for each PyTorch."""
 
 import json
-import random
 import shutil
 from pathlib import Path
 
 import harness
 import pytest
+from hook.layouts import make_datasets
 
 SCRIPTS = Path(__file__).parent / "hook"
 LIBRARY = harness.BUILD / ".libs/libmds.so"
@@ -36,27 +36,6 @@ NOT_LEARNED = {
     "in_memory": "aren't seen to open any file in an mdsfs mount",
     "iterable": "an IterableDataset has no sampler",
 }
-
-
-def make_datasets(root, count=120):
-    """The same images in each layout that hook/shapes.py reads."""
-    harness.make_images(root / "photos", classes=4, per_class=count // 4, side=4)
-    photos, generator = sorted(root.glob("photos/*/*")), random.Random(0)
-    names = [f"im{number:04}" for number in range(count)]
-    masks = [f"{generator.getrandbits(40):x}.png" for _ in names]
-    voc = "VOCdevkit/VOC2012"
-    files = {
-        "coco.json": json.dumps([{"id": 7 * i, "file_name": f"images/{n}.png"} for i, n in enumerate(names)]),
-        "rows.csv": "name,mask\n" + "".join(f"{name},{mask}\n" for name, mask in zip(names, masks)),
-        f"{voc}/ImageSets/Segmentation/train.txt": "\n".join(names),
-        **{f"labels/{name}_boxes.txt": str(i) for i, name in enumerate(names) if i % 10},
-    }
-    harness.write_files(root, {name: text.encode() for name, text in files.items()})
-    for photo, name, mask in zip(photos, names, masks):
-        copies = [f"images/{name}.png", f"masks/{mask}"]
-        copies += [f"{voc}/JPEGImages/{name}.jpg", f"{voc}/SegmentationClass/{name}.png"]
-        harness.write_files(root, dict.fromkeys(copies, photo.read_bytes()))
-    return root
 
 
 def check_case(name, case):

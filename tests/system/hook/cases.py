@@ -27,7 +27,9 @@ from shapes import folder
 from torch.utils import data
 
 EPOCHS = 2
+# The benchmark raises these.
 COUNT = 120  # samples in each dataset
+LOADING = {"batch_size": 4, "num_workers": 0}
 
 
 class Place(NamedTuple):
@@ -37,7 +39,7 @@ class Place(NamedTuple):
 
 
 def load(dataset, kind=data.DataLoader, **settings):
-    return kind(dataset, **{"batch_size": 4, "shuffle": "sampler" not in settings, **settings})
+    return kind(dataset, **{**LOADING, "shuffle": "sampler" not in settings, **settings})
 
 
 def seeded():
@@ -49,10 +51,10 @@ def sampled(sampler, **settings):
 
 
 def split(dataset):
-    return data.random_split(dataset, [90, 30])
+    return data.random_split(dataset, [COUNT - COUNT // 4, COUNT // 4])
 
 
-CASES = {
+PREDICTABLE = {
     "shuffle": lambda at: load(folder(at.root)),
     "workers": lambda at: load(folder(at.root), num_workers=2),
     "persistent": lambda at: load(folder(at.root), num_workers=2, persistent_workers=True),
@@ -73,7 +75,7 @@ CASES = {
     "endless_generator": lambda at: load(folder(at.root), shapes.EndlessLoader, generator=seeded()),
     "early_break": lambda at: load(folder(at.root)),
     "validation": lambda at: [load(part) for part in split(folder(at.root))],
-    "subset": lambda at: load(data.Subset(split(folder(at.root))[0], torch.arange(10, 80))),
+    "subset": lambda at: load(data.Subset(split(folder(at.root))[0], torch.arange(10, COUNT * 2 // 3))),
     "concat": lambda at: load(split(folder(at.root))[1] + shapes.Csv(at.root)),
     "two_mounts": lambda at: load(folder(at.root) + folder(at.second_root)),
     "timm": lambda at: load(shapes.Timm(at.root)),
@@ -87,6 +89,9 @@ CASES = {
     "lazy_annotations": lambda at: load(shapes.LazyAnnotations(at.root), num_workers=1),
     "labels": lambda at: load(shapes.WithLabels(at.root)),
     "writes_files": lambda at: load(shapes.WritesFiles(at.root, f"{at.scratch}/written")),
+}
+CASES = {
+    **PREDICTABLE,
     "draws_per_item": sampled(lambda at: shapes.DrawsPerItem(COUNT)),
     "collective_often": sampled(lambda at: shapes.CallsCollective(COUNT, 8)),
     "large_shared_memory": sampled(lambda at: shapes.WritesLargeSharedMemory(COUNT)),

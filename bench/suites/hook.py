@@ -1,0 +1,136 @@
+"""The Python hook, with no schedule given: shuffle=True beside local disk, every shape of loader, and its delay.
+
+Each first epoch is over a 10 ms link, with an empty cache and --no-fill.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from functools import partial
+
+import harness
+from driver import datasets, train
+
+RTT = 10
+STEP_SECONDS = 0.004  # for a batch of tiny images
+
+
+def in_fork(function, *arguments):
+    """The hook can't be turned off again, and this way torch is imported only once."""
+    context = multiprocessing.get_context("fork")
+    receiving, sending = context.Pipe(duplex=False)
+
+    def child():
+        library = harness.BUILD / ".libs/libmds.so"
+        os.environ.update(MDSFS_LIBRARY=str(library), MDSFS_QUIET="1", GLOO_SOCKET_IFNAME="lo")
+        sending.send(function(*arguments))
+
+    process = context.Process(target=child)
+    process.start()
+    sending.close()
+    try:
+        return receiving.recv()
+    finally:
+        process.join()
+
+
+def shuffled_photos(bench, link):
+    photos = bench.photos()
+
+    def hooked():
+        with link.mount(photos.path, "--no-fill") as mount:
+            launcher = [harness.MDSFS, "run", "--quiet", "--"]
+            return train(photos, None, "--shuffle", gpu=True, mount=mount, prefix=launcher)
+
+    results = bench.measure({"local": partial(train, photos, None, "--shuffle", gpu=True), "hook": hooked})
+    local, ours = (results[name]["after_first_batch"] for name in ("local", "hook"))
+    label = "first epoch, unseeded shuffle=True, photos, GPU step, after the first batch"
+    bench.row(label, ours / local, "× local", at_least=0.95, note=f"local: {local.median:.0f} images/s")
+
+
+def first_epoch(name, mount, scratch):
+    """Returns the percentage of its opens that were hits or late."""
+    import cases
+    import mdsfs
+    import torch
+
+    def counts():
+        return [int(os.getxattr(mount, f"user.mdsfs.{key}")) for key in ("opens", "misses")]
+
+    mdsfs.install()
+    torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=0, world_size=1)
+    opens, misses = counts()
+    loaders = cases.PREDICTABLE[name](cases.Place(mount, mount, scratch))
+    for loader in loaders if isinstance(loaders, list) else [loaders]:
+        for _ in loader:
+            time.sleep(STEP_SECONDS)
+    opens, misses = (after - before for after, before in zip(counts(), (opens, misses)))
+    return 100 * (1 - misses / opens)
+
+
+def every_shape(bench, link):
+    import cases
+    from layouts import make_datasets
+
+    cases.COUNT = count = 4 * max(30, bench.scaled(400))
+    cases.LOADING.update(batch_size=16, num_workers=2)
+    source = datasets.kept(f"loader-shapes-{count}", partial(make_datasets, count=count))
+    # The first two are plain shuffle=True here. The last can't share its files between workers.
+    names = [name for name in cases.PREDICTABLE if name not in ("early_break", "two_mounts", "writes_files")]
+
+    def share(name):
+        with link.mount(source, "--no-fill") as mount, bench.scratch() as scratch:
+            return in_fork(first_epoch, name, str(mount.dir), str(scratch))
+
+    shares = bench.measure({name: partial(share, name) for name in names}, repeats=1)
+    worst = min(shares, key=lambda name: shares[name].median)
+    label = f"first epoch, opens that are hits or late, the worst of {len(names)} samplers and datasets"
+    bench.row(label, shares[worst], "%", at_least=95, note=f"{worst}; {count:,} samples")
+    bench.row("… all of them", [share.median for share in shares.values()], "%")
+
+
+class PathsOnly:
+    """Loads nothing, so that the loop's time is PyTorch's own and the hook's."""
+
+    def __init__(self, folder, files, count):
+        self.samples = [(f"{folder}/{files[number % len(files)]}", 0) for number in range(count)]
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, index):
+        return 0
+
+
+def epoch_seconds(folder, files, count, batch_size, hooked):
+    import mdsfs
+    import torch
+
+    if hooked:
+        mdsfs.install()
+    loader = torch.utils.data.DataLoader(PathsOnly(folder, files, count), batch_size, True, collate_fn=len)
+    began = time.perf_counter()
+    for _ in loader:
+        pass
+    return time.perf_counter() - began
+
+
+def delay(bench, link):
+    photos, count = bench.photos(), bench.scaled(1_000_000)
+    with link.mount(photos.path, "--no-fill") as mount:
+        mount.command("warm")  # or fetching would compete for the cores
+        for batch_size in 256, 32:
+            epoch = partial(in_fork, epoch_seconds, mount.dir, photos.files, count, batch_size)
+            results = bench.measure({"plain": partial(epoch, False), "hook": partial(epoch, True)})
+            delays = [ours - plain for ours, plain in zip(results["hook"], results["plain"])]
+            label = f"the hook's delay to an epoch of {count:,} samples, in batches of {batch_size}"
+            bench.row(label, delays, "s", at_most=0.2)
+
+
+def run(bench):
+    sys.path += [str(harness.ROOT / "src/python"), str(harness.ROOT / "tests/system/hook")]
+    link = bench.link(RTT)
+    shuffled_photos(bench, link)
+    every_shape(bench, link)
+    delay(bench, link)
