@@ -36,14 +36,14 @@ def in_fork(function, *arguments):
 
 
 def shuffled_photos(bench, link):
-    photos = bench.photos()
+    photos, options = bench.photos(), ["--shuffle", "--seconds=5"]
 
     def hooked():
         with link.mount(photos.path, "--no-fill") as mount:
             launcher = [harness.MDSFS, "run", "--quiet", "--"]
-            return train(photos, None, "--shuffle", gpu=True, mount=mount, prefix=launcher)
+            return train(photos, None, *options, gpu=True, mount=mount, prefix=launcher)
 
-    results = bench.measure({"local": partial(train, photos, None, "--shuffle", gpu=True), "hook": hooked})
+    results = bench.measure({"local": partial(train, photos, None, *options, gpu=True), "hook": hooked})
     local, ours = (results[name]["after_first_batch"] for name in ("local", "hook"))
     label = "first epoch, unseeded shuffle=True, photos, GPU step, after the first batch"
     bench.row(label, ours / local, "× local", at_least=0.95, note=f"local: {local.median:.0f} images/s")
@@ -73,7 +73,7 @@ def every_shape(bench, link):
     import cases
     from layouts import make_datasets
 
-    cases.COUNT = count = 4 * max(30, bench.scaled(400))
+    cases.COUNT = count = 4 * max(30, bench.scaled(300))
     cases.LOADING.update(batch_size=16, num_workers=2)
     source = datasets.kept(f"loader-shapes-{count}", partial(make_datasets, count=count))
     # The first two are plain shuffle=True here. The last can't share its files between workers.

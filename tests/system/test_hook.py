@@ -119,6 +119,27 @@ def test_mdsfs_run_hooks_an_unmodified_script(tmp_path, options, request):
     )
 
 
+def test_a_companions_path_is_guessed_from_one_example():
+    layouts = [
+        ("/d/images/{a}/{b}.jpg", "/d/labels/{a}/{b}.txt"),
+        ("{a}/{b}.jpg", "{a}/masks/{b}.png"),
+        ("./{a}/rgb/{b}.jpg", "./{a}/depth/{b}.npy"),
+        ("/d/{a}/image_{b}.jpg", "/d/{a}/mask_{b}.png"),
+        ("/d/train/{a}/{b}.jpg", "/e/flat/{b}.jpg.json"),
+        ("/d/left/{a}/{a}_{b}_leftImg8bit.png", "/d/gtFine/{a}/{a}_{b}_gtFine_labelIds.png"),
+    ]
+    script = """if True:
+        import json, sys
+        from mdsfs._hook.patterns import rewrites
+        for layout in json.load(sys.stdin):
+            example = [path.format(a="ulm", b="1") for path in layout]
+            first, other = (path.format(a="bonn", b="207") for path in layout)
+            print(other in [rewrite(None, 0, first) for rewrite in rewrites(*example)])
+    """
+    result = harness.run(harness.PYTHON, "-c", script, input=json.dumps(layouts), env=PACKAGE)
+    assert result.stdout.split() == ["True"] * len(layouts)
+
+
 def test_without_libmds_the_run_goes_on(tmp_path, mount):
     m = mount(harness.make_images(tmp_path / "data", side=4))
     env = {"PYTHONPATH": STARTUP, "MDSFS_LIBRARY": tmp_path / "missing.so"}

@@ -66,7 +66,10 @@ def _key(index: Any) -> int:
 def fingerprint(batch: Any) -> int:
     """Tells a wrong prediction from a right one, in the same short time for any batch size."""
     if type(batch) is list and batch:
-        return hash((_key(batch[0]), _key(batch[-1]), len(batch)))
+        first, last = batch[0], batch[-1]
+        if type(first) is not int or type(last) is not int:
+            first, last = _key(first), _key(last)
+        return hash((first, last, len(batch)))
     return hash(_key(batch.tolist() if hasattr(batch, "tolist") else batch))
 
 

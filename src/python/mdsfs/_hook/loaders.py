@@ -74,5 +74,5 @@ def patch(dataloader: ModuleType) -> None:
         _waits.add(watch, asked, self._num_yielded == 1)
         return batch
 
-    base._mdsfs_watch = None
+    base._mdsfs_watch = base._mdsfs_pass = None
     base.__init__, base._next_index, base.__next__ = init, next_index, next_batch

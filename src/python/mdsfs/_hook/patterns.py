@@ -108,25 +108,29 @@ def fitted(column: Column, value: str, path: str) -> Iterator[Column]:
         yield column._replace(prefix=prefix, suffix=suffix)
 
 
+def _shared_parts(old: str, new: str) -> Iterator[tuple[int, int, int]]:
+    """What two names may have in common: where it starts in each, and its length."""
+    yield 0, 0, len(os.path.commonprefix([old, new]))
+    end = len(os.path.commonprefix([old[::-1], new[::-1]]))
+    yield len(old) - end, len(new) - end, end
+    yield difflib.SequenceMatcher(None, old, new, False).find_longest_match(0, len(old), 0, len(new))
+
+
+def _changed_folders(old_folder: str, new_folder: str) -> tuple[str, str]:
+    old, new = old_folder.split("/")[1:-1], new_folder.split("/")[1:-1]
+    for end in 0, -1:
+        while old and new and old[end] == new[end]:
+            del old[end], new[end]
+    return "/".join(("", *old, "")), "/".join(("", *new, ""))
+
+
 def rewrites(first: str, other: str) -> Iterator[Rewrite]:
     """Ways to turn one path into the other."""
     (old_folder, old_name), (new_folder, new_name) = _split(first), _split(other)
     stem = os.path.splitext(old_name)[0]
-    common = difflib.SequenceMatcher(None, stem, new_name, False).find_longest_match(
-        0, len(stem), 0, len(new_name)
-    )
-    if common.size == 0:
-        return
-    ends = (
-        common.a,
-        len(stem) - common.a - common.size,
-        new_name[: common.b],
-        new_name[common.b + common.size :],
-    )
-    old, new = old_folder.split("/")[1:-1], new_folder.split("/")[1:-1]
-    while old and new and old[0] == new[0]:
-        del old[0], new[0]
-    while old and new and old[-1] == new[-1]:
-        del old[-1], new[-1]
-    yield Rewrite("/".join(("", *old, "")), "/".join(("", *new, "")), *ends)
-    yield Rewrite(None, new_folder, *ends)
+    for old_start, new_start, size in _shared_parts(stem, os.path.splitext(new_name)[0]):
+        if size:
+            cuts = old_start, len(stem) - old_start - size
+            additions = new_name[:new_start], new_name[new_start + size :]
+            yield Rewrite(*_changed_folders(old_folder, new_folder), *cuts, *additions)
+            yield Rewrite(None, new_folder, *cuts, *additions)

@@ -19,8 +19,8 @@ class Waits:
 
     def add(self, watch: Watch, asked: int, first: bool) -> None:
         """The loop asked for a batch at `asked`, and has it now."""
-        if not first:
-            self.pause(asked)
+        if not first and 0 < self._returned < asked:
+            self._computed += asked - self._returned
         self._returned = now = perf_counter_ns()
         self._batches += 1
         self._waited += now - asked

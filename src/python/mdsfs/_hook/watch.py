@@ -14,7 +14,8 @@ from .._mounts import Mounts
 from . import predictor
 from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint, fork_budget
 
-_MOST_UNCHECKED = 64
+_MOST_UNCHECKED = 16  # real batches that are kept until the child gets to them
+_CATCH_UP_EVERY = 64  # batches
 
 _alive: weakref.WeakSet[Watch] = weakref.WeakSet()
 _said: set[tuple[int, str]] = set()
@@ -81,7 +82,7 @@ class Watch:
 
     def drew(self, iterator: Any, batch: Any) -> None:
         """The real sampler has just yielded `batch`."""
-        if iterator.__dict__.get("_mdsfs_pass") is not iterator._sampler_iter:
+        if iterator._mdsfs_pass is not iterator._sampler_iter:
             self._begin_pass(iterator)
         elif id(iterator) != self._iterator:
             return
@@ -170,10 +171,14 @@ class Watch:
         words = forecast.words
         words[DRAWN] = number = self._drawn - self._forked_at
         actual = fingerprint(batch)
-        settled = self._confirmed > self._proof and self._announced and not self._unchecked
-        if settled and number < words[PREDICTED] and words[number % RING] == actual and number % 64:
-            return
-        if len(self._unchecked) < _MOST_UNCHECKED:
+        # This runs for every batch. Once all is well, or the loop has outrun the child, most need no more.
+        if number % _CATCH_UP_EVERY:
+            if number >= words[PREDICTED]:
+                if len(self._unchecked) >= _MOST_UNCHECKED:
+                    return
+            elif self._announced and self._confirmed > self._proof and words[number % RING] == actual:
+                return
+        if len(self._unchecked) < _MOST_UNCHECKED or number < words[PREDICTED]:
             self._unchecked.append((number, actual))
         running = forecast.is_running()
         self._catch_up(forecast)
