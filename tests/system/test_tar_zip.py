@@ -89,6 +89,7 @@ def test_an_archive_mounts_as_its_contents(mount, data, tmp_path, name, command)
     assert (m.dir / "text").stat().st_mtime == 1_500_000_001
 
 
+@pytest.mark.threads
 def test_shards_merge_in_their_folders(mount, sshd, tmp_path):
     inner = {f"n0{number}.tar": tar_of({f"{number}.JPEG": b"%d" % number}) for number in range(2)}
     joined = tar_of({"cat/5.jpg": b"5"})
@@ -209,6 +210,7 @@ def test_a_tar_crosses_the_link_once(mount, tmp_path, name, count):
     assert second.stats()["bytes_fetched"] == 0
 
 
+@pytest.mark.threads
 def test_a_compressed_tar_is_unpacked_when_the_cache_lacks_it(mount, tmp_path):
     files = {f"{number}.jpg": noise(300_000, number) for number in range(20)}
     archive = tmp_path / "data.tgz"
