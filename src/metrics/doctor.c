@@ -121,8 +121,11 @@ static int time_disk(int fd, uint64_t most_blocks, struct disk_speed *speed)
 	uint64_t start = clock_now(), blocks = 0, reads = 0;
 	int status = getrandom(block, TEST_BLOCK, 0) < 0 ? -errno : 0; /* some file systems compress */
 
-	while (status == 0 && blocks < most_blocks && (blocks == 0 || clock_now() < start + TEST_TIME))
+	if (status < 0)
+		return status;
+	do
 		status = file_write_at(fd, block, TEST_BLOCK, blocks++ * TEST_BLOCK);
+	while (status == 0 && blocks < most_blocks && clock_now() < start + TEST_TIME);
 	if (status == 0 && fdatasync(fd) < 0)
 		status = -errno;
 	if (status < 0)

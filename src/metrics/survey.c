@@ -206,6 +206,8 @@ static void measure(struct session *s, uint64_t duration, struct survey *survey)
 {
 	uint64_t bytes = 0;
 
+	if (s->file_count == 0)
+		return;
 	for (size_t i = 0; i < s->file_count; i++)
 		bytes += s->files[i].size;
 	survey->files = s->file_count;
@@ -249,8 +251,7 @@ static int run_session(const struct session *settings, const char *runtime_folde
 	s->status = source_open(&config, &s->source, s->error);
 	if (s->status == 0 && find_files(s, duration) == 0) {
 		snprintf(survey->name, sizeof(survey->name), "%s", s->source->name);
-		if (s->file_count)
-			measure(s, duration, survey);
+		measure(s, duration, survey);
 		survey->round_trip = s->stats.round_trip;
 		survey->connections = s->stats.connections;
 	}
