@@ -127,7 +127,9 @@ static struct units_text value_text(enum unit unit, double value)
 {
 	if (unit == UNIT_SHARE)
 		return sheet_percent(value);
-	return unit == UNIT_BYTES ? units_size((uint64_t)value) : units_count((uint64_t)value);
+	uint64_t whole = (uint64_t)fmin(value, 0x1p62);
+
+	return unit == UNIT_BYTES ? units_size(whole) : units_count(whole);
 }
 
 /* "1:05", or from an hour on "2:01:05". */
