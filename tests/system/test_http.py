@@ -92,6 +92,7 @@ def test_a_server_that_compresses_unasked(tmp_path, nginx, web_mount):
     harness.assert_same_tree(mounted.dir, harness.write_files(tmp_path / "plain", files))
 
 
+@pytest.mark.threads
 def test_manifests_local_and_remote_with_and_without_sizes(tree, tmp_path, nginx, web_mount):
     server = nginx(tree.parent, "autoindex off;")
     (tree.parent / "paths.txt").write_text("".join(f"./{name}\r\n" for name in FILES))

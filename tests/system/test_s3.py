@@ -289,6 +289,7 @@ def test_credentials_are_renewed_before_they_expire(start, mock_mount, helper):
     assert mounted.stats()["errors"] == 0
 
 
+@pytest.mark.threads
 def test_a_slow_credential_process_holds_up_nothing_else(start, mock_mount, helper, tree, reader):
     store = start(MockStore, FILES)
     helper.offer("first", 3600)
