@@ -8,6 +8,7 @@ import os
 import sys
 import time
 
+from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
@@ -20,4 +21,5 @@ def epoch_seconds(folder):
 
 
 if __name__ == "__main__":
+    Image.preinit()  # or the first epoch would pay for it
     print(json.dumps({each.name: epoch_seconds(each.path) for each in os.scandir(sys.argv[1])}))
