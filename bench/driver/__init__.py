@@ -14,6 +14,18 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 from . import datasets, peers, plots
 from .bench import Bench, Link, Skipped, timed
 from .results import Series
-from .training import train
+from .training import in_fork, train, use_python_package
 
-__all__ = ["Bench", "Link", "Series", "Skipped", "datasets", "peers", "plots", "timed", "train"]
+__all__ = [
+    "Bench",
+    "Link",
+    "Series",
+    "Skipped",
+    "datasets",
+    "in_fork",
+    "peers",
+    "plots",
+    "timed",
+    "train",
+    "use_python_package",
+]

@@ -123,3 +123,23 @@ def _launch(prefix, arguments):
             raise
     if process.returncode != 0:
         raise RuntimeError(f"{' '.join(command)} failed")
+
+
+def use_python_package():
+    """Makes the checkout's `mdsfs` package importable, here and in the commands that we start."""
+    packages = str(harness.ROOT / "src/python")
+    os.environ.update(MDSFS_LIBRARY=str(harness.BUILD / ".libs/libmds.so"), PYTHONPATH=packages)
+    sys.path.insert(0, packages)
+
+
+def in_fork(function, *arguments):
+    """What function(*arguments) returns, from a process of its own, since this one must start no threads."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=lambda: sender.send(function(*arguments)))
+    process.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    finally:
+        process.join()
