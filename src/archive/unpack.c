@@ -1,5 +1,6 @@
 #include "archive/unpack.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <xxhash.h>
@@ -196,6 +197,40 @@ static struct tree_place place_of(const struct unpack *u, const struct shard *sh
 	return tree_place(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
 }
 
+/* For a name like train-00003-of-00137.parquet, returns 137, and the length of "train-". Otherwise 0. */
+static uint64_t series_total(const char *name, size_t *stem)
+{
+	const char *of = strstr(name, "-of-");
+
+	*stem = of ? (size_t)(of - name) : 0;
+	while (*stem > 0 && isdigit((unsigned char)name[*stem - 1]))
+		(*stem)--;
+	return of && name + *stem < of ? strtoull(of + strlen("-of-"), NULL, 10) : 0;
+}
+
+/* Not an error, since people do copy a few shards to try. */
+static void warn_of_missing_shards(const struct unpack *u)
+{
+	const struct snapshot_options *options = u->request->options;
+
+	if (options->include.size || options->exclude.size || (u->files[0].node.flags & INDEX_SOURCE))
+		return;
+	for (size_t start = 0, end; start < u->count; start = end) {
+		const struct held_file *first = u->shards[start].file;
+		size_t stem;
+		uint64_t total = series_total(first->name, &stem);
+
+		end = start + 1;
+		while (total && end < u->count && u->shards[end].file->folder == first->folder &&
+		       strncmp(u->shards[end].file->name, first->name, stem) == 0)
+			end++;
+		if (end - start < total)
+			log_line("%s: only %s of its series of %s shards are there",
+			         place_of(u, &u->shards[start]).text, units_count(end - start).text,
+			         units_count(total).text);
+	}
+}
+
 static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)
 {
 	struct shard_scan scan = {.unpack = u, .shard = shard};
@@ -280,6 +315,7 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 		return 0;
 	sort_files(&u, held);
 	choose_shards(&u);
+	warn_of_missing_shards(&u);
 	if (request->saved)
 		reuse_shards(request->saved, u.shards, u.count);
 	int status = scan_all(&u, progress);

@@ -248,6 +248,14 @@ def test_a_shard_cut_short_is_refused(small, tmp_path, kind):
         assert shard.name in message and "cut short" in message
 
 
+def test_a_missing_shard_is_pointed_out(small, tmp_path):
+    mdsfs("pack", small, tmp_path / "out", "--shard-size", "1K")
+    listing = ["index", tmp_path / "out", "--unpack", "-o", tmp_path / "index"]
+    assert mdsfs(*listing).stderr == ""
+    (tmp_path / "out/shard-00000-of-00002.tar").unlink()
+    assert "only 1 of its series of 2 shards" in mdsfs(*listing).stderr
+
+
 def test_nothing_is_overwritten(small, tmp_path):
     write_files(tmp_path / "taken", {"folder/precious": b"1", "file.tar": b"2"})
     for output in "folder", "file.tar":
