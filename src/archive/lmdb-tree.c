@@ -38,7 +38,7 @@ struct node {
 
 static int read_one_meta(struct reader *reader, uint64_t offset, struct lmdb_meta *meta, struct error *error)
 {
-	uint8_t bytes[META_SIZE];
+	uint8_t bytes[META_SIZE] = {0};
 	struct cursor c = cursor_make(bytes, sizeof(bytes));
 	int status = reader_read(reader, offset, bytes, sizeof(bytes), error);
 

@@ -57,6 +57,7 @@ def parquet_rows(parquet):
     return pickle.loads((parquet / "rows.pickle").read_bytes())
 
 
+@pytest.mark.threads
 def test_parquet_in_every_encoding_and_compression(parquet, mount):
     m, rows = mount(parquet / "good", "--unpack"), parquet_rows(parquet)
     for case in os.listdir(parquet / "good"):
