@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -282,8 +283,8 @@ def describe(counts):
     return f"{counts['passed']} passed, {counts['failed']} failed{skipped}"
 
 
-def run_step(name):
-    step, began = Step(name, STEPS[name] in BACKGROUND), time.monotonic()
+def run_step(name, background):
+    step, began = Step(name, background), time.monotonic()
     try:
         STEPS[name](step)
         outcome = "ok"
@@ -332,9 +333,10 @@ def main():
         first.run("make", "-s", "Makefile", "config.h", cwd=first.configure("gcc"))
     except Failed as failure:
         sys.exit(f"{failure}\n{describe(Counter(failed=1))}")
-    lanes = [[name for name in names if STEPS[name] in lane] for lane in (FOREGROUND, BACKGROUND)]
-    with ThreadPoolExecutor(len(lanes)) as pool:
-        total = sum(pool.map(lambda lane: sum(map(run_step, lane), Counter()), lanes), Counter())
+    tests, others = ([name for name in names if STEPS[name] in lane] for lane in (FOREGROUND, BACKGROUND))
+    with ThreadPoolExecutor(1) as pool:
+        in_background = pool.map(functools.partial(run_step, background=bool(tests)), others)
+        total = sum([*(run_step(name, background=False) for name in tests), *in_background], Counter())
     print(describe(total))
     sys.exit(1 if total["failed"] else 0)
 
