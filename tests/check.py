@@ -29,14 +29,16 @@ TIMEOUT = 1800
 FUZZ_SECONDS = 2
 OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "lmdb", "http"
 
+CCACHE = "ccache " if shutil.which("ccache") else ""
+GCC, CLANG = f"CC={CCACHE}gcc", f"CC={CCACHE}clang"
 BUILDS = {
-    "asan": ["CC=clang", "CFLAGS=-O1 -g", "--enable-sanitizer=address,undefined", "--enable-fuzz"],
+    "asan": [CLANG, "CFLAGS=-O1 -g", "--enable-sanitizer=address,undefined", "--enable-fuzz"],
     "tsan": [
-        *("CC=clang", "CFLAGS=-O1 -g", "--enable-sanitizer=thread"),
+        *(CLANG, "CFLAGS=-O1 -g", "--enable-sanitizer=thread"),
         *(f"CPPFLAGS=-I{ROOT}/tests/unit/tsan", "CRITERION_CFLAGS=-I.", "CRITERION_LIBS=-lm"),
     ],
-    "minimal": ["CC=gcc", "CFLAGS=-O0", *(f"--without-{part}" for part in OPTIONAL_PARTS)],
-    "gcc": ["CC=gcc"],
+    "minimal": [GCC, "CFLAGS=-O0", *(f"--without-{part}" for part in OPTIONAL_PARTS)],
+    "gcc": [GCC],
 }
 
 running = set()
@@ -82,11 +84,8 @@ class Step:
     def configure(self, name):
         folder = WORK / name
         folder.mkdir(exist_ok=True)
-        options = BUILDS[name]
-        if shutil.which("ccache"):
-            options = [option.replace("CC=", "CC=ccache ") for option in options]
         if not (folder / "Makefile").exists():
-            self.run(ROOT / "configure", "-q", "--enable-werror", *options, cwd=folder)
+            self.run(ROOT / "configure", "-q", "--enable-werror", *BUILDS[name], cwd=folder)
         return folder
 
     def build(self, name, *targets):
@@ -214,9 +213,12 @@ def check_minimal(step):
 def check_tidy(step):
     """clang-tidy"""
     folder = step.configure("gcc")
-    step.run("make", "-s", "command-list.h", cwd=folder)
-    rule = "--eval=flags: ; @echo $(DEFS) $(AM_CPPFLAGS) $(GUEST_CFLAGS)"
-    flags = shlex.split(step.run("make", "-s", rule, "flags", cwd=folder)[1])
+
+    def variable(text):
+        return shlex.split(step.run("make", "-s", f"--eval=show: ; @echo {text}", "show", cwd=folder)[1])
+
+    step.run("make", "-s", *variable("$(BUILT_SOURCES)"), cwd=folder)
+    flags = variable("$(DEFS) $(AM_CPPFLAGS) $(GUEST_CFLAGS)")
     files = [ROOT / file for file in sources("*.c", "src", "fuse", "preload")]
     step.each(lambda file: step.run("clang-tidy", "--quiet", file, "--", "-I.", *flags, cwd=folder), files)
 
@@ -268,7 +270,7 @@ def check_threads(step):
 
 def check_dist(step):
     """make distcheck, with gcc and -Werror"""
-    flags = "DISTCHECK_CONFIGURE_FLAGS=--enable-werror CC=gcc CFLAGS=-O2"
+    flags = f"DISTCHECK_CONFIGURE_FLAGS=--enable-werror '{GCC}' CFLAGS=-O2"
     step.run("make", "-s", f"-j{JOBS}", "distcheck", flags, cwd=step.configure("gcc"), env={"VERBOSE": 1})
 
 
