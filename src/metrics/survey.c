@@ -206,10 +206,10 @@ static void measure(struct session *s, uint64_t duration, struct survey *survey)
 {
 	uint64_t bytes = 0;
 
-	if (s->file_count == 0)
-		return;
 	for (size_t i = 0; i < s->file_count; i++)
 		bytes += s->files[i].size;
+	if (s->file_count == 0)
+		return;
 	survey->files = s->file_count;
 	survey->mean_size = max_u64(bytes / s->file_count, 1);
 	s->piece = survey->mean_size > SURVEY_PIECE ? MIB : SURVEY_PIECE;

@@ -35,8 +35,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint8_t held[2];
 
 	memset(right, 'x', sizeof(right));
-	if (!mkdtemp(folder) || cache_open(&(struct cache_config){folder, 4 * MIB, "", ""}, &cache, NULL) < 0 ||
-	    entry_write_whole(cache_folder(cache), whole, right, 200, false) < 0 || cache_put_blocks(cache, sparse, &copy, 0, right, SIZE) < 0)
+	if (!mkdtemp(folder) ||
+	    cache_open(&(struct cache_config){folder, 4 * MIB, "", ""}, &cache, NULL) < 0 ||
+	    entry_write_whole(cache_folder(cache), whole, right, 200, false) < 0 ||
+	    cache_put_blocks(cache, sparse, &copy, 0, right, SIZE) < 0)
 		abort();
 	entry_path(whole, "", paths[1]);
 	entry_path(whole, ".sum", paths[2]);
@@ -47,7 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		unsigned which = cursor_u8(&c) % ARRAY_SIZE(paths);
 
 		if (which == 5) /* a name that is nearly an object's */
-			snprintf(paths[5], sizeof(paths[5]), "%.*s%c", 3 + (int)(c.left % 48), paths[4], '0' + (int)(size % 75));
+			snprintf(paths[5], sizeof(paths[5]), "%.*s%c", 3 + (int)(c.left % 48), paths[4],
+			         '0' + (int)(size % 75));
 		damage(cache_folder(cache), paths[which], &c);
 	}
 	cache_survey(cache, take_any, NULL);

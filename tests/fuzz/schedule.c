@@ -35,7 +35,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			schedule->published = (uint64_t)value << (action / 4);
 			follow_update(&follower, track);
 		} else if (action % 4 == 2) {
-			struct follow_match match = follow_open(&follower, &index, 1 + value % 31, action / 64, now);
+			struct follow_match match =
+			    follow_open(&follower, &index, 1 + value % 31, action / 64, now);
 
 			for (uint64_t place = match.catch_up_from; place < match.catch_up_to; place++)
 				follow_file_at(track, &index, place);

@@ -9,12 +9,15 @@ Test(units, sizes_are_read_as_people_type_them)
 	static const struct {
 		const char *text;
 		uint64_t bytes;
-	} cases[] = {{"4096", 4096}, {"200G", 200 * GIB}, {"1.5 TiB", 1536 * GIB}, {"512mb", 512 * MIB}, {".5k", 512}};
-	static const char *const wrong[] = {"", "G", "-1G", "1,5G", "1e9", "nan", "0x10", "2GG", "9999999P", "1.2.3"};
+	} cases[] = {
+	    {"4096", 4096}, {"200G", 200 * GIB}, {"1.5 TiB", 1536 * GIB}, {"512mb", 512 * MIB}, {".5k", 512}};
+	static const char *const wrong[] = {"",    "G",    "-1G", "1,5G",     "1e9",
+	                                    "nan", "0x10", "2GG", "9999999P", "1.2.3"};
 	uint64_t bytes;
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		cr_assert(units_parse_size(cases[i].text, &bytes) == 0 && bytes == cases[i].bytes, "%s", cases[i].text);
+		cr_assert(units_parse_size(cases[i].text, &bytes) == 0 && bytes == cases[i].bytes, "%s",
+		          cases[i].text);
 	for (size_t i = 0; i < ARRAY_SIZE(wrong); i++)
 		cr_assert_lt(units_parse_size(wrong[i], &bytes), 0, "%s", wrong[i]);
 }

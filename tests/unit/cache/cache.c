@@ -47,7 +47,8 @@ static struct index_key key(uint64_t number)
 	return index_key_of_file("file", 4, 0, number);
 }
 
-static int add_blocks(const char *path UNUSED, const struct stat *info, int type UNUSED, struct FTW *where UNUSED)
+static int add_blocks(const char *path UNUSED, const struct stat *info, int type UNUSED,
+                      struct FTW *where UNUSED)
 {
 	disk_use += (uint64_t)info->st_blocks * 512;
 	return 0;

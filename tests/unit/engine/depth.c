@@ -10,7 +10,8 @@ static double saturate(struct depth *depth, uint64_t delay, double reads_a_secon
 
 	depth_init(depth);
 	for (uint64_t now = SECOND, round = 0; round < 200; round++) {
-		uint64_t reads = depth->reads, took = max_u64(delay, (uint64_t)((double)reads / reads_a_second * 1e9));
+		uint64_t reads = depth->reads,
+		         took = max_u64(delay, (uint64_t)((double)reads / reads_a_second * 1e9));
 
 		depth_note_limited(depth);
 		for (uint64_t i = 1; i <= reads; i++) {

@@ -54,7 +54,8 @@ static bool open_sample(uint32_t epoch, uint32_t sample, uint32_t reader)
 {
 	uint64_t place = (uint64_t)epoch * (file_count + 1) + 1 + sample;
 	bool was_fetched = fetched[place];
-	struct follow_match match = follow_open(follower, &files, schedule->entries[place], reader, now += MILLISECOND);
+	struct follow_match match =
+	    follow_open(follower, &files, schedule->entries[place], reader, now += MILLISECOND);
 
 	for (uint64_t at = match.catch_up_from; at < match.catch_up_to; at++)
 		fetched[at] = true;
@@ -62,7 +63,8 @@ static bool open_sample(uint32_t epoch, uint32_t sample, uint32_t reader)
 	return was_fetched;
 }
 
-/* As a DataLoader does: the workers take batches in turn, and work on them side by side. Returns the misses. */
+/* As a DataLoader does: the workers take batches in turn, and work on them side by side. Returns the misses.
+ */
 static uint32_t load(uint32_t epoch, uint32_t first, uint32_t end, uint32_t workers, uint32_t batch)
 {
 	uint32_t misses = 0;
@@ -70,7 +72,8 @@ static uint32_t load(uint32_t epoch, uint32_t first, uint32_t end, uint32_t work
 	fetch_ahead();
 	for (uint32_t round = first; round < end; round += workers * batch)
 		for (uint32_t step = 0; step < batch; step++)
-			for (uint32_t worker = 0; worker < workers && round + worker * batch + step < end; worker++)
+			for (uint32_t worker = 0; worker < workers && round + worker * batch + step < end;
+			     worker++)
 				misses += !open_sample(epoch, round + worker * batch + step, 100 + worker);
 	return misses;
 }
@@ -145,5 +148,6 @@ Test(follow, a_new_server_goes_on_from_the_stored_position)
 	follow_remove(follower, 0);
 	follow_add(follower, 0, schedule, 20002, INDEX_ROOT);
 	cr_assert_eq(follower->tracks[0].epoch, 1);
-	cr_assert_eq(follow_next(follower->tracks, &files, (struct follow_lead){64, MIB}), schedule->entries[10002 + 500]);
+	cr_assert_eq(follow_next(follower->tracks, &files, (struct follow_lead){64, MIB}),
+	             schedule->entries[10002 + 500]);
 }

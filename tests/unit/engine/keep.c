@@ -89,7 +89,8 @@ Test(keep, a_node_with_a_share_of_the_ranks_keeps_what_its_next_epoch_needs)
 		schedule_two_epochs(share);
 		hits = read_files(order, share);
 	}
-	cr_assert_gt(hits, share * 0.38, "a fixed set would get a quarter, and this got %u of %u", hits, share);
+	cr_assert_gt(hits, share * 0.38, "a fixed set would get a quarter, and this got %u of %u", hits,
+	             share);
 }
 
 Test(keep, files_that_are_no_longer_read_make_way)
