@@ -124,7 +124,11 @@ int daemon_hold(const struct daemon_options *options, struct error *error)
 
 	leased.leased = true;
 	leased.foreground = false;
-	for (int attempt = 0; attempt < HOLD_ATTEMPTS && (status == 0 || status == -EAGAIN); attempt++) {
+	for (uint64_t failures = 0, waited = 0; status == 0 || status == -EAGAIN; waited += POLL) {
+		if (failures == HOLD_ATTEMPTS || waited > END_PATIENCE)
+			return status ? status
+			              : error_set(error, -EAGAIN, "%s: its daemon keeps ending; see its log",
+			                          place.mount_point);
 		int hold = place_hold(&place, error);
 
 		if (hold < 0)
@@ -137,6 +141,8 @@ int daemon_hold(const struct daemon_options *options, struct error *error)
 		if (status == 0 && (fstat(hold, &info) < 0 || info.st_nlink > 0 || !place_is_claimed(&place)))
 			return hold;
 		close(hold);
+		/* A daemon that is starting or ending has no socket yet, or none any more. */
+		failures += !place_is_claimed(&place);
 		clock_sleep(POLL);
 	}
 	return status;

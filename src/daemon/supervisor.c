@@ -151,8 +151,10 @@ static int watch_server(struct supervisor *s)
 		                       {channel_open ? s->channel : -1, POLLIN, 0},
 		                       {s->ending ? -1 : s->starter, 0, 0}};
 
-		if (poll(fds, ARRAY_SIZE(fds), s->ending ? STOP_PATIENCE_MS : -1) == 0)
+		if (poll(fds, ARRAY_SIZE(fds), s->ending ? STOP_PATIENCE_MS : -1) == 0) {
+			log_line("%s: the server is slow to end; killing it", s->session.place.mount_point);
 			kill(s->server, SIGKILL);
+		}
 		if (fds[1].revents)
 			channel_open = take_message(s);
 		if (fds[0].revents)
