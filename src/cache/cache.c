@@ -30,6 +30,7 @@ struct cache {
 	uint64_t disk_block;
 	uint64_t checksum_cost; /* of a whole object */
 	bool xattrs;
+	_Atomic uint64_t writing; /* reserved, and not yet where a survey would find it */
 	_Atomic uint64_t refused_until;
 	_Atomic bool warned;
 };
@@ -151,11 +152,23 @@ uint64_t cache_cost(const struct cache *cache, uint64_t size)
 	return file_cost(cache, size) + cache->checksum_cost;
 }
 
+uint64_t cache_blocks_cost(const struct cache *cache, uint64_t length)
+{
+	uint64_t blocks = divide_up(length, CACHE_BLOCK);
+	uint64_t map_pages = divide_up(blocks * sizeof(uint64_t), MAP_PAGE) + 2;
+
+	return cache_cost(cache, length) + (blocks + 2) * ENTRY_NAME_COST +
+	       map_pages * max_u64(MAP_PAGE, cache->disk_block);
+}
+
 static int reserve(struct cache *cache, uint64_t cost)
 {
 	if (!is_writable(cache))
 		return -ENOSPC;
+	cache->writing += cost;
 	int status = fault_strikes(FAULT_CACHE) ? -EIO : ledger_reserve(cache->ledger, cost);
+	if (status < 0)
+		cache->writing -= cost;
 	return status == 0 || status == -ENOSPC ? status : note_refusal(cache, status);
 }
 
@@ -163,6 +176,7 @@ static int reserve(struct cache *cache, uint64_t cost)
  * first. */
 static int settle(struct cache *cache, uint64_t cost, int status)
 {
+	cache->writing -= cost;
 	if (status < 0)
 		ledger_release(cache->ledger, cost);
 	return status == 0 || status == -EEXIST ? 0 : note_refusal(cache, status);
@@ -265,6 +279,7 @@ int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, 
 	status = entry_write_blocks(cache->dataset, key, &map, offset, data, length);
 	if (status != -ENOENT)
 		return settle(cache, cost, status);
+	cache->writing -= cost;
 	ledger_release(cache->ledger, cost);
 	cache_remove(cache, key); /* the map has outlived its data file */
 	return -ESTALE;
@@ -378,6 +393,7 @@ void cache_survey(struct cache *cache, bool (*found)(void *context, struct index
 	if (!cache->ledger)
 		return;
 	ledger_begin_recount(cache->ledger);
+	survey.bytes = cache->writing;
 	clock_gettime(CLOCK_REALTIME, &survey.start);
 	if (entry_each(cache->dataset, survey_file, &survey))
 		ledger_end_recount(cache->ledger, survey.bytes + ledger_overhead(cache->dataset));

@@ -45,8 +45,10 @@ struct cache_usage {
 
 /* Quick enough for the loop's thread. */
 struct cache_usage cache_usage(struct cache *cache);
-/* What an object or a run of blocks of this size takes from the room. */
+/* What an object of this size takes from the room. */
 uint64_t cache_cost(const struct cache *cache, uint64_t size);
+/* The most that a run of a sparse object's blocks can take, with its map. */
+uint64_t cache_blocks_cost(const struct cache *cache, uint64_t length);
 
 /* Putting takes room from idle datasets if it must. -ENOSPC if there is none; any other failure means that
  * the disk refused, which is logged once. Getting gives -ENOENT for what isn't there, -EBADMSG for what is

@@ -257,6 +257,33 @@ static int extend_lease(struct ledger *ledger, uint64_t needed)
 	return status;
 }
 
+struct count {
+	int dataset;
+	uint64_t bytes;
+};
+
+static bool count_file(void *context, const struct entry_file *file)
+{
+	struct count *count = context;
+
+	count->bytes += entry_disk_use(count->dataset, file->path);
+	return true;
+}
+
+/* A dataset whose usage file was damaged or deleted would count as empty, and never be evicted. */
+static void repair_record(void *context UNUSED, const char *name UNUSED, int dataset)
+{
+	struct count count = {.dataset = dataset};
+	struct ledger_record record;
+
+	if (ledger_read(dataset, &record) == 0)
+		return;
+	entry_each(dataset, count_file, &count);
+	if (count.bytes)
+		ledger_write(dataset,
+		             &(struct ledger_record){.bytes = count.bytes + ledger_overhead(dataset)});
+}
+
 struct ledger *ledger_new(int root, const char *name, int dataset, int lock, uint64_t limit)
 {
 	struct ledger *ledger = mem_new(struct ledger);
@@ -270,6 +297,10 @@ struct ledger *ledger_new(int root, const char *name, int dataset, int lock, uin
 	pthread_mutex_init(&ledger->mutex, NULL);
 	fstatvfs(root, &disk);
 	ledger->margin = UNRESERVED_BLOCKS * min_u64(disk.f_frsize, 4096);
+	if (lock_folder(ledger)) {
+		folder_each_dataset(root, repair_record, NULL);
+		unlock_folder(ledger);
+	}
 	return_lease(ledger); /* reads the folder's usage, and marks this dataset as just used */
 	ledger->limit = limit ? limit : ((uint64_t)disk.f_bavail * disk.f_frsize + total(ledger)) / 2;
 	ledger->lease_step = clamp_u64(ledger->limit / 64, 64 * KIB, 64 * MIB);

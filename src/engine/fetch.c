@@ -30,7 +30,7 @@ struct waiter {
 struct fetch {
 	struct engine *engine;
 	struct fetch *next; /* in its bucket */
-	struct list link;   /* in `expected`, `spent`, or an expansion's list */
+	struct list link;   /* in `expected`, `spent`, `crowded_out`, or an expansion's list */
 	struct list waiters;
 	struct extent extent;
 	struct index_node record;
@@ -41,7 +41,8 @@ struct fetch {
 	bool urgent, durable, alone, opened_before, at_source;
 	bool produced; /* it took more than the cache disk */
 	bool unkept, spent, expanded;
-	unsigned pins; /* callers up the stack who are using it */
+	bool ahead_of_removal; /* its store began while room was still being freed */
+	unsigned pins;         /* callers up the stack who are using it */
 	unsigned attempts, expected;
 	uint32_t mark;
 	struct origin origin;
@@ -63,15 +64,20 @@ struct expansion {
 	struct list link, fetches;
 	struct engine *engine;
 	struct archive_expansion request;
+	uint64_t promised;
+	bool has_turn, started;
 };
 
 static void look_on_disk(struct fetch *fetch);
 static void produce(struct fetch *fetch);
+static void start_store(struct fetch *fetch);
+static void advance_expansions(struct engine *e);
 
 void fetches_init(struct fetches *fetches)
 {
 	list_init(&fetches->expected);
 	list_init(&fetches->spent);
+	list_init(&fetches->crowded_out);
 	list_init(&fetches->expansions);
 }
 
@@ -119,6 +125,14 @@ static void unlist(struct fetch *fetch)
 	if (fetch->spent)
 		fetch->engine->fetches.spent_bytes -= fetch->extent.length;
 	fetch->spent = false;
+}
+
+static uint64_t cost_of(const struct fetch *fetch)
+{
+	const struct cache *cache = fetch->engine->config.cache;
+
+	return object_is_sparse(&fetch->record) ? cache_blocks_cost(cache, fetch->extent.length)
+	                                        : cache_cost(cache, fetch->extent.length);
 }
 
 static void break_promise(struct fetch *fetch)
@@ -333,6 +347,13 @@ static void store_done(struct loop_job *job)
 	struct fetch *fetch = container_of(job, struct fetch, job);
 	struct engine *e = fetch->engine;
 
+	if (fetch->status == -ENOSPC && fetch->ahead_of_removal) {
+		if (e->room.freeing)
+			list_append(&e->fetches.crowded_out, &fetch->link);
+		else
+			start_store(fetch);
+		return;
+	}
 	metrics_stage(e->config.metrics, STAGE_CACHE_WRITE, clock_now() - fetch->since);
 	e->fetches.storing--;
 	e->fetches.storing_bytes -= fetch->extent.length;
@@ -345,6 +366,21 @@ static void store_done(struct loop_job *job)
 		e->values->bytes_not_kept += fetch->extent.length;
 		hold(fetch);
 	}
+}
+
+static void start_store(struct fetch *fetch)
+{
+	fetch->ahead_of_removal = fetch->engine->room.freeing > 0;
+	start_job(fetch, store_run, store_done);
+}
+
+void fetch_room_freed(struct engine *e)
+{
+	list_for_each (link, &e->fetches.crowded_out) {
+		list_remove(link);
+		start_store(container_of(link, struct fetch, link));
+	}
+	advance_expansions(e);
 }
 
 static void arrive(struct fetch *fetch)
@@ -360,7 +396,7 @@ static void arrive(struct fetch *fetch)
 	}
 	e->fetches.storing++;
 	e->fetches.storing_bytes += fetch->extent.length;
-	start_job(fetch, store_run, store_done);
+	start_store(fetch);
 	answer_waiters(fetch, 0, NULL, false, UINT64_MAX);
 }
 
@@ -505,19 +541,86 @@ static void read_container(struct fetch *fetch)
 static void expansion_done(struct archive_expansion *request, int status, const char *why)
 {
 	struct expansion *expansion = container_of(request, struct expansion, request);
+	struct engine *e = expansion->engine;
 
 	list_remove(&expansion->link);
-	object_reload(&expansion->engine->objects, request->node);
+	e->room.promised -= expansion->promised;
+	object_reload(&e->objects, request->node);
 	list_for_each (link, &expansion->fetches) {
 		struct fetch *fetch = container_of(link, struct fetch, link);
 
 		list_remove(link);
-		if (status < 0)
+		if (status < 0) {
 			fail(fetch, status, why);
-		else
+		} else {
+			e->fetches.collecting++;
 			look_on_disk(fetch);
+		}
 	}
 	free(expansion);
+	advance_expansions(e);
+}
+
+/* Returns false if there is no room, and nobody needs the stream enough to push out others. */
+static bool make_room_for(struct expansion *expansion, uint64_t cost)
+{
+	struct engine *e = expansion->engine;
+	uint32_t node = expansion->request.node, mark = 0;
+	bool urgent = false;
+
+	list_for_each (link, &expansion->fetches) {
+		const struct fetch *fetch = container_of(link, struct fetch, link);
+
+		urgent |= fetch->urgent;
+		mark = mark ? mark : fetch->mark;
+	}
+	if (!room_make(e, node, cost, urgent ? room_protect(e, node) : mark))
+		return urgent;
+	e->room.promised += expansion->promised = cost;
+	return true;
+}
+
+/* Or, with the link down, each in the queue would wait out a whole timeout in its turn. */
+static bool has_timed_out(const struct expansion *expansion)
+{
+	const struct fetch *latest = container_of(expansion->fetches.prev, struct fetch, link);
+
+	return expansion->engine->values->source.down && clock_now() > latest->deadline;
+}
+
+/* Streams that don't fit side by side take turns, or each would push out the other before it was read. */
+static void advance_expansions(struct engine *e)
+{
+	bool others = e->fetches.collecting > 0;
+
+	list_for_each (link, &e->fetches.expansions) {
+		struct expansion *expansion = container_of(link, struct expansion, link);
+		uint32_t node = expansion->request.node;
+
+		if (!expansion->started) {
+			uint64_t cost = cache_blocks_cost(e->config.cache, e->index.nodes[node].size) -
+			                object_disk_use(&e->objects, node);
+			uint64_t room = cache_usage(e->config.cache).room;
+
+			if (!expansion->has_turn && has_timed_out(expansion)) {
+				expansion_done(&expansion->request, -ETIMEDOUT,
+				               "the source can't be reached");
+				return;
+			}
+			if (!expansion->has_turn && others && room < e->room.promised + cost)
+				return;
+			if (!expansion->has_turn && !make_room_for(expansion, cost)) {
+				expansion_done(&expansion->request, -ENOSPC, "the cache has no room for it");
+				return;
+			}
+			expansion->has_turn = true;
+			if (e->room.freeing && room < e->room.promised)
+				return;
+			expansion->started = true;
+			archive_expand(&expansion->request);
+		}
+		others = true;
+	}
 }
 
 /* A stream can't be read by range: all of it is decoded into the cache, and then we look there again. */
@@ -549,10 +652,7 @@ static void expand(struct fetch *fetch)
 	expansion->request = (struct archive_expansion){e->config.loop,    e->config.source, e->config.cache,
 	                                                e->config.timeout, &e->index,        node,
 	                                                expansion_done};
-	uint64_t missing =
-	    cache_cost(e->config.cache, fetch->record.size) - object_disk_use(&e->objects, node);
-	room_make(e, node, missing + missing / 64, fetch->urgent ? room_protect(e, node) : fetch->mark);
-	archive_expand(&expansion->request);
+	advance_expansions(e);
 }
 
 static void produce(struct fetch *fetch)
@@ -564,7 +664,7 @@ static void produce(struct fetch *fetch)
 		return;
 	}
 	if (!fetch->promised && !fetch->unkept) {
-		uint64_t cost = cache_cost(e->config.cache, fetch->extent.length);
+		uint64_t cost = cost_of(fetch);
 
 		if (!object_is_member(&fetch->record) && room_make(e, fetch->extent.node, cost, fetch->mark))
 			e->room.promised += fetch->promised = cost;
@@ -601,6 +701,8 @@ static void look_done(struct loop_job *job)
 	if (fetch->status != -ENOENT)
 		metrics_stage(e->config.metrics, STAGE_CHECKSUM, fetch->took);
 	mark_ready(fetch);
+	if (fetch->expanded && --e->fetches.collecting == 0)
+		advance_expansions(e);
 	if (fetch->status == 0) {
 		stop_running(fetch, FETCH_STORING);
 		unhash(fetch);
@@ -643,13 +745,14 @@ static void add_waiter(struct fetch *fetch, struct range *range, struct extent p
 	list_append(&fetch->waiters, &waiter->link);
 	fetch->urgent |= range->urgent;
 	fetch->durable |= range->durable;
+	fetch->mark = fetch->mark ? fetch->mark : range->mark;
 	range->parts++;
 }
 
 void fetch_join(struct fetch *fetch, struct range *range, struct extent part, uint8_t *into)
 {
 	struct engine *e = fetch->engine;
-	uint64_t cost = range->durable ? cache_cost(e->config.cache, fetch->extent.length) : 0;
+	uint64_t cost = cost_of(fetch);
 
 	note_claim(fetch, range);
 	if (range->urgent && !fetch->urgent && fetch->at_source)
@@ -683,7 +786,6 @@ void fetch_start(struct range *range, struct extent run, struct extent part, uin
 	fetch->record = e->index.nodes[run.node];
 	fetch->data = mem_alloc(run.length);
 	fetch->deadline = range->deadline;
-	fetch->mark = range->mark;
 	fetch->opened_before = !object_is_sparse(&fetch->record) && e->keep.last_use[run.node];
 	list_init(&fetch->link);
 	list_init(&fetch->waiters);

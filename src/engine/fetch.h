@@ -20,7 +20,9 @@ struct fetches {
 	struct list expected;  /* held for a reader who is yet to come; oldest first */
 	struct list spent;     /* held in case a reader wants more; least recently used first */
 	uint64_t spent_bytes;
+	struct list crowded_out; /* to be stored once a removal has made their room */
 	struct list expansions;
+	uint64_t collecting; /* reading what an expansion has just stored for them */
 };
 
 void fetches_init(struct fetches *fetches);
@@ -38,6 +40,9 @@ void fetch_start(struct range *range, struct extent run, struct extent part, uin
 /* Whether this part of a file at the source is neither here nor coming, and would find no room in the cache.
  */
 bool fetch_should_bypass(struct engine *e, struct extent extent);
+
+/* A removal has finished: whatever was waiting for its room goes on. */
+void fetch_room_freed(struct engine *e);
 
 /* Frees what is held of this file, unless another reader is expected. */
 void fetch_release(struct engine *e, uint32_t node);

@@ -43,6 +43,8 @@ uint32_t keep_mark(struct keep *k)
 
 void keep_protect(struct keep *k, uint32_t object)
 {
+	/* It counts as in use, or a few opens of other files would make it cold. */
+	k->distinct += !k->last_use[object];
 	k->last_use[object] = k->now;
 }
 

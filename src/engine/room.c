@@ -52,6 +52,7 @@ static void removal_done(struct loop_job *job)
 		cache_save_index(e->config.cache, &e->index);
 	buffer_free(&removal->objects);
 	free(removal);
+	fetch_room_freed(e);
 	prefetch_soon(e);
 }
 
