@@ -28,8 +28,9 @@ struct stream {
 	int (*step)(struct stream *stream, struct cursor *in);
 	uint64_t stored_at, stored_end;
 	bool may_end, ended;
-	uint64_t copy;   /* in the cache */
-	uint64_t offset; /* of the window */
+	uint64_t copy;      /* in the cache */
+	struct buffer sums; /* of uint64_t: for the blocks staged there */
+	uint64_t offset;    /* of the window */
 	size_t filled;
 	uint8_t *window;
 #ifdef HAVE_ZLIB
@@ -159,7 +160,6 @@ static int fill_window(struct stream *s, struct error *error)
 	return 0;
 }
 
-/* Before the window goes into the cache, so that a node with a wrong checksum is never complete there. */
 static int check_window(struct stream *s, struct error *error)
 {
 	const struct index_node *node = &s->config.node;
@@ -188,12 +188,22 @@ static int no_room(const struct stream *s, struct error *error)
 	                 units_size(cache_usage(s->config.cache).limit).text);
 }
 
+/* The checksum comes last, so no block may be served before the stream has ended well. */
 static int keep_window(struct stream *s, struct error *error)
 {
-	if (!s->config.cache || s->filled == 0)
-		return 0;
-	int status =
-	    cache_put_blocks(s->config.cache, s->config.key, &s->copy, s->offset, s->window, s->filled);
+	struct cache *cache = s->config.cache;
+	int status = 0;
+
+	if (cache && s->filled) {
+		uint64_t *sums = buffer_extend(&s->sums, divide_up(s->filled, CACHE_BLOCK) * sizeof(*sums));
+
+		status =
+		    cache_stage_blocks(cache, s->config.key, &s->copy, s->offset, s->window, s->filled, sums);
+	}
+	if (status == 0 && s->ended && s->copy)
+		status = cache_publish_blocks(cache, s->config.key, s->copy,
+		                              (const uint64_t *)(void *)s->sums.data,
+		                              s->sums.size / sizeof(uint64_t));
 	if (status == -ENOSPC)
 		return no_room(s, error);
 	if (status < 0)
@@ -245,6 +255,7 @@ static void stream_close(struct reader *reader)
 #ifdef HAVE_ZSTD
 	ZSTD_freeDStream(s->zstd);
 #endif
+	buffer_free(&s->sums);
 	free(s->window);
 	free(s);
 }

@@ -12,8 +12,8 @@ struct cache;
 struct stream_config {
 	struct reader *stored;  /* the node's container */
 	struct index_node node; /* its size may be STREAM_UNKNOWN */
-	/* If not NULL, gets every block, under `key`, or the read fails with -ENOSPC. Closing a stream before
-	 * its end takes them out again. */
+	/* If not NULL, gets every block, under `key`, or the read fails with -ENOSPC. They appear only once
+	 * the end is reached and checked; closing a stream before that takes them out again. */
 	struct cache *cache;
 	struct index_key key;
 };

@@ -254,9 +254,21 @@ static uint64_t blocks_cost(const struct cache *cache, const struct entry_map *m
 	return cost;
 }
 
-int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
-                     const void *data, uint64_t length)
+/* Staged files have no holes, so their size shows what another mount, or an earlier try, has paid for. */
+static uint64_t growth_cost(const struct cache *cache, const char *path, uint64_t end)
 {
+	struct stat info;
+	uint64_t size =
+	    fstatat(cache->dataset, path, &info, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : (uint64_t)info.st_size;
+
+	return end > size ? file_cost(cache, end) - file_cost(cache, size) : 0;
+}
+
+/* Stages the blocks if `staged` isn't NULL. */
+static int write_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
+                        const void *data, uint64_t length, uint64_t *staged)
+{
+	char path[CACHE_PATH_SIZE];
 	struct entry_map map;
 
 	if (!is_writable(cache))
@@ -272,17 +284,48 @@ int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, 
 		return status == -ESTALE || status == -ENOENT ? -ESTALE : note_refusal(cache, status);
 
 	AUTO_CLOSE int fd = map.fd;
-	uint64_t cost = blocks_cost(cache, &map, offset, length);
+	cache_data_path(key, map.copy, path);
+	uint64_t cost =
+	    staged ? growth_cost(cache, path, offset + length) : blocks_cost(cache, &map, offset, length);
 	status = reserve(cache, cost);
 	if (status < 0)
 		return status;
-	status = entry_write_blocks(cache->dataset, key, &map, offset, data, length);
+	status = staged ? entry_write_data(cache->dataset, key, &map, offset, data, length, staged)
+	                : entry_write_blocks(cache->dataset, key, &map, offset, data, length);
 	if (status != -ENOENT)
 		return settle(cache, cost, status);
 	cache->writing -= cost;
 	ledger_release(cache->ledger, cost);
 	cache_remove(cache, key); /* the map has outlived its data file */
 	return -ESTALE;
+}
+
+int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
+                     const void *data, uint64_t length)
+{
+	return write_blocks(cache, key, copy, offset, data, length, NULL);
+}
+
+int cache_stage_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
+                       const void *data, uint64_t length, uint64_t *sums)
+{
+	return write_blocks(cache, key, copy, offset, data, length, sums);
+}
+
+int cache_publish_blocks(struct cache *cache, struct index_key key, uint64_t copy, const uint64_t *sums,
+                         uint64_t count)
+{
+	char path[CACHE_PATH_SIZE];
+	struct entry_map map;
+	int status = open_map(cache, key, &copy, O_RDWR, &map);
+
+	if (status < 0)
+		return status;
+	AUTO_CLOSE int fd = map.fd;
+	entry_path(key, ".map", path);
+	uint64_t cost = growth_cost(cache, path, ENTRY_MAP_HEADER_SIZE + count * sizeof(*sums));
+	status = reserve(cache, cost);
+	return status < 0 ? status : settle(cache, cost, entry_write_sums(&map, 0, sums, count));
 }
 
 int cache_get_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset, void *data,

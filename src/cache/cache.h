@@ -63,6 +63,13 @@ int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, 
                      const void *data, uint64_t length);
 int cache_get_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset, void *data,
                      uint64_t length);
+/* For an object that is written from start to end, and whose own checksum comes last. A staged block is on
+ * disk but can't be got, by any mount or after a crash. `sums` gets a value for each, and publishing all of
+ * the object's values makes its blocks appear. */
+int cache_stage_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
+                       const void *data, uint64_t length, uint64_t *sums);
+int cache_publish_blocks(struct cache *cache, struct index_key key, uint64_t copy, const uint64_t *sums,
+                         uint64_t count);
 /* Sets held[i] to 1 for each of the first `count` blocks that the map claims, and to 0 for the others. */
 int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint8_t *held,
                       uint64_t count);

@@ -272,19 +272,29 @@ static int open_data(int dataset, struct index_key key, const struct entry_map *
 	return open_file(dataset, path, flags);
 }
 
+int entry_write_data(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
+                     const void *data, uint64_t length, uint64_t *sums)
+{
+	AUTO_CLOSE int fd = open_data(dataset, key, map, O_WRONLY);
+
+	sum_blocks(key, offset, data, length, sums);
+	return fd < 0 ? fd : file_write_at(fd, data, length, offset);
+}
+
+int entry_write_sums(const struct entry_map *map, uint64_t first, const uint64_t *sums, uint64_t count)
+{
+	return file_write_at(map->fd, sums, count * sizeof(*sums),
+	                     ENTRY_MAP_HEADER_SIZE + first * sizeof(*sums));
+}
+
 int entry_write_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                        const void *data, uint64_t length)
 {
 	uint64_t count = divide_up(length, CACHE_BLOCK);
 	AUTO_FREE uint64_t *sums = mem_zero(count, sizeof(*sums));
-	AUTO_CLOSE int fd = open_data(dataset, key, map, O_WRONLY);
-	int status = fd < 0 ? fd : file_write_at(fd, data, length, offset);
+	int status = entry_write_data(dataset, key, map, offset, data, length, sums);
 
-	if (status < 0)
-		return status;
-	sum_blocks(key, offset, data, length, sums);
-	return file_write_at(map->fd, sums, count * sizeof(*sums),
-	                     ENTRY_MAP_HEADER_SIZE + offset / CACHE_BLOCK * sizeof(*sums));
+	return status < 0 ? status : entry_write_sums(map, offset / CACHE_BLOCK, sums, count);
 }
 
 int entry_read_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,

@@ -52,6 +52,10 @@ int entry_open_map(int dataset, struct index_key key, int flags, struct entry_ma
 int entry_create_sparse(int dataset, struct index_key key);
 /* Fills sums[0 .. count) from block `first` on. */
 int entry_read_sums(const struct entry_map *map, uint64_t first, uint64_t *sums, uint64_t count);
+/* The two halves of entry_write_blocks. Blocks aren't there for readers until their sums are in the map. */
+int entry_write_data(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
+                     const void *data, uint64_t length, uint64_t *sums);
+int entry_write_sums(const struct entry_map *map, uint64_t first, const uint64_t *sums, uint64_t count);
 int entry_write_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                        const void *data, uint64_t length);
 int entry_read_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
