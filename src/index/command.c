@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "daemon/daemon.h"
+#include "index/janitor.h"
 
 struct index_job {
 	struct daemon_options options;
@@ -59,18 +60,31 @@ static int take_snapshot(struct index_job *job, const char *runtime_folder)
 	return status;
 }
 
+struct login {
+	const struct source_options *source;
+	const char *folder;
+};
+
+static void end_login(void *context)
+{
+	const struct login *login = context;
+
+	source_logout(login->source, login->folder);
+	file_remove_tree(AT_FDCWD, login->folder);
+}
+
 static int log_in_and_take_snapshot(struct index_job *job)
 {
 	char folder[] = "/tmp/mdsfs-index-XXXXXX"; /* not TMPDIR, which may be too long for a socket's path */
-	const struct source_options *source = &job->options.source;
+	struct login login = {&job->options.source, folder};
 
 	if (!mkdtemp(folder))
 		return error_set(job->error, -errno, "can't make a folder in /tmp: %s", strerror(errno));
-	int status = source_login(source, folder, job->error);
+	struct janitor janitor = janitor_start(end_login, &login);
+	int status = source_login(login.source, folder, job->error);
 	if (status == 0)
 		status = take_snapshot(job, folder);
-	source_logout(source, folder);
-	file_remove_tree(AT_FDCWD, folder);
+	janitor_finish(&janitor);
 	return status == -ENOTTY ? -EKEYREJECTED : status;
 }
 
@@ -125,6 +139,11 @@ static void print_summary(int fd, const char *output)
 		       header.folders == 1 ? "" : "s", units_size(header.bytes).text);
 }
 
+static void remove_draft(void *draft)
+{
+	unlink(draft);
+}
+
 static int write_index(struct index_job *job)
 {
 	AUTO_FREE char *draft = mem_printf("%s.%d.part", job->output, getpid());
@@ -133,6 +152,7 @@ static int write_index(struct index_job *job)
 
 	if (fd < 0)
 		return error_set(job->error, -errno, "can't write %s: %s", job->output, strerror(errno));
+	struct janitor janitor = named ? janitor_start(remove_draft, draft) : (struct janitor){0};
 	job->request.fd = fd;
 	int status = take_snapshot(job, NULL);
 	if (status == -EKEYREJECTED)
@@ -142,6 +162,7 @@ static int write_index(struct index_job *job)
 		if (status < 0)
 			error_set(job->error, status, "can't write %s: %s", job->output, strerror(-status));
 	}
+	janitor_finish(&janitor);
 	if (status < 0)
 		unlink(draft);
 	else

@@ -1,7 +1,10 @@
 """What a mount lists, and `mdsfs index`."""
 
+import contextlib
 import os
 import re
+import signal
+from pathlib import Path
 
 import harness
 import pytest
@@ -117,3 +120,33 @@ def test_index_asks_for_a_passphrase_once(own_sshd, data, tmp_path):
     asking = {"SSH_ASKPASS": askpass, "SSH_ASKPASS_REQUIRE": "force"}
     assert "5 files" in harness.mdsfs("index", *arguments, env=asking).stdout
     assert (tmp_path / "questions").read_text() == "asked\n"
+
+
+def is_named_by_a_process(text):
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if text.encode() in path.read_bytes():
+                return True
+    return False
+
+
+def test_an_interrupted_index_ends_its_login(own_sshd, start, tmp_path):
+    server = own_sshd()
+    harness.run("ssh-keygen", "-p", "-a", "1", "-N", "sesame", "-f", server.key)
+    askpass = f"#!/bin/sh\ncat /proc/$PPID/cmdline > {tmp_path}/asker\necho sesame\n".encode()
+    harness.write_files(tmp_path, {"askpass": askpass, "asker": b"", "slow.tar": bytes(1 << 20)})
+    (tmp_path / "askpass").chmod(0o755)
+    job = start(
+        harness.Process,
+        *(harness.MDSFS, "index", server.source(tmp_path / "slow.tar"), *server.client().options),
+        *("-o", tmp_path / "index", "--bandwidth-limit", "10K"),
+        env={"SSH_ASKPASS": tmp_path / "askpass", "SSH_ASKPASS_REQUIRE": "force"},
+    )
+    job.wait_until(lambda: "mdsfs-index-" in (tmp_path / "asker").read_text(), "the question")
+    folder = re.search(r"/tmp/mdsfs-index-\w+", (tmp_path / "asker").read_text())[0]
+    job.wait_until(lambda: os.path.exists(f"{folder}/ssh"), "the login")
+    os.killpg(job.pid, signal.SIGINT)
+    assert job.wait(check=False).returncode == -signal.SIGINT
+    harness.wait_for(
+        lambda: not (os.path.exists(folder) or is_named_by_a_process(folder)), "the login to end"
+    )
