@@ -17,6 +17,7 @@ def pack(dataset, output, kind):
 
 def gnu_tar(dataset, output):
     harness.run("tar", "cf", output, "-C", dataset.path, ".")
+    harness.run("sync", output)
     return output
 
 
@@ -25,7 +26,7 @@ def size_of(folder):
 
 
 def packing(bench, name, dataset):
-    """mdsfs pack returns once its shards are on the disk. GNU tar doesn't wait for that."""
+    """mdsfs pack returns once its shards are on the disk, so GNU tar's output is synced too."""
 
     def seconds(write, *arguments):
         with bench.scratch() as folder:
@@ -35,7 +36,7 @@ def packing(bench, name, dataset):
     contenders = {kind: partial(seconds, pack, kind) for kind in FORMATS}
     times = bench.measure({"GNU tar": partial(seconds, gnu_tar), **contenders})
     for kind in FORMATS:
-        label = f"Packing {name} as {kind}, to the disk / GNU tar, to the page cache"
+        label = f"Packing {name} as {kind} / GNU tar, both to the disk"
         bench.row(label, times["GNU tar"] / times[kind], at_least=0.8 if kind == "tar" else 0.5)
 
 
