@@ -10,6 +10,8 @@
 
 #define BLOCK 512
 #define MAX_EXTENDED (16 * MIB)
+#define DEFAULT_RECORD (20 * BLOCK)
+#define LARGEST_RECORD (64 * MIB)
 #define NANOSECONDS 1000000000
 
 struct header {
@@ -367,10 +369,16 @@ static int add_entry(struct tar *tar, char type, const struct entry *entry)
 	return add_file(tar, entry);
 }
 
+/* The end marker, and padding to a whole record. Records above 1 MiB are taken to be a power of two. */
+static uint64_t most_zeros(uint64_t size, bool is_empty)
+{
+	return 2 * BLOCK + (is_empty ? DEFAULT_RECORD : clamp_u64(size & -size, MIB, LARGEST_RECORD));
+}
+
 /* tar itself stops at the first block of zeros, and so would hide all that follows a zeroed header. What
  * follows the end marker may be a side index or an old program's leftovers, but no header and no second end.
  */
-static int check_end(struct tar *tar)
+static int check_end(struct tar *tar, uint64_t start)
 {
 	uint64_t marker = tar->at;
 	bool has_data = false, has_members = false, ends_in_zeros = true;
@@ -396,6 +404,11 @@ static int check_end(struct tar *tar)
 		                 "members follow the end marker at byte %" PRIu64
 		                 ": it is damaged, or several tars were joined with cat",
 		                 marker);
+	/* A download that sets the file's size first, and then stops, leaves this. */
+	if (!has_data && tar->at - marker > most_zeros(tar->at - start, marker == start))
+		return error_set(tar->scan->error, -EBADMSG,
+		                 "it is all zeros from byte %" PRIu64 " on, like a copy that didn't finish",
+		                 marker);
 	return 0;
 }
 
@@ -403,6 +416,7 @@ static int scan_members(struct tar *tar)
 {
 	struct entry entry = {0};
 	struct header header = {0};
+	uint64_t start = tar->at;
 	int status;
 
 	while ((status = read_entry(tar, &header, &entry)) > 0) {
@@ -418,7 +432,7 @@ static int scan_members(struct tar *tar)
 		    error_set(tar->scan->error, -EBADMSG,
 		              "%.300s isn't a tar archive, or its start is damaged", tar->false_tar.data);
 	buffer_free(&tar->false_tar);
-	return status < 0 ? status : check_end(tar);
+	return status < 0 ? status : check_end(tar, start);
 }
 
 static int scan_compressed(struct archive_scan *scan, enum archive_codec codec)

@@ -197,38 +197,65 @@ static struct tree_place place_of(const struct unpack *u, const struct shard *sh
 	return tree_place(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
 }
 
-/* For a name like train-00003-of-00137.parquet, returns 137, and the length of "train-". Otherwise 0. */
-static uint64_t series_total(const char *name, size_t *stem)
-{
-	const char *of = strstr(name, "-of-");
+/* What a name like train-00003-of-00137.parquet promises. */
+struct series {
+	size_t stem;    /* the length of "train-" */
+	uint64_t total; /* 0 for any other kind of name */
+};
 
-	*stem = of ? (size_t)(of - name) : 0;
-	while (*stem > 0 && isdigit((unsigned char)name[*stem - 1]))
-		(*stem)--;
-	return of && name + *stem < of ? strtoull(of + strlen("-of-"), NULL, 10) : 0;
+static struct series series_of(const char *name)
+{
+	for (const char *of = name; (of = strstr(of, "-of-")); of++) {
+		const char *number = of, *total = of + strlen("-of-");
+
+		while (number > name && isdigit((unsigned char)number[-1]))
+			number--;
+		/* Equal widths tell it from top10-of-2019.zip. */
+		if (number < of && (size_t)(of - number) == strspn(total, "0123456789"))
+			return (struct series){(size_t)(number - name), strtoull(total, NULL, 10)};
+	}
+	return (struct series){0};
 }
 
-/* Not an error, since people do copy a few shards to try. */
-static void warn_of_missing_shards(const struct unpack *u)
+static bool is_in_series(const struct held_file *file, const struct held_file *known, struct series series)
 {
-	const struct snapshot_options *options = u->request->options;
+	return file->folder == known->folder && strncmp(file->name, known->name, series.stem) == 0 &&
+	       series_of(file->name).stem == series.stem && series_of(file->name).total == series.total;
+}
 
-	if (options->include.size || options->exclude.size || (u->files[0].node.flags & INDEX_SOURCE))
-		return;
-	for (size_t start = 0, end; start < u->count; start = end) {
-		const struct held_file *first = u->shards[start].file;
-		size_t stem;
-		uint64_t total = series_total(first->name, &stem);
+/* The shortest ending that is enough to make an archive's name, such as ".tar.gz". */
+static const char *extension_of(const char *name)
+{
+	const char *ending = name + strlen(name);
 
-		end = start + 1;
-		while (total && end < u->count && u->shards[end].file->folder == first->folder &&
-		       strncmp(u->shards[end].file->name, first->name, stem) == 0)
-			end++;
-		if (end - start < total)
-			log_line("%s: only %s of its series of %s shards are there",
-			         place_of(u, &u->shards[start]).text, units_count(end - start).text,
-			         units_count(total).text);
+	while (ending > name && !(*ending == '.' && archive_format_of(ending)))
+		ending--;
+	return ending;
+}
+
+/* Whoever chooses among the archives with a glob has asked for a part. */
+static int check_series(const struct unpack *u)
+{
+	if (includes_choose_archives(u->request->options) || (u->files[0].node.flags & INDEX_SOURCE))
+		return 0;
+	for (const struct shard *shard = u->shards; shard < u->shards + u->count; shard++) {
+		const struct held_file *file = shard->file;
+		struct series series = series_of(file->name);
+		uint64_t found = 0;
+
+		if (series.total == 0 || file->folder->archive_left_out ||
+		    (shard > u->shards && is_in_series(shard[-1].file, file, series)))
+			continue;
+		for (size_t i = 0; i < u->count; i++)
+			found += is_in_series(u->shards[i].file, file, series);
+		if (found < series.total)
+			return error_set(u->error, -ENOENT,
+			                 "%s: its series has only %s of its %s shards; copy the rest, or "
+			                 "take just those with --include '*%s'",
+			                 place_of(u, shard).text, units_count(found).text,
+			                 units_count(series.total).text, extension_of(file->name));
 	}
+	return 0;
 }
 
 static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)
@@ -315,10 +342,11 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 		return 0;
 	sort_files(&u, held);
 	choose_shards(&u);
-	warn_of_missing_shards(&u);
-	if (request->saved)
+	int status = check_series(&u);
+	if (status == 0 && request->saved)
 		reuse_shards(request->saved, u.shards, u.count);
-	int status = scan_all(&u, progress);
+	if (status == 0)
+		status = scan_all(&u, progress);
 	if (status == 0)
 		status = merge_all(&u);
 	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {

@@ -8,8 +8,6 @@
 
 #include "archive/zip.h"
 
-#define LOCAL_SIGNATURE 0x04034b50
-
 int zip_data_offset(const struct index_node *node, struct cursor header, uint64_t *offset,
                     struct error *error)
 {
@@ -18,7 +16,7 @@ int zip_data_offset(const struct index_node *node, struct cursor header, uint64_
 	cursor_bytes(&header, 22);
 	*offset = ZIP_LOCAL_HEADER + cursor_le(&header, 2);
 	*offset += cursor_le(&header, 2);
-	if (header.failed || signature != LOCAL_SIGNATURE || *offset > node->length ||
+	if (header.failed || signature != ZIP_LOCAL_SIGNATURE || *offset > node->length ||
 	    (node->codec == CODEC_ZIP_STORED && node->size > node->length - *offset))
 		return error_set(error, -EBADMSG, "its header in the zip is damaged");
 	return 0;

@@ -418,6 +418,22 @@ static int add_links(struct zip *zip)
 	return status;
 }
 
+/* A program may come before the first member, but another zip there would be passed over. */
+static int check_start(const struct zip *zip)
+{
+	uint8_t bytes[4] = {0};
+	struct cursor start = cursor_make(bytes, sizeof(bytes));
+
+	if (*(const uint64_t *)zip->offsets.data == 0)
+		return 0;
+	int status = reader_read(zip->scan->reader, 0, bytes, sizeof(bytes), zip->scan->error);
+	if (status == 0 && cursor_le(&start, 4) == ZIP_LOCAL_SIGNATURE)
+		return error_set(zip->scan->error, -EBADMSG,
+		                 "its directory leaves out its first members: it is cut short, or several "
+		                 "zips were joined");
+	return status;
+}
+
 static int scan_directory(struct zip *zip)
 {
 	int status = for_each_entry(zip, note_offset);
@@ -428,7 +444,9 @@ static int scan_directory(struct zip *zip)
 		qsort(zip->offsets.data, zip->offsets.size / sizeof(uint64_t), sizeof(uint64_t),
 		      compare_offsets);
 	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
-	status = for_each_entry(zip, add_entry);
+	status = check_start(zip);
+	if (status == 0)
+		status = for_each_entry(zip, add_entry);
 	return status < 0 ? status : add_links(zip);
 }
 

@@ -4,6 +4,7 @@
 
 #include "archive/format.h"
 
+#define ZIP_LOCAL_SIGNATURE 0x04034b50
 #define ZIP_LOCAL_HEADER 30
 
 extern const struct archive_format zip_format;

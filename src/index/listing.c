@@ -93,8 +93,10 @@ static int add_entry(struct listing *listing, struct tree_folder *folder, const 
 
 	if (verdict < 0)
 		return verdict;
-	if (verdict == FILTER_DROP)
+	if (verdict == FILTER_DROP) {
+		folder->archive_left_out |= !is_folder && listing->holds(entry->name);
 		return 0;
+	}
 	return is_folder ? add_folder(listing, folder, entry, verdict)
 	                 : add_file(listing, folder, entry, verdict, flags);
 }

@@ -20,6 +20,7 @@ struct tree_folder {
 	uint8_t depth, name_length;
 	uint8_t verdict;              /* enum filter_verdict */
 	bool has_files, has_archives; /* at any depth */
+	bool archive_left_out;        /* the filter dropped one that lies right here */
 	char name[];
 };
 

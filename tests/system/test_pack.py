@@ -248,12 +248,18 @@ def test_a_shard_cut_short_is_refused(small, tmp_path, kind):
         assert shard.name in message and "cut short" in message
 
 
-def test_a_missing_shard_is_pointed_out(small, tmp_path):
+def test_a_missing_shard_is_refused_unless_a_part_was_asked_for(small, tmp_path):
     mdsfs("pack", small, tmp_path / "out", "--shard-size", "1K")
     listing = ["index", tmp_path / "out", "--unpack", "-o", tmp_path / "index"]
     assert mdsfs(*listing).stderr == ""
+    mdsfs(*listing, "--exclude", "shard-00000-*")
     (tmp_path / "out/shard-00000-of-00002.tar").unlink()
-    assert "only 1 of its series of 2 shards" in mdsfs(*listing).stderr
+    for globs in [], ["--exclude", "*.txt"], ["--include", "*.jpg"]:
+        message = refusal(*listing, *globs)
+        assert "only 1 of its 2 shards" in message and "--include '*.tar'" in message
+    mdsfs(*listing, "--include", "*.tar")
+    (tmp_path / "out/shard-00001-of-00002.tar").rename(tmp_path / "out/top10-of-2019.tar")
+    mdsfs(*listing)
 
 
 def test_nothing_is_overwritten(small, tmp_path):

@@ -196,6 +196,29 @@ def test_a_wrong_crc_fails_only_its_own_file(mount, tmp_path, size):
     assert (m.dir / "deflated").read_bytes() == b"0123456789" * (size // 10)
 
 
+def test_no_part_of_a_large_member_is_served_before_its_crc_is_known(mount, start, tmp_path):
+    archive, cache = tmp_path / "data.zip", tmp_path / "cache"
+    archive.write_bytes(patch(zip_of({"bad": bytes(17 * MIB)}), 500, b"flipped"))
+    slow = mount(archive, "--no-fill", "--bandwidth-limit", "6M", cache=cache)
+    other = mount(archive, "--no-fill", cache=cache)
+    reading = start(harness.Process, "head", "-c1", slow.dir / "bad")
+    reading.wait_until(
+        lambda: any(path.stat().st_size >= 2 * MIB for path in cache.glob("**/?/*.?" + "?" * 15))
+    )
+    with pytest.raises(OSError) as failure, open(other.dir / "bad", "rb") as bad:
+        bad.read(1000)
+    assert failure.value.errno == errno.EIO
+    assert reading.wait(check=False).returncode == 1
+
+
+def test_padding_and_a_program_in_front_are_not_damage(mount, tmp_path):
+    source = harness.write_files(tmp_path / "data", {"run.zip": b"#!/bin/sh\n" + zip_of({"zip": b"z"})})
+    for blocks in "1000", "8192":
+        (tmp_path / blocks).write_bytes(b"t")
+        harness.run("tar", "-b", blocks, "-cf", source / f"{blocks}.tar", blocks, cwd=tmp_path)
+    assert contents(mount(source, "--unpack").dir) == {"zip": b"z", "1000": b"t", "8192": b"t"}
+
+
 @pytest.mark.parametrize("name, count", [("small.tar", 10), ("large.tar", 70), ("large.tar.gz", 70)])
 def test_a_tar_crosses_the_link_once(mount, tmp_path, name, count):
     files = {f"{number}.jpg": noise(100_000, number) for number in range(count)}
@@ -269,6 +292,10 @@ def test_bad_archives_are_refused_by_name_and_cause(tmp_path):
         "flipped.tar": (patch(tar, 2561, b"x"), "header at byte 2560 is damaged"),
         "zeroed.tar": (patch(tar, 2560, bytes(2560)), "damaged"),
         "zeroed-last.tar": (patch(tar, 5120, bytes(1024)), "damaged"),
+        "unfinished.tar": (tar[:5120] + bytes(3_000_320), "all zeros from byte 5120"),
+        "unstarted.tar": (bytes(102_400), "all zeros from byte 0"),
+        "joined.zip": (good_zip + zip_of({"d": b""}), "joined"),
+        "cut-at-inner.zip": (zip_of({"inner.zip": good_zip})[: 39 + len(good_zip)], "cut short"),
         "joined.tar": (tar + tar_of({"d": b""}), "joined"),
         "dots.tar": (tar_of({"a/../../b": b""}), '".."'),
         "clash.tar": (tar_of({"a": b"", "a/b": b""}), "clash"),
