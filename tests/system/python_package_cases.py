@@ -1,16 +1,25 @@
 """The Python package's promises, in one process for each PyTorch: python_package_cases.py MOUNT LOCAL."""
 
 import copy
+import os
 import pickle
 import sys
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import mdsfs
 import torch
 import torchvision
-from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
+from torch.utils.data import (
+    BatchSampler,
+    ConcatDataset,
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    Subset,
+)
 
 MOUNT, LOCAL = sys.argv[1:]
 TO_TENSOR = torchvision.transforms.ToTensor()
@@ -102,6 +111,49 @@ def case_sampler_resumes_after_the_last_batch_given():
     raises(ValueError, "num_replicas", mdsfs.Sampler(dataset, 2, 0).load_state_dict, state)
 
 
+def case_sampler_skips_nothing_behind_a_custom_batch_sampler():
+    sampler = mdsfs.Sampler(range(100))
+    next(iter(mdsfs.DataLoader(range(100), batch_sampler=([index] for index in sampler))))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert sampler.state_dict()["position"] == 0 and "repeat" in str(caught[0].message)
+
+
+def case_a_dropped_loader_withdraws_its_schedule():
+    def live():
+        return sum(not row["ended"] for row in mdsfs.stats(MOUNT)["schedules"] if row["rank"] == 77)
+
+    os.environ.update(RANK="77", WORLD_SIZE="78")
+    batches = iter(mdsfs.DataLoader(mdsfs.ImageFolder(MOUNT, TO_TENSOR), 4, shuffle=True))
+    del os.environ["RANK"], os.environ["WORLD_SIZE"]
+    assert live() == 1
+    del batches
+    wait_for(lambda: live() == 0)
+
+
+class InMemory(list):
+    samples = property(lambda self: self)
+
+
+def case_loader_takes_what_pytorchs_takes():
+    endless = RandomSampler(range(1), replacement=True, num_samples=10**12)
+    assert next(iter(mdsfs.DataLoader([7], 4096, sampler=endless))).tolist() == [7] * 4096
+    assert list(mdsfs.DataLoader(InMemory([(b"jpeg", 3)]), collate_fn=list)) == [[(b"jpeg", 3)]]
+    whole_batches = BatchSampler(range(2), 2, False)
+    (batch,) = mdsfs.DataLoader(Subset(torch.arange(9), [8, 5]), None, sampler=whole_batches)
+    assert batch.tolist() == [8, 5]
+
+    def empty_once_the_queues_are_full():
+        yield from [list(range(50))] * 4
+        wait_for(lambda: loader.metrics()["queues"]["samples"]["puts"] >= 150 + 20)
+        yield []
+
+    loader = mdsfs.DataLoader(
+        range(50), batch_sampler=empty_once_the_queues_are_full(), collate_fn=len, num_workers=1
+    )
+    assert list(loader) == [50, 50, 50, 50, 0]
+
+
 def case_loader_gives_pytorchs_batches_and_publishes_them():
     ours = mdsfs.DataLoader(mdsfs.ImageFolder(MOUNT, TO_TENSOR), 7, shuffle=True, num_workers=3)
     theirs = DataLoader(torchvision.datasets.ImageFolder(LOCAL, TO_TENSOR), 7, shuffle=True)
@@ -147,6 +199,7 @@ def case_loader_raises_at_the_batch_and_ends_its_threads():
         seen = []
         raises(seen_as, "", seen.extend, mdsfs.DataLoader(Failing(error), 10, num_workers=4))
         assert len(seen) == 4
+    raises(KeyError, "42", list, mdsfs.DataLoader(Subset(Failing(KeyError), [42])))  # the very last sample
     for _ in mdsfs.DataLoader(range(10_000), 10, num_workers=4):
         break
     wait_for(lambda: not any(thread.name == "mdsfs loader" for thread in threading.enumerate()))

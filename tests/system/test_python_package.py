@@ -1,5 +1,6 @@
 """The mdsfs Python package, and its two ways of being installed."""
 
+import ast
 import shutil
 
 import harness
@@ -22,6 +23,16 @@ def test_publish_and_stats_need_no_torch(mount, tmp_path):
         import glob, sys, mdsfs
         print(mdsfs.publish(glob.glob("*/*")), len(mdsfs.stats(".")["schedules"]), "torch" in sys.modules)"""
     assert run(PYTHON, "-c", script, env=LIBRARY, cwd=m.dir).stdout == "10 1 False\n"
+
+
+def test_python_3_8_can_import_it():
+    """It can't subscript the standard classes, which linters check only in annotations."""
+    for file in (ROOT / "src/python").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 8))))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "typing"]
+        allowed = {name.name for node in imports for name in node.names}
+        for base in (base for node in nodes if isinstance(node, ast.ClassDef) for base in node.bases):
+            assert not isinstance(base, ast.Subscript) or ast.unparse(base.value) in allowed, file
 
 
 def test_pip_installs_it_from_the_checkout(tmp_path):

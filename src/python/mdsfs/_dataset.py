@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import os
 from array import array
-from collections.abc import Iterator, Sequence
-from typing import Any, Callable
+from collections.abc import Iterator
+from typing import Any, Callable, Sequence  # Python 3.8 can't subscript collections.abc's
 
 from torch.utils.data import Dataset
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
+import operator
 import weakref
-from collections.abc import Iterator
-from typing import Any, Callable
+from typing import Any, Callable, Iterator  # Python 3.8 can't subscript collections.abc's
 
 import torch
 import torch.utils.data
@@ -14,6 +15,9 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from ._pipeline import STAGES, Counts, Failure, Pipeline
 from ._publish import Publisher, own_rank, paths_of
+
+# Or the dataset's length, if that is more. RandomSampler(num_samples=10**12) is a common way to go on for ever.
+_MOST_PUBLISHED = 1 << 20
 
 
 def _collate(collate_fn: Callable[[Any], Any], batched: bool, gpu: int | None, samples: list[Any]) -> Any:
@@ -25,7 +29,7 @@ def _collate(collate_fn: Callable[[Any], Any], batched: bool, gpu: int | None, s
 
 
 def _is_pytorchs(sampler: object) -> bool:
-    """Those are finite and don't depend on the training loop, so drawing a whole epoch at once changes nothing."""
+    """Those don't depend on the training loop, so drawing a whole epoch at once changes nothing."""
     return type(sampler).__module__.startswith("torch.utils.data.")
 
 
@@ -42,10 +46,7 @@ class _Iterator(Iterator[Any]):
         if _is_pytorchs(self._index_sampler) and _is_pytorchs(
             getattr(self._index_sampler, "sampler", loader.sampler)
         ):
-            drawn = list(self._indices)
-            self._indices = iter(drawn)
-            order = (index for batch in drawn for index in batch) if self._batched else drawn
-            loader._publisher.try_epoch(loader._passes, paths_of(loader.dataset, order), replace=True)
+            self._publish(loader)
 
         gpu = torch.cuda.current_device() if loader.pin_memory and torch.cuda.is_available() else None
         collate = functools.partial(_collate, loader.collate_fn, self._batched, gpu)
@@ -55,6 +56,15 @@ class _Iterator(Iterator[Any]):
         self._end = weakref.finalize(self, self._pipeline.close, False)
         for _ in range(ready + 2 + loader.num_workers // (loader.batch_size or 1)):
             self._next_index()
+
+    def _publish(self, loader: DataLoader) -> None:
+        most = max(operator.length_hint(loader.dataset), _MOST_PUBLISHED)
+        batch_size = getattr(self._index_sampler, "batch_size", 1)
+        drawn = list(itertools.islice(self._indices, most // batch_size + 1))
+        self._indices = itertools.chain(drawn, self._indices)
+        order = itertools.chain.from_iterable(drawn) if self._batched else drawn
+        self._publisher = loader._publisher  # which withdraws when it goes, and we may outlive the loader
+        self._publisher.try_epoch(loader._passes, paths_of(loader.dataset, order), replace=True)
 
     def _next_index(self) -> None:
         for indices in self._indices:
@@ -72,18 +82,9 @@ class _Iterator(Iterator[Any]):
         batch = self._pipeline.batches.get(self._timeout)
         self._num_yielded += 1
         self._next_index()
-        if not isinstance(batch, Failure):
-            return batch
-        error = batch.error
-        try:
-            # A StopIteration from the dataset would end the epoch early, in silence.
-            raise (
-                RuntimeError("the dataset raised StopIteration")
-                if isinstance(error, StopIteration)
-                else error
-            )
-        finally:
-            del batch, error  # or the traceback would keep this iterator, and its threads, in a cycle
+        if isinstance(batch, Failure):
+            raise batch.take()
+        return batch
 
     def close(self) -> None:
         self._end()

@@ -48,9 +48,19 @@ class Counts:
         self.queues = {name: QueueCounts() for name in ("indices", "samples", "batches")}
 
 
-@dataclasses.dataclass
 class Failure:
-    error: BaseException
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def take(self) -> BaseException:
+        """Once raised, the error refers to the iterator. A thread that still held it would never end."""
+        error = self._error
+        del self._error
+        if not isinstance(error, StopIteration):
+            return error
+        wrapped = RuntimeError("the dataset raised StopIteration")  # which would end the epoch, in silence
+        wrapped.__cause__ = error
+        return wrapped
 
 
 def _name(function: Any) -> tuple[str, str]:
@@ -113,10 +123,9 @@ class Pipeline:
 
     def submit(self, batch: int, indices: list[Any]) -> None:
         """Batches are numbered from 0, and come out in that order."""
-        if indices:
-            self._indices.put(*((batch, len(indices), place, index) for place, index in enumerate(indices)))
-        else:
-            self._samples.put((batch, 0, 0, None))
+        # An empty batch takes the same way, since only this queue can't keep the training loop waiting.
+        size = len(indices)
+        self._indices.put(*((batch, size, place, index) for place, index in enumerate(indices or [None])))
 
     def close(self, wait: bool, patience: float | None = None) -> None:
         for queue in self._indices, self._samples, self.batches:
@@ -144,12 +153,12 @@ class Pipeline:
                 if initialise:
                     initialise(number)
                     initialise = None
-                sample = _load(self._dataset, index, counts.stages)
+                sample = _load(self._dataset, index, counts.stages) if size else None
             except BaseException as error:
                 sample = Failure(error)
             idle_since = perf_counter()
             counts.busy_seconds += idle_since - start
-            counts.samples += 1
+            counts.samples += bool(size)
             self._samples.put((batch, size, place, sample))
 
     def _gather(self, _: int, counts: ThreadCounts) -> None:

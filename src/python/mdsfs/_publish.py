@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -30,7 +32,7 @@ def innermost(dataset: Any, index: Any) -> tuple[Any, Any]:
     """Looks through torch's Subset and ConcatDataset, but not subclasses that load in their own way."""
     while True:
         getitem = getattr(type(dataset).__getitem__, "__qualname__", "")
-        if getitem == "Subset.__getitem__":
+        if getitem == "Subset.__getitem__" and not isinstance(index, list):
             dataset, index = dataset.dataset, dataset.indices[index]
         elif getitem == "ConcatDataset.__getitem__" and index >= 0:
             part = bisect.bisect_right(dataset.cumulative_sizes, index)
@@ -47,16 +49,28 @@ def paths_of(dataset: Any, indices: Iterable[Any]) -> Iterator[str]:
     if not hasattr(type(dataset), "__getitem__"):
         return
     for index in indices:
-        part, inner = innermost(dataset, index)
         try:
+            part, inner = innermost(dataset, index)
             sample = part.samples[inner]
-            yield os.fspath(sample if isinstance(sample, (str, os.PathLike)) else sample[0])
+            path = os.fspath(sample if isinstance(sample, (str, os.PathLike)) else sample[0])
         except (AttributeError, LookupError, TypeError):
             continue
+        if isinstance(path, str):  # bytes are more likely the sample itself
+            yield path
+
+
+def _withdraw(mounts: Mounts, rank: int, name: str, pid: int) -> None:
+    if os.getpid() == pid:
+        for root in mounts.roots.values():
+            with contextlib.suppress(OSError):
+                root.withdraw(rank, name)
 
 
 class Publisher:
-    """One schedule in each mount that its paths are in. Only the process that made it publishes."""
+    """One schedule in each mount that its paths are in. Only the process that made it publishes.
+
+    One with no `name` withdraws when it goes, or a new loader for each epoch would use up the mount's schedules.
+    """
 
     def __init__(self, origin: str, rank: int, world_size: int, name: str | None = None) -> None:
         self._pid = os.getpid()
@@ -65,6 +79,8 @@ class Publisher:
         self._mounts = Mounts()
         self._schedules: dict[Folder, Schedule] = {}
         self._lock = threading.Lock()
+        if name is None:
+            weakref.finalize(self, _withdraw, self._mounts, rank, self._name, self._pid).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copy_of_publisher, (self._origin, self._rank, self._world_size, self._pid)

@@ -54,7 +54,7 @@ class Queue:
             if self._closed:
                 raise Closed
             if not self._items:
-                raise TimeoutError(f"the loader gave no batch in {timeout} seconds")
+                raise RuntimeError(f"DataLoader timed out after {timeout} seconds")  # as PyTorch's does
             self._counts.gets += 1
             self._has_room.notify()
             return self._items.popleft()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence, Sized
 from types import FrameType
 from typing import Any
@@ -17,11 +18,12 @@ _LOADER_MODULES = ("torch.utils.data.dataloader", "mdsfs._loader")
 
 
 def _drawing_loader(sampler: object) -> tuple[dict[str, Any], int] | None:
-    """If a loader's iterator is drawing from `sampler` now: its attributes, and its batch size.
+    """If a loader's iterator is drawing from `sampler` now: its attributes, and its batch size (0 if unknown).
 
     A loader draws several batches ahead of the training loop, and tells its sampler nothing. Resuming from the
     number drawn would skip those.
     """
+    found = None
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "_next_index":
         frame = frame.f_back
@@ -33,8 +35,9 @@ def _drawing_loader(sampler: object) -> tuple[dict[str, Any], int] | None:
                 return vars(iterator), 1
             if getattr(batches, "sampler", None) is sampler and getattr(batches, "batch_size", None):
                 return vars(iterator), batches.batch_size
+            found = vars(iterator), 0
         frame = frame.f_back
-    return None
+    return found
 
 
 class Sampler(torch.utils.data.DistributedSampler):
@@ -137,6 +140,12 @@ class Sampler(torch.utils.data.DistributedSampler):
         given = self._drawn
         if self._loader:
             attributes, batch_size = self._loader
+            if not batch_size:
+                warnings.warn(
+                    "mdsfs: can't tell the position behind a custom sampler or batch sampler, so resuming "
+                    "from this state will repeat the pass; give the loader this sampler, or a BatchSampler of it",
+                    stacklevel=2,
+                )
             given = min(given, attributes["_num_yielded"] * batch_size)
         return {"version": 1, "epoch": self.epoch, "position": self._pass_start + given, **self._shape()}
 

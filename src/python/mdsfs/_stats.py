@@ -10,6 +10,6 @@ from ._libmds import Folder
 
 
 def stats(dir: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `mdsfs stats --json` prints, for the mount that holds `dir`. Raises OSError if none does."""
+    """The user.mdsfs.stats object of the mount that holds `dir`. Raises OSError if none does."""
     found: dict[str, Any] = json.loads(os.getxattr(Folder(dir).mount_point or dir, "user.mdsfs.stats"))
     return found
