@@ -23,6 +23,7 @@ struct metrics {
 	struct record *record;
 	struct readers readers;
 	struct trace trace;
+	bool unknown_opened; /* by reader 0, as from another PID namespace */
 };
 
 static void begin_counts(struct record *r, uint64_t now)
@@ -193,6 +194,7 @@ void metrics_open(struct metrics *m, const struct metrics_open *open)
 	work->outcomes[open->outcome]++;
 	work->start = work->start ? work->start : open->start;
 	reader->samples++;
+	m->unknown_opened |= open->reader == 0;
 	if (epoch) {
 		c->total.scheduled++;
 		epoch->end = max_u64(epoch->end, open->end);
@@ -208,6 +210,9 @@ void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metri
 	struct record_counts *c = &m->record->counts;
 	struct record_epoch *epoch = current_epoch(c, end);
 
+	/* With no open before it, this is the server's own read, as for a file's hash, and no worker's. */
+	if (reader == 0 && !m->unknown_opened)
+		return;
 	if (end >= start + QUICK_ANSWER)
 		served.wait = cause == CAUSE_DISK ? WAIT_DISK : WAIT_UNFORESEEN;
 	c->total.reads++;

@@ -200,7 +200,7 @@ static void add_reader(struct sheet *sheet, const struct record_reader *now, con
 	uint64_t blocked = tally_less(now->blocked, then->blocked);
 	uint64_t time = blocked + tally_less(now->elsewhere, then->elsewhere);
 
-	add_text(sheet, now->name[0] ? now->name : "?");
+	add_text(sheet, now->name[0] ? now->name : "(unknown)");
 	add_id(sheet, now->pid);
 	add_count(sheet, tally_rate(tally_less(now->samples, then->samples), time));
 	add_share(sheet, blocked, time);

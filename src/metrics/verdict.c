@@ -13,6 +13,7 @@
 #define STRAYED_SHARE 0.50
 #define LIMIT_SHARE 0.70
 #define SLOW_DISK_WAIT MILLISECOND
+#define SLOW_DISK_TOTAL SECOND
 #define BULK_WAIT_BYTES MIB
 
 static const struct {
@@ -44,10 +45,19 @@ static uint64_t mean_wait(const struct tally *t, enum wait_kind kind)
 	return t->waited[kind] / max_u64(t->waits[kind], 1);
 }
 
-/* A reader that does nothing but read spends its time waiting for even the quickest disk. */
+/* A reader that does nothing but read spends its time waiting for even the quickest disk, and any disk has a
+ * few slow moments. */
 static uint64_t slow_disk_wait(const struct tally *t)
 {
-	return mean_wait(t, WAIT_DISK) >= SLOW_DISK_WAIT ? t->waited[WAIT_DISK] : 0;
+	bool enough = t->waits[WAIT_DISK] >= FEWEST_REQUESTS || t->waited[WAIT_DISK] >= SLOW_DISK_TOTAL;
+
+	return enough && mean_wait(t, WAIT_DISK) >= SLOW_DISK_WAIT ? t->waited[WAIT_DISK] : 0;
+}
+
+/* Being blocked on a quick cache is just reading. */
+static double stalled_share(const struct tally *t)
+{
+	return tally_share(source_wait(t) + slow_disk_wait(t), tally_waited(t) + t->elsewhere);
 }
 
 static bool at_bandwidth_limit(const struct tally *t, const struct metrics_values *values)
@@ -85,7 +95,7 @@ static enum verdict_kind why_blocked(const struct tally *t, const struct metrics
 
 static enum verdict_kind judge(const struct tally *t, const struct metrics_values *values)
 {
-	double stalled = tally_share(source_wait(t) + slow_disk_wait(t), tally_waited(t) + t->elsewhere);
+	double stalled = stalled_share(t);
 
 	if (values->source.down && !values->offline)
 		return VERDICT_SOURCE_DOWN;
@@ -136,11 +146,18 @@ static void explain_blocked(struct verdict *v, const struct tally *t, const stru
 		SAY(v->cure, "Raise --cache-size, or put --cache-dir on a larger disk.");
 		break;
 	default:
-		SAY(v->evidence, "%s; each wait for the disk took %s.", waiting,
-		    units_duration(mean_wait(t, WAIT_DISK)).text);
+		SAY(v->evidence, "%s; %s requests needed the disk, and took %s each.", waiting,
+		    units_count(t->waits[WAIT_DISK]).text, units_duration(mean_wait(t, WAIT_DISK)).text);
 		SAY(v->cure, "Put --cache-dir on a local SSD, or in /dev/shm.");
 		break;
 	}
+}
+
+static const char *stalled_on(const struct tally *t)
+{
+	if (!slow_disk_wait(t))
+		return "the source";
+	return source_wait(t) ? "the source and the disk" : "the disk";
 }
 
 static void explain(struct verdict *v, const struct tally *t, const struct metrics_values *values)
@@ -150,7 +167,8 @@ static void explain(struct verdict *v, const struct tally *t, const struct metri
 	if (t->batches)
 		SAY(waiting, "the training loop waited for %.0f%% of its time", 100 * tally_starved_share(t));
 	else
-		SAY(waiting, "readers were blocked for %.0f%% of their time", 100 * tally_blocked_share(t));
+		SAY(waiting, "readers waited on %s for %.0f%% of their time", stalled_on(t),
+		    100 * stalled_share(t));
 	switch (v->kind) {
 	case VERDICT_IDLE:
 		SAY(v->evidence, "too little has been read.");
@@ -160,13 +178,16 @@ static void explain(struct verdict *v, const struct tally *t, const struct metri
 		SAY(v->cure, "Check the network and the mount's log; mdsfs reconnect tries again at once.");
 		break;
 	case VERDICT_NOT_WAITING:
-		SAY(v->evidence, "%s, and %.0f%% of opens were hits.", waiting, 100 * tally_hit_rate(t));
+		if (tally_opens(t))
+			SAY(v->evidence, "%s, and %.0f%% of opens were hits.", waiting,
+			    100 * tally_hit_rate(t));
+		else
+			SAY(v->evidence, "%s.", waiting);
 		break;
 	case VERDICT_FEW_WORKERS:
 		if (t->batches)
-			SAY(v->evidence,
-			    "%s, but its readers were blocked on files for only %.0f%% of theirs.", waiting,
-			    100 * tally_blocked_share(t));
+			SAY(v->evidence, "%s, but its readers waited on %s for only %.0f%% of theirs.",
+			    waiting, stalled_on(t), 100 * stalled_share(t));
 		else
 			SAY(v->evidence,
 			    "the data was there, but readers were busy for %.0f%% of their time.",

@@ -46,6 +46,13 @@ def read(m, order, step=0):
         time.sleep(step)
 
 
+def settle(m, order):
+    """Leaves nothing to fetch or verify: on a crowded machine, a thread that starts late looks like a slow disk."""
+    m.command("warm")
+    read(m, order)
+    m.command("stats", "--reset")
+
+
 def assert_verdict(m, word, *phrases):
     stats, table = m.stats(), m.command("stats").stdout
     assert stats["verdict"] == word, f"{table}\n{stats}"
@@ -111,7 +118,7 @@ def test_verdict_slow_disk(mount, tree, tmp_path):
 
 def test_verdict_few_workers(mount, tree):
     m = mount(tree)
-    m.command("warm")
+    settle(m, shuffled_order(tree))
     for name in shuffled_order(tree):
         (m.dir / name).read_bytes()
         decoded = time.monotonic() + 0.03
@@ -196,6 +203,12 @@ def test_the_counts_add_up_and_each_key_is_an_xattr_and_in_the_manual(used):
         assert used.xattr(key) == str(stats[key])
     assert keys_in(json.loads(used.command("stats", "--json").stdout)) == keys_in(stats)
     assert [key for key in keys_in(stats) if f"`{key}`" not in MANUAL] == []
+
+
+def test_hashing_a_file_is_no_workers_read(mount, tree):
+    m = mount(tree)
+    os.getxattr(m.dir / harness.list_files(tree)[0], "user.mdsfs.xxh3")
+    assert m.stats()["readers"] == []
 
 
 def test_reset_prints_the_counts_and_clears_them(used, tmp_path):

@@ -50,6 +50,19 @@ Test(verdict, a_quick_disk_is_not_blamed_for_a_reader_that_only_reads)
 
 	t.elsewhere = 10 * MILLISECOND;
 	cr_assert_str_eq(word(t, plain), "not_waiting");
+	cr_assert_str_eq(verdict_of(&t, &plain).evidence,
+	                 "readers waited on the source for 0% of their time, and 100% of opens were hits.");
+}
+
+Test(verdict, a_disk_is_not_blamed_for_a_few_slow_moments)
+{
+	struct tally t = run_with(WAIT_DISK, 100 * MILLISECOND);
+
+	t.elsewhere = 300 * MILLISECOND;
+	t.waits[WAIT_DISK] = 10;
+	cr_assert_str_eq(word(t, plain), "not_waiting");
+	t.waited[WAIT_DISK] = 5 * SECOND;
+	cr_assert_str_eq(word(t, plain), "slow_disk");
 }
 
 Test(verdict, strays_blame_the_schedule_unless_they_are_few)
