@@ -131,6 +131,11 @@ def case_a_dropped_loader_withdraws_its_schedule():
     wait_for(lambda: live() == 0)
 
 
+def case_the_hook_leaves_the_sampler_to_publish():
+    assert mdsfs.Sampler(mdsfs.ImageFolder(MOUNT)).publishes_schedule
+    assert not mdsfs.Sampler(range(9)).publishes_schedule
+
+
 class InMemory(list):
     samples = property(lambda self: self)
 

@@ -31,7 +31,9 @@ def own_rank() -> tuple[int, int]:
 def innermost(dataset: Any, index: Any) -> tuple[Any, Any]:
     """Looks through torch's Subset and ConcatDataset, but not subclasses that load in their own way."""
     while True:
-        getitem = getattr(type(dataset).__getitem__, "__qualname__", "")
+        method = type(dataset).__getitem__
+        is_torchs = getattr(method, "__module__", "") == "torch.utils.data.dataset"
+        getitem = method.__qualname__ if is_torchs else ""
         if getitem == "Subset.__getitem__" and not isinstance(index, list):
             dataset, index = dataset.dataset, dataset.indices[index]
         elif getitem == "ConcatDataset.__getitem__" and index >= 0:
@@ -84,6 +86,10 @@ class Publisher:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copy_of_publisher, (self._origin, self._rank, self._world_size, self._pid)
+
+    @property
+    def has_published(self) -> bool:
+        return bool(self._schedules)
 
     def add_epoch(self, epoch: int, paths: Iterable[str], replace: bool) -> int:
         """Returns how many of the paths were in a mount."""

@@ -67,6 +67,12 @@ class Sampler(torch.utils.data.DistributedSampler):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_loader": None, "_announced": None}
 
+    @property
+    def publishes_schedule(self) -> bool:
+        """For the hook, which would otherwise publish the same order again."""
+        self._announce()
+        return self._publisher.has_published
+
     def _order(self, epoch: int) -> Sequence[int]:
         return sampler_order(
             len(self.dataset),
