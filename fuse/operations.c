@@ -14,6 +14,7 @@
 #define STATS_SLACK (6 * KIB)
 /* Folder offsets: "." and "..", then each child's node plus this, which stays good through a refresh. */
 #define FIRST_CHILD_OFFSET 3
+#define MAX_PUSHED MIB
 
 static struct front *front_of(fuse_req_t request)
 {
@@ -158,15 +159,31 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t size, of
 	list_folder(request, node_of(inode), size, offset, true);
 }
 
+/* Puts a file into the kernel's page cache along with its first open, which saves the reader a round trip.
+ * Only then is it safe: storing waits for any page that a READ has locked, and we are the ones who would
+ * answer that. */
+static void push_bytes(struct front *front, uint32_t node, const struct engine_result *result)
+{
+	struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(result->size);
+	bool first = !front_was_opened(front, node);
+
+	front_note_opened(front, node);
+	bytes.buf[0].mem = (void *)result->data;
+	if (first && result->size)
+		fuse_lowlevel_notify_store(front->session, inode_of(node), 0, &bytes, FUSE_BUF_NO_SPLICE);
+}
+
 static void opened(void *context, const struct engine_result *result)
 {
 	struct waiting *waiting = context;
 
-	if (result->status < 0)
+	if (result->status < 0) {
 		fuse_reply_err(waiting->request, -result->status);
-	else
+	} else {
+		push_bytes(waiting->front, waiting->node, result);
 		fuse_reply_open(waiting->request,
 		                &(struct fuse_file_info){.keep_cache = true, .noflush = true});
+	}
 	waiting_end(waiting);
 }
 
@@ -185,9 +202,11 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 		return;
 	}
 	struct waiting *waiting = waiting_new(request, 0);
-	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid;
-	defer_if_waiting(
-	    waiting, engine_open(front_of(request)->config.engine, node_of(inode), reader, opened, waiting));
+	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid, node = waiting->node = node_of(inode);
+	bool push =
+	    index_of(request)->nodes[node].size <= MAX_PUSHED && !front_was_opened(waiting->front, node);
+	defer_if_waiting(waiting,
+	                 engine_open(waiting->front->config.engine, node, reader, push, opened, waiting));
 }
 
 static void bytes_came(void *context, const struct engine_result *result)

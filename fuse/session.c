@@ -38,6 +38,7 @@ struct front_journal {
 		struct fuse_in_header header; /* its length is 0 while the inbox is empty */
 		char bytes[MIB + 8 * KIB];
 	} inbox;
+	uint8_t opened[INDEX_MAX_NODES / 8]; /* a bit for each node; untouched pages cost nothing */
 };
 
 struct forgetting {
@@ -52,9 +53,19 @@ struct forgetting {
 struct front_journal *front_journal_new(void)
 {
 	void *journal = mmap(NULL, sizeof(struct front_journal), PROT_READ | PROT_WRITE,
-	                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	                     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	return journal == MAP_FAILED ? NULL : journal;
+}
+
+bool front_was_opened(const struct front *front, uint32_t node)
+{
+	return front->config.journal->opened[node / 8] >> node % 8 & 1;
+}
+
+void front_note_opened(struct front *front, uint32_t node)
+{
+	front->config.journal->opened[node / 8] |= (uint8_t)(1 << node % 8);
 }
 
 static void fill_slot(struct slot *slot, const void *request, size_t size)

@@ -28,6 +28,7 @@ struct waiting {
 	struct list link;
 	struct front *front;
 	fuse_req_t request;
+	uint32_t node;
 	size_t size;  /* of the reader's buffer */
 	size_t slack; /* to add when asked for a size */
 	int slot;
@@ -41,6 +42,10 @@ struct waiting *waiting_new(fuse_req_t request, size_t size);
 void waiting_defer(struct waiting *waiting);
 /* Call after replying. */
 void waiting_end(struct waiting *waiting);
+
+/* Whether any server of this mount has given out a handle of the file. */
+bool front_was_opened(const struct front *front, uint32_t node);
+void front_note_opened(struct front *front, uint32_t node);
 
 extern const struct fuse_lowlevel_ops front_operations;
 

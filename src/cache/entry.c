@@ -171,7 +171,7 @@ int entry_write_whole(int dataset, struct index_key key, const void *data, uint6
 
 static int open_file(int dataset, const char *path, int flags)
 {
-	int fd = openat(dataset, path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	int fd = openat(dataset, path, flags | O_NOATIME | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
 	return fd < 0 ? -errno : fd;
 }

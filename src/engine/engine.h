@@ -40,7 +40,7 @@ const struct index *engine_index(const struct engine *e);
 
 struct engine_result {
 	int status;       /* 0, or -errno as the reader should see it */
-	const void *data; /* engine_read's; valid during the callback */
+	const void *data; /* valid during the callback */
 	size_t size;
 	int fd; /* engine_open_descriptor's; closed after the callback */
 };
@@ -50,9 +50,9 @@ typedef void engine_done(void *context, const struct engine_result *result);
 /* Each of these calls `done` once, unless cancelled. They return NULL if they have called it already.
  * `reader` is a process or thread id. */
 
-/* Counts an open, moves the schedules, and waits until a small file is here. */
-struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
-                              void *context);
+/* Counts an open, moves the schedules, and waits until a small file is here. `with_bytes` gives it too. */
+struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, bool with_bytes,
+                              engine_done *done, void *context);
 /* The same, but waits for a file of any size, and gives a descriptor of it. */
 struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
                                          void *context);

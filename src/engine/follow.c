@@ -344,20 +344,30 @@ uint64_t follow_limit(const struct track *t, struct follow_lead lead)
 	return min_u64(min_u64(t->position + entries, t->epoch_end + overlap), t->published);
 }
 
+static uint64_t lead_bytes_allowed(const struct track *t, struct follow_lead lead)
+{
+	return t->started ? lead.bytes : min_u64(lead.bytes, FIRST_LEAD_BYTES);
+}
+
+bool follow_wants_more(const struct track *t, struct follow_lead lead)
+{
+	uint64_t limit = follow_limit(t, lead), bytes = lead_bytes_allowed(t, lead);
+	uint64_t burst = min_u64((limit - min_u64(limit, t->position)) / 8, 128);
+	/* The position's moving won't bring the rest of a burst. */
+	bool at_end =
+	    limit < t->position + (t->started ? lead.entries : min_u64(lead.entries, FIRST_LEAD_ENTRIES));
+
+	return t->refilling ||
+	       (t->cursor + (at_end ? 0 : burst) < limit && t->lead_bytes <= bytes - bytes / 16);
+}
+
 uint32_t follow_next(struct track *t, const struct index *index, struct follow_lead lead)
 {
-	uint64_t limit = follow_limit(t, lead);
-	uint64_t bytes = t->started ? lead.bytes : min_u64(lead.bytes, FIRST_LEAD_BYTES);
+	uint64_t limit = follow_limit(t, lead), bytes = lead_bytes_allowed(t, lead);
 
-	if (!t->refilling) {
-		uint64_t burst = min_u64((limit - min_u64(limit, t->position)) / 8, 128);
-		bool at_end = limit < t->position + lead.entries;
-
-		if (t->cursor + (at_end && t->started ? 0 : burst) >= limit ||
-		    t->lead_bytes > bytes - bytes / 16)
-			return INDEX_NONE;
-		t->refilling = true;
-	}
+	if (!follow_wants_more(t, lead))
+		return INDEX_NONE;
+	t->refilling = true;
 	while (t->cursor < limit && t->lead_bytes < bytes) {
 		uint64_t place = t->cursor++;
 		uint32_t node = follow_file_at(t, index, place);

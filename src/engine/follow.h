@@ -77,6 +77,7 @@ struct follow_lead {
 
 /* Where the cursor has to stop for now, bytes aside. */
 uint64_t follow_limit(const struct track *t, struct follow_lead lead);
+bool follow_wants_more(const struct track *t, struct follow_lead lead);
 /* Moves the cursor past the next file to fetch, and returns that; INDEX_NONE if the lead is long enough. The
  * lead is topped up in bursts, since a request costs every process on its way less in company than alone. */
 uint32_t follow_next(struct track *t, const struct index *index, struct follow_lead lead);

@@ -29,7 +29,7 @@ static void batch_run(struct loop_job *job)
 
 	for (unsigned i = 0; i < batch->count; i++) {
 		AUTO_CLOSE int fd = openat(cache_folder(batch->engine->config.cache), batch->items[i].path,
-		                           O_RDONLY | O_CLOEXEC);
+		                           O_RDONLY | O_NOATIME | O_CLOEXEC);
 		off_t offset = (off_t)batch->items[i].offset, length = (off_t)batch->items[i].length;
 		char byte;
 

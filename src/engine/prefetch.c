@@ -128,7 +128,7 @@ static void pump(struct loop_timer *timer)
 	for (int slot = 0; slot < e->follower.slots; slot++)
 		if (e->follower.tracks[slot].schedule)
 			follow_update(&e->follower, &e->follower.tracks[slot]);
-	struct follow_lead lead = lead_for_each(e);
+	struct follow_lead lead = e->prefetch.lead = lead_for_each(e);
 	while (steps < STEPS_A_TURN && has_depth(e) &&
 	       (schedule_step(e, lead, now) || warm_step(e) || (may_fill(e, now) && fill_step(e))))
 		steps++;
@@ -197,12 +197,16 @@ static void follow_listing(struct engine *e, uint32_t node, bool cached)
 int prefetch_note_open(struct engine *e, uint32_t node, uint32_t reader, bool cached, uint64_t now)
 {
 	struct follow_match match = follow_open(&e->follower, &e->index, node, reader, now);
+	enum fill_phase phase = e->fill.phase;
+	bool more = !cached;
 
 	keep_note_open(&e->keep, node, object_extent(&e->index, node).node);
 	fill_note_open(e, node, cached);
 	if (match.confirmed) {
-		const struct track *track = &e->follower.tracks[match.slot];
+		struct track *track = &e->follower.tracks[match.slot];
 
+		follow_update(&e->follower, track);
+		more |= follow_wants_more(track, e->prefetch.lead);
 		/* Chance puts a few opens of any order near the position. */
 		if (track->run >= 8)
 			e->prefetch.followed_at = now;
@@ -219,7 +223,11 @@ int prefetch_note_open(struct engine *e, uint32_t node, uint32_t reader, bool ca
 	} else {
 		follow_listing(e, node, cached);
 	}
-	prefetch_soon(e);
+	/* Most opens change nothing, and a turn of the loop costs as much as answering one. */
+	if (more || phase != e->fill.phase || e->pagecache.gathering)
+		prefetch_soon(e);
+	else
+		engine_note_activity(e);
 	return match.slot >= 0 && e->follower.tracks[match.slot].run + match.confirmed > 0 ? match.slot : -1;
 }
 

@@ -17,8 +17,9 @@ struct stream {
 struct prefetch {
 	struct loop_timer timer;
 	int turn;
-	uint64_t followed_at;  /* when an open last came in a schedule's order */
-	uint64_t wanted_since; /* when the schedules last began to want more */
+	struct follow_lead lead; /* for each schedule, as last worked out */
+	uint64_t followed_at;    /* when an open last came in a schedule's order */
+	uint64_t wanted_since;   /* when the schedules last began to want more */
 	uint64_t listing_window;
 	struct stream streams[64];
 	/* For the metrics of the queues, since they were last reported. */

@@ -80,7 +80,7 @@ static void begin_disk_reads(struct engine *e)
 		list_remove(&read->link);
 		e->disk_reads++;
 		loop_openat(e->config.loop, &read->op, cache_folder(e->config.cache), read->path,
-		            O_RDONLY | O_CLOEXEC);
+		            O_RDONLY | O_NOATIME | O_CLOEXEC);
 	}
 }
 

@@ -132,7 +132,8 @@ static void finish_open(struct engine_op *op, int status, int fd, uint64_t bytes
 	op->open.end = clock_now();
 	metrics_open(e->config.metrics, &op->open);
 	engine_trace(e, "open", op->node, op->reader, op->open.bytes, op->start, op->open.end);
-	op_finish(op, (struct engine_result){.status = status, .fd = fd});
+	op_finish(op,
+	          (struct engine_result){status, op->range.data, op->range.data ? op->open.bytes : 0, fd});
 }
 
 static void open_done(struct range *range)
@@ -183,8 +184,8 @@ static void begin_open(struct engine_op *op, struct range range)
 	range_part_done(&op->range, 0, NULL);
 }
 
-struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
-                              void *context)
+struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, bool with_bytes,
+                              engine_done *done, void *context)
 {
 	int status = check_file(e, node);
 
@@ -192,7 +193,9 @@ struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, 
 		return refuse(status, done, context);
 	struct engine_op *op = op_new(e, node, reader, done, context);
 	uint64_t size = is_large(e, node) ? 0 : e->index.nodes[node].size;
-	begin_open(op, (struct range){.extent = {node, 0, size}, .claim = CLAIM_USE, .done = open_done});
+	uint8_t *data = with_bytes && size ? mem_alloc(size) : NULL;
+	begin_open(op, (struct range){
+	                   .extent = {node, 0, size}, .data = data, .claim = CLAIM_USE, .done = open_done});
 	return op_started(op);
 }
 
