@@ -127,6 +127,7 @@ int scan_add_folder(struct archive_scan *scan, const char *path, size_t path_len
 
 int scan_add_broken(struct archive_scan *scan, const char *path, size_t path_length)
 {
+	members_of(scan)->dangling++;
 	return add_named(scan, &(struct member){.type = MEMBER_BROKEN}, path, path_length, NULL);
 }
 
@@ -200,6 +201,16 @@ static uint64_t magnitude(int64_t number)
 	return number < 0 ? -(uint64_t)number : (uint64_t)number;
 }
 
+static bool image_folder_finds(const struct archive_sample *sample)
+{
+	static const char *const extensions[] = {"jpg", "png", "ppm", "bmp", "pgm", "tif", "webp"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(extensions); i++)
+		if (strcmp(sample->extension, extensions[i]) == 0)
+			return sample->label_kind != LABEL_NONE;
+	return false;
+}
+
 int scan_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
                     const struct archive_extent *extent)
 {
@@ -222,6 +233,10 @@ int scan_add_sample(struct archive_scan *scan, const struct archive_sample *samp
 		member.label_number = sample->label_number;
 	member.extra_length = (uint16_t)strnlen(sample->extension, MAX_EXTENSION);
 	memcpy(text + member.path_length, sample->extension, member.extra_length);
+	if (image_folder_finds(sample))
+		members->images++;
+	else
+		members->other_rows++;
 	members->samples.rows = max_u64(members->samples.rows, sample->row + 1);
 	members->samples.largest_label =
 	    max_u64(members->samples.largest_label, magnitude(member.label_number));

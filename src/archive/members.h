@@ -42,7 +42,8 @@ struct members {
 	struct spool_list list;
 	struct buffer units; /* of struct archive_extent */
 	uint64_t count, links;
-	uint64_t dangling; /* links that lead to nothing in the archive */
+	uint64_t dangling;           /* links that lead to nothing in the archive, and devices */
+	uint64_t images, other_rows; /* samples that ImageFolder would find, and the rest */
 	struct sample_names samples;
 };
 

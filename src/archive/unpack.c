@@ -273,10 +273,22 @@ static int scan_shard(struct unpack *u, struct shard *shard, struct error *error
 	for (size_t i = 0; i < scan.companions.size / sizeof(void *); i++)
 		reader_close(((struct reader **)scan.companions.data)[i]);
 	buffer_free(&scan.companions);
-	if (status == 0 && members->dangling)
-		log_line("%s: links that lead to nothing in the archive can't be opened (%s)",
-		         place_of(u, shard).text, units_count(members->dangling).text);
 	return status;
+}
+
+/* Of what is listed, but a loader would pass over without a word. */
+static void warn_of_members(const struct unpack *u, const struct shard *shard)
+{
+	const struct members *members = &shard->members;
+
+	if (members->dangling)
+		log_line("%s: devices, and links that lead to nothing in the archive, can't be opened (%s)",
+		         place_of(u, shard).text, units_count(members->dangling).text);
+	if (members->images && members->other_rows)
+		log_line("%s: ImageFolder will skip %s of its %s rows, which have no label or no image type "
+		         "that it knows",
+		         place_of(u, shard).text, units_count(members->other_rows).text,
+		         units_count(members->images + members->other_rows).text);
 }
 
 static void *scan_shards(void *argument)
@@ -347,6 +359,8 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 		reuse_shards(request->saved, u.shards, u.count);
 	if (status == 0)
 		status = scan_all(&u, progress);
+	for (size_t i = 0; status == 0 && i < u.count; i++)
+		warn_of_members(&u, &u.shards[i]);
 	if (status == 0)
 		status = merge_all(&u);
 	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {

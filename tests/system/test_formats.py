@@ -219,6 +219,16 @@ def test_msgpack_shards_are_numbered_as_one(tmp_path, mount):
     assert_rows(m.dir / "signed", signed)
 
 
+def test_rows_that_image_folder_would_skip_are_pointed_out(tmp_path):
+    odd = [(1, "bin", b"<html>"), (None, "jpg", JPEG)]
+    listing = ["index", tmp_path / "a.msgpack", "-o", tmp_path / "index"]
+    for rows in ROWS[:3], odd:
+        write_msgpack(tmp_path / "a.msgpack", as_maps(rows))
+        assert mdsfs(*listing).stderr == ""
+    write_msgpack(tmp_path / "a.msgpack", as_maps(ROWS[:3] + odd))
+    assert "skip 2 of its 5 rows" in mdsfs(*listing).stderr
+
+
 def test_msgpack_keys_can_be_named(tmp_path, mount):
     path = write_msgpack(tmp_path / "a.msgpack", [{"jpg": data, "cls": label} for label, _, data in ROWS])
     assert_rows(mount(path, "--image-column", "jpg", "--label-column", "cls").dir, ROWS)

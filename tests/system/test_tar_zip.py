@@ -271,6 +271,14 @@ def test_an_updated_tar_shows_the_newer_copy(mount, tmp_path):
     assert contents(mount(tmp_path / "data.tar").dir) == {"a": b"new"}
 
 
+def test_a_link_out_of_the_archive_is_pointed_out_each_time(tmp_path):
+    (tmp_path / "class").symlink_to("/elsewhere/class")
+    harness.run("tar", "-cf", "data.tar", "class", cwd=tmp_path)
+    for _ in "scanned", "reused":
+        result = harness.mdsfs("index", tmp_path / "data.tar", "-o", tmp_path / "index")
+        assert "can't be opened (1)" in result.stderr
+
+
 def refusal(archive):
     result = harness.mdsfs("index", archive, "-o", archive.with_name("index"), check=False)
     assert result.returncode == 1, archive.name
