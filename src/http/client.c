@@ -135,7 +135,9 @@ static void note_failure(struct http_client *client, const struct http_request *
 	error_set(&client->last_failure, 0, "%s", why);
 	if (!client->pace.failures)
 		client->failing_since = request->stalls ? max_u64(request->heard, client->last_success) : now;
-	pace_failed(&client->pace);
+	/* One file that is refused again and again says nothing about the others. */
+	if (!request->failures || request->response.code < 400)
+		pace_failed(&client->pace);
 	if (now - client->failing_since >= SECOND && !client->config.stats->down &&
 	    !at_first_contact(client)) {
 		client->config.stats->down = true;
@@ -245,7 +247,7 @@ static void on_finished(struct http_request *request, const struct transport_res
 		unreachable(request, result->status, result->why.text);
 	} else if (!answered) {
 		retry_later(request, result->status, result->why.text);
-	} else if (request->response.code / 100 != 2) {
+	} else if (!http_code_is_success(request->response.code)) {
 		refused(request, result->redirect);
 	} else {
 		client->reached = true;
@@ -309,6 +311,27 @@ static bool evict_paused(struct http_client *client)
 	return false;
 }
 
+/* What to try next, given the `first` in line. When nothing gets through, the fault may lie with the files
+ * that have failed, or with every first attempt; so every other probe is the newest of those that failed
+ * least. */
+static struct http_request *choose(struct http_client *client, struct http_request *first)
+{
+	struct list *queues[] = {&client->urgent, &client->queued};
+	struct http_request *best = NULL;
+
+	if (!pace_in_doubt(&client->pace) || client->pace.probes % 2 == 0)
+		return first;
+	for (size_t i = 0; i < ARRAY_SIZE(queues); i++) {
+		for (struct list *link = queues[i]->prev; link != queues[i]; link = link->prev) {
+			struct http_request *request = container_of(link, struct http_request, link);
+
+			if (!best || request->failures < best->failures)
+				best = request;
+		}
+	}
+	return best ? best : first;
+}
+
 static void on_start(struct loop_timer *timer)
 {
 	struct http_client *client = container_of(timer, struct http_client, starter);
@@ -324,7 +347,7 @@ static void on_start(struct loop_timer *timer)
 		} else if (when > now) {
 			loop_timer_start(client->config.loop, timer, when - now);
 			return;
-		} else if (!start(client, request)) {
+		} else if (!start(client, choose(client, request))) {
 			return;
 		}
 	}
@@ -377,7 +400,8 @@ static void on_patrol(struct loop_timer *timer)
 	list_init(&overdue);
 	list_for_each (link, &client->running) {
 		request = container_of(link, struct http_request, link);
-		if (request->response.code / 100 == 2) /* a long download shows that the server works */
+		/* A long download shows that the server works. */
+		if (http_code_is_success(request->response.code))
 			client->last_success = max_u64(client->last_success, request->heard);
 		if (stalled(request, now))
 			move_to(&overdue, request);

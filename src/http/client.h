@@ -17,7 +17,8 @@ struct http_service {
 	 * -errno, which counts as failing to reach the service. */
 	int (*address)(struct http_service *service, const struct http_request *request,
 	               const struct url *redirect, struct http_message *message, struct error *error);
-	/* Judges a response that isn't 2xx. Returns a verdict or a final -errno, and may improve `error`. */
+	/* Judges a response that is no success. Returns a verdict or a final -errno, and may improve `error`.
+	 */
 	int (*refused)(struct http_service *service, const struct http_request *request, struct error *error);
 };
 

@@ -155,6 +155,7 @@ static void on_manifest_fetched(struct http_request *request, int status, const 
 		return;
 	}
 	task->manifest.text = request->body;
+	task->manifest.may_be_cut = http_request_is_unframed(request);
 	request->body = (struct buffer){0};
 	defer(task, load_manifest, on_root_is_folder);
 }
@@ -191,8 +192,7 @@ static int read_page(struct task *task, struct autoindex *listing)
 	}
 	buffer_extend(&request->body, 0);
 	const char *page = request->body.data;
-	/* Where only the connection's end marks the page's, a cut would pass for a shorter folder. */
-	bool unframed = request->response.length == HTTP_UNKNOWN && !request->response.chunked;
+	bool unframed = http_request_is_unframed(request);
 
 	if (url_parse(place.data, &url) < 0 || strlen(page) != request->body.size ||
 	    (unframed && strcasestr(page, "<html") && !strcasestr(page, "</html>")))

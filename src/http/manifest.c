@@ -220,16 +220,21 @@ static void split_line(char *line, const struct layout *layout, char **path, cha
 }
 
 /* Turns a whole URL into a path, in place, since that is never longer. */
-static bool make_relative(char *path, const struct url *base)
+static int make_relative(char *path, const struct url *base, struct error *error)
 {
 	AUTO_URL struct url url = {0};
 	AUTO_FREE char *root = mem_printf("%s/", base->path);
 
 	if (url_parse(path, &url) < 0 || !url_shares_trust(&url, base) || !url_decode(url.path) ||
 	    !url_decode(root) || strncmp(url.path, root, strlen(root)) != 0)
-		return false;
+		return error_set(error, -EINVAL, "that URL doesn't lie under SOURCE");
+	/* Dropping it would make one file of get?id=1 and get?id=2. */
+	if (url.query && *url.query && strcmp(url.query, base->query ? base->query : "") != 0)
+		return error_set(error, -EINVAL,
+		                 "that URL has a query of its own, but a file is known by its path alone; "
+		                 "put a query that all share on SOURCE");
 	memcpy(path, url.path + strlen(root), strlen(url.path + strlen(root)) + 1);
-	return true;
+	return 0;
 }
 
 /* Drops empty and "." components. False if there is a "..". */
@@ -267,8 +272,8 @@ static int add_row(struct manifest *manifest, char *line, const struct layout *l
 	if (size && *size && row.size == HTTP_UNKNOWN)
 		return error_set(error, -EINVAL, "'%s' is not a size; give a whole number of bytes, or none",
 		                 size);
-	if (url_is_http(path) && !make_relative(path, base))
-		return error_set(error, -EINVAL, "that URL doesn't lie under SOURCE");
+	if (url_is_http(path) && make_relative(path, base, error) < 0)
+		return -EINVAL;
 	for (char *at = path; layout->backslashes && (at = strchr(at, '\\'));)
 		*at = '/';
 	if (!normalise(path))
@@ -300,6 +305,11 @@ int manifest_parse(struct manifest *manifest, const struct url *base, struct err
 	if (!text_tidy(&manifest->text))
 		return error_set(error, -EINVAL,
 		                 "not a text file; it should hold one path a line, uncompressed");
+	if (manifest->may_be_cut && manifest->text.size &&
+	    manifest->text.data[manifest->text.size - 1] != '\n')
+		return error_set(
+		    error, -EPROTO,
+		    "it seems cut short: the server states no length, and the last line has no end");
 	struct layout layout = {.backslashes = !strchr(manifest->text.data, '/')};
 
 	for (char *rest = manifest->text.data; rest;) {

@@ -12,6 +12,7 @@ struct manifest_row {
 struct manifest {
 	struct buffer text; /* holds the paths */
 	struct buffer rows; /* sorted so that a folder's contents directly follow its name */
+	bool may_be_cut;    /* it came with no length, so only a last line end shows that it is whole */
 };
 
 /* Parses manifest->text, as it was read. Rows that are whole URLs must lie under `base`, whose path has no

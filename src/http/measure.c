@@ -63,9 +63,17 @@ static void on_done(struct http_request *request, int status, const char *why)
 
 	if (!over && led_to_folder(request)) {
 		measure->done(measure, 0, NULL, &(struct source_entry){.kind = SOURCE_FOLDER});
+	} else if (!status && http_request_led_to_page(request)) {
+		measure->done(
+		    measure, -EACCES,
+		    "the server redirects to a web page instead of sending the file; it may want a login",
+		    &entry);
 	} else if (!over && request->head &&
 	           (status ? head_refused(response->code) : entry.size == HTTP_UNKNOWN)) {
 		ask_by_get(measure, 1);
+	} else if (!status && request->head && !entry.size) {
+		/* Some gateways give every HEAD a length of 0, and no read would ever check an empty file. */
+		ask_by_get(measure, 0);
 	} else if (request->range_length &&
 	           (status == -ERANGE || (!status && response->code == 206 && entry.size == HTTP_UNKNOWN))) {
 		ask_by_get(measure, 0); /* an empty file has no first byte */

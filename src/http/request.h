@@ -27,11 +27,11 @@ struct http_request {
 	uint64_t patience;                  /* nanoseconds of failure after which to give up */
 	enum http_coding coding;
 	bool head, urgent, may_pause;
-	/* Optional, and only for 2xx responses; without `receive` the body goes into `body`. They start over
+	/* Optional, and only for a success; without `receive` the body goes into `body`. They start over
 	 * with each attempt. They may start timers, and must call nothing in client.h. */
 	enum http_flow (*begin)(struct http_request *request);
 	enum http_flow (*receive)(struct http_request *request, const char *data, size_t size);
-	/* Status 0 means a 2xx response. May submit the request again, or free it. */
+	/* Status 0 means a success, as in http_code_is_success. May submit the request again, or free it. */
 	void (*done)(struct http_request *request, int status, const char *why);
 
 	/* Results. */
@@ -64,12 +64,22 @@ static inline uint64_t http_request_file_size(const struct http_request *request
 	return request->response.code == 206 ? request->response.total : request->response.length;
 }
 
+/* Whether only the connection's end marks the body's, so that a cut looks like the end. */
+static inline bool http_request_is_unframed(const struct http_request *request)
+{
+	return request->response.length == HTTP_UNKNOWN && !request->response.chunked;
+}
+
+/* Whether a request for a file was redirected to a web page in its place, as happens without a login. */
+bool http_request_led_to_page(const struct http_request *request);
+
 /* False if the response shows that the file has another size or version. */
 static inline bool http_request_confirms(const struct http_request *request, uint64_t size, uint64_t version)
 {
 	uint64_t found = http_request_file_size(request);
 
-	return http_response_matches(&request->response, version) && (found == HTTP_UNKNOWN || found == size);
+	return !http_request_led_to_page(request) && http_response_matches(&request->response, version) &&
+	       (found == HTTP_UNKNOWN || found == size);
 }
 
 /* Frees the results. Not while the request is pending. */

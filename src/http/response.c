@@ -112,6 +112,8 @@ static void add_field(struct http_response *response, const char *name, char *va
 		response->retry_after = parse_retry_after(value);
 	else if (!strcasecmp(name, "Content-Encoding"))
 		response->encoded = *value && strcasecmp(value, "identity") != 0;
+	else if (!strcasecmp(name, "Content-Type"))
+		response->html = !strncasecmp(value, "text/html", strlen("text/html"));
 	else if (!strcasecmp(name, "Transfer-Encoding"))
 		response->chunked = true;
 	else if (!strcasecmp(name, "x-amz-bucket-region") && strlen(value) < sizeof(response->region))
@@ -143,6 +145,11 @@ void http_response_add(struct http_response *response, const char *line, size_t 
 	}
 }
 
+bool http_code_is_success(int code)
+{
+	return code == 200 || code == 203 || code == 206;
+}
+
 int http_describe_code(int code, struct error *why)
 {
 	switch (code) {
@@ -162,7 +169,8 @@ int http_describe_code(int code, struct error *why)
 	case 503:
 		return error_set(why, -EBUSY, "the server is busy or unavailable (HTTP %d)", code);
 	default:
-		return error_set(why, -EIO, "the server answered HTTP %d", code);
+		return error_set(why, http_code_may_pass(code) ? -EHOSTDOWN : -EIO,
+		                 "the server answered HTTP %d", code);
 	}
 }
 

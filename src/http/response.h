@@ -20,13 +20,16 @@ struct http_response {
 	char region[32];       /* x-amz-bucket-region */
 	bool encoded;          /* has a Content-Encoding */
 	bool chunked;
+	bool html;
 	bool old; /* HTTP/1.0 */
 };
 
 /* Takes one line of the header, with or without its line end. A status line starts afresh. */
 void http_response_add(struct http_response *response, const char *line, size_t length);
 
-/* The -errno and the words for a status code that isn't 2xx. */
+/* Whether the body is what was asked for. Other 2xx codes, such as a bot check's 202, count as refusals. */
+bool http_code_is_success(int code);
+/* The -errno and the words for a status code that is no success. */
 int http_describe_code(int code, struct error *why);
 /* Whether the same request may succeed later. */
 bool http_code_may_pass(int code);

@@ -44,7 +44,7 @@ struct watched_socket {
 
 static bool succeeded(const struct http_response *response)
 {
-	return response->code / 100 == 2;
+	return http_code_is_success(response->code);
 }
 
 static size_t on_header(char *line, size_t one UNUSED, size_t length, void *context)
@@ -113,6 +113,12 @@ static void explain(const struct http_handle *handle, CURLcode code, struct tran
 	long cause = 0;
 
 	result->outcome = TRANSPORT_UNREACHABLE;
+	if (strstr(detail, "Unsupported proxy")) { /* it goes on to quote the proxy's password */
+		result->status = error_set(
+		    &result->why, -EINVAL,
+		    "libcurl can't use the proxy's URL; check http_proxy, https_proxy and all_proxy");
+		return;
+	}
 	switch (code) {
 	case CURLE_COULDNT_RESOLVE_PROXY: /* the detail may quote the proxy's password */
 		result->status = error_set(&result->why, -EHOSTUNREACH,

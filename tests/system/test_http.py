@@ -223,3 +223,40 @@ def test_a_proxy_is_used(tree, nginx, web_mount):
 def test_a_listing_that_is_cut_short_is_not_believed(start, refusal):
     store = start(MockStore, FILES, lambda _, reply: Reply(200, reply.body[:-25], {"Content-Length": None}))
     assert "cut short" in refusal(store.url)
+
+
+def test_an_answer_that_is_not_the_file_is_not_served(start, refusal, web_mount):
+    store = start(MockStore, {"a.jpg": b"image", "large": bytes(3 << 20), "empty": b""})
+
+    def to_login(asked, _):
+        if asked.path == "/login":
+            return Reply(200, b"x" * (3 << 20), {"Content-Type": "text/html", "Content-Length": None})
+        return not asked.path.endswith("/") and Reply(302, b"", {"Location": "/login?next=/a.jpg"})
+
+    store.meddle = to_login
+    assert "may want a login" in refusal(store.url)
+    assert "may want a login" in refusal(store.url + "a.jpg")
+    store.meddle = lambda asked, _: asked.path.endswith("a.jpg") and Reply(202)
+    assert "HTTP 202" in refusal(store.url)
+
+    store.meddle = lambda asked, _: asked.method == "HEAD" and Reply(200)
+    mounted = web_mount(store.url, "--no-fill")
+    assert [(mounted.dir / name).read_bytes() for name in ("a.jpg", "empty")] == [b"image", b""]
+    store.meddle = to_login
+    with pytest.raises(OSError), (mounted.dir / "large").open("rb") as large:
+        large.read(1)
+
+
+def test_a_manifest_loses_no_rows_in_silence(start, refusal):
+    store = start(MockStore, {"a": b"1", "ab": b"2", "cut": b"ab\na"})
+    store.objects["queries"] = f"{store.url}a?id=1\n{store.url}a?id=2\n".encode()
+    assert "line 1: that URL has a query" in refusal(store.url, "--manifest", store.url + "queries")
+    store.meddle = lambda _, reply: reply.headers.update({"Content-Length": None})
+    assert "cut short" in refusal(store.url, "--manifest", store.url + "cut")
+
+
+def test_a_mistyped_proxy_keeps_its_password(start, refusal):
+    store = start(MockStore, {})
+    for proxy in f"htp://me:hunter2@127.0.0.1:{store.port}", "http://me:hunter2@127.0.0.1:port":
+        sentence = refusal(store.url, env={"http_proxy": proxy})
+        assert "http_proxy" in sentence and "hunter2" not in sentence

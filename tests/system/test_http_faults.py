@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import pytest
@@ -188,3 +189,17 @@ def test_retry_after_is_honoured_and_a_stall_is_retried(start, mock_mount):
     store.meddle = meddle
     assert (mounted.dir / "busy").read_bytes() + (mounted.dir / "stuck").read_bytes() == b"12"
     assert times["busy"][1] - times["busy"][0] >= 1
+
+
+def test_files_that_always_fail_do_not_hold_up_the_others(start, web_mount):
+    lost = {f"lost/{number}": b"0" for number in range(12)}
+    store = start(MockStore, {**lost, "good": b"1", "more": b"2"})
+    mounted = web_mount(store.url, "--no-fill", "--timeout=30s")
+    store.meddle = lambda asked, _: "/lost/" in asked.path and Reply(500)
+    with ThreadPoolExecutor(len(lost)) as pool:
+        waiting = pool.map(lambda name: (mounted.dir / name).read_bytes(), lost)
+        harness.wait_for(lambda: "HTTP 500" in mounted.log())
+        assert (mounted.dir / "good").read_bytes() + (mounted.dir / "more").read_bytes() == b"12"
+        store.meddle = None
+        mounted.command("reconnect")
+        assert set(waiting) == {b"0"}
