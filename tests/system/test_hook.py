@@ -1,4 +1,4 @@
-"""The Python hook. hook/cases.py trains on every shape of loader in one process, for each PyTorch."""
+"""The Python hook. hook/cases.py trains on every shape of loader in few processes."""
 
 import json
 import shutil
@@ -36,6 +36,9 @@ NOT_LEARNED = {
     "in_memory": "aren't seen to open any file in an mdsfs mount",
     "iterable": "an IterableDataset has no sampler",
 }
+# These depend on nothing that differs between versions of PyTorch, so only one version runs them.
+ANY_VERSION = """relative repeated python_shuffle endless_generator validation two_mounts timm ultralytics coco csv
+    csv_with_mask csv_opencv lazy_annotations labels writes_files large_shared_memory in_memory""".split()
 
 
 def check_case(name, case):
@@ -47,15 +50,17 @@ def check_case(name, case):
         return
     assert all("learned the order" in line and LEARNED[name] in line for line in case["lines"])
     assert case["forks"] == {"endless_generator": 1, "validation": 4}.get(name, 2)
-    # Workers may be in the middle of an open when the counts are taken.
-    assert all(counts["opens"] > 20 and counts["misses"] <= 2 for counts in case["passes"])
+    # From the first batch on. The three examples that show a sample's other files have to miss those.
+    allowed = 5 if "1 more" in LEARNED[name] else 2
+    assert all(counts["opens"] > 20 and counts["misses"] <= allowed for counts in case["passes"])
     # In the second epoch everything is cached, so only the schedule can tell that the order was right.
     predicted = sum(row["predicted"] for row in case["schedules"] if row["epoch"] == 1)
     assert name == "early_break" or predicted >= case["passes"][-1]["opens"] - 4
 
 
-def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
-    plain, names = make_datasets(tmp_path / "plain"), [*LEARNED, *NOT_LEARNED]
+def check_cases(tmp_path, python, mount, names):
+    """Returns what cases.py printed, and the two mounts."""
+    plain = make_datasets(tmp_path / "plain")
     mounts = []
     for source, folders in ("first", names), ("second", ["two_mounts"]):
         (tmp_path / source).mkdir()
@@ -64,9 +69,7 @@ def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
         mounts.append(mount(tmp_path / source, "--no-fill"))
     arguments = [plain, *(m.dir for m in mounts), tmp_path, *names]
     env = {**PACKAGE, "GLOO_SOCKET_IFNAME": "lo"}
-    cases = json.loads(
-        harness.run(torch_python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout
-    )
+    cases = json.loads(harness.run(python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout)
     failures = {}
     for name in names:
         try:
@@ -74,9 +77,24 @@ def test_every_shape_of_loader(tmp_path, torch_python, mount, fuse):
         except AssertionError as error:
             failures[name] = f"{error}\n{cases[name]}"
     assert not failures, "\n\n".join(f"{name}: {failure}" for name, failure in failures.items())
+    return cases, mounts
+
+
+def test_shapes_of_loader_under_each_pytorch(tmp_path, torch_python, mount, fuse):
+    names = [name for name in (*LEARNED, *NOT_LEARNED) if name not in ANY_VERSION]
+    cases, mounts = check_cases(tmp_path, torch_python, mount, names)
     assert cases["restless"] == 1
+    assert cases["interrupted"]
+    assert cases["broken_off"].count("mdsfs: ") == 1 and "the loop left it too soon" in cases["broken_off"]
     (loop,) = mounts[0].stats()["ranks"]
-    assert loop["batches"] > 50 * len(LEARNED) and loop["wait_seconds"] > 0 < loop["compute_seconds"]
+    assert (
+        loop["batches"] > 50 * len(LEARNED.keys() & names)
+        and loop["wait_seconds"] > 0 < loop["compute_seconds"]
+    )
+
+
+def test_the_other_shapes_of_loader(tmp_path, mount, fuse):
+    _, mounts = check_cases(tmp_path, harness.PYTHON, mount, ANY_VERSION)
     assert mounts[1].stats()["ranks"][0]["batches"] > 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 import shutil
 import weakref
@@ -160,6 +161,10 @@ class Folder:
         """The number of a file, given its path: absolute, or relative to this folder."""
         file: int = self._lib.mds_lookup(self.handle, os.fsencode(path))
         return None if file == NO_FILE else file
+
+    def lookup_all(self, paths: Iterable[bytes]) -> list[int]:
+        """With NO_FILE for each that is missing."""
+        return list(map(self._lib.mds_lookup, itertools.repeat(self.handle), paths))
 
     def samples(self, extensions: Iterable[str] | None = None) -> Samples:
         listed = POINTER(_Samples)()

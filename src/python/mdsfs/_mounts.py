@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ._libmds import Folder
+from ._libmds import NO_FILE, Folder
 
 _MOST_FOLDERS = 100_000
 
@@ -25,6 +25,17 @@ class Mounts:
             return self._locate_link(path)
         file = place[0].lookup(place[1] + path[cut:])
         return None if file is None else (place[0], file)
+
+    def locate_all(self, paths: list[str]) -> tuple[Folder, list[int]] | None:
+        """The same, with no Python run for each path. None unless all are files below one folder of a mount."""
+        shared = os.path.commonprefix(paths)
+        folder = shared[: shared.rfind("/") + 1]
+        place = self._place(folder)
+        if place is None:
+            return None
+        joined = "\0".join(("", *paths)).replace("\0" + folder, "\0" + place[1])
+        files = place[0].lookup_all(os.fsencode(joined).split(b"\0")[1:])
+        return None if len(files) != len(paths) or NO_FILE in files else (place[0], files)
 
     def root_of(self, folder: str) -> Folder | None:
         place = self._place(os.path.join(folder, ""))

@@ -14,6 +14,7 @@ import math
 import os
 import pickle
 import random
+import signal
 import sys
 import time
 from typing import NamedTuple
@@ -22,6 +23,7 @@ import mdsfs
 import numpy
 import shapes
 import torch
+from mdsfs._hook import watch
 from mdsfs._hook.forecast import fork_budget
 from shapes import folder
 from torch.utils import data
@@ -106,6 +108,7 @@ class Observer:
     def __init__(self, mounts):
         self.mounts = mounts
         self.children, self.forks = [], 0
+        self.signal = None  # to send to the script at each fork
         self.real_fork = os.fork
         os.fork = self.fork
 
@@ -114,6 +117,8 @@ class Observer:
         if sys._getframe(1).f_globals["__name__"].startswith("mdsfs"):
             self.children.append(pid)
             self.forks += 1
+            if pid and self.signal:
+                signal.raise_signal(self.signal)
         return pid
 
     def stats(self):
@@ -143,12 +148,11 @@ class Observer:
 
 
 def one_pass(loader, model, digest, epoch, stop_at, observer):
-    """Returns the mounts' counts between the first batch and the end."""
-    before = None
+    """Returns what it added to the mounts' counts."""
+    before = observer and observer.counts()
     for step, batch in enumerate(loader):
         if observer:
             observer.hold(isinstance(loader, shapes.EndlessLoader), epoch)
-            before = before or observer.counts()
         model(batch[0]).sum().backward()
         digest.update(pickle.dumps([numpy.asarray(part).tolist() for part in batch]))
         if step == stop_at:
@@ -190,6 +194,38 @@ def train(name, place, observer):
     return result, [loader.dataset for loader in loaders]
 
 
+def interrupted(root, observer):
+    """Returns whether the script gets the exception that its signal handler raises while the hook is at work."""
+
+    def time_out(_number, _frame):
+        raise TimeoutError
+
+    observer.signal = signal.SIGUSR1
+    signal.signal(observer.signal, time_out)
+    try:
+        next(iter(load(folder(root))))
+    except TimeoutError:
+        return True
+    finally:
+        observer.signal = None
+    return False
+
+
+def broken_off(root):
+    """Leaves a loader before its child has published anything. Returns what the hook says."""
+
+    def order():
+        yield from range(LOADING["batch_size"])
+        signal.pause()
+
+    watch.PATIENCE_SECONDS = 0
+    with contextlib.redirect_stderr(io.StringIO()) as errors:
+        loader = load(folder(root), sampler=order())
+        next(iter(loader))
+        del loader
+    return errors.getvalue()
+
+
 def restless(root, observer):
     """Makes a new loader at each step, with no budget for forks. Returns how many forks that took."""
     dataset, forks = folder(root), observer.forks
@@ -209,6 +245,7 @@ def main(plain, mount, second_mount, scratch, *names):
     mdsfs.install()
     observer = Observer([mount, second_mount])
     fork_budget.share = math.inf  # these epochs are far shorter than real ones
+    watch.PATIENCE_SECONDS = 60  # however busy the machine is
     for name in names:
         gc.collect()
         forks = observer.forks
@@ -218,6 +255,8 @@ def main(plain, mount, second_mount, scratch, *names):
         datasets += used  # kept, so that none is taken for an earlier one, whose line was printed
         lines = [line for line in errors.getvalue().splitlines() if line.startswith("mdsfs")]
         results[name].update(result, lines=lines, forks=observer.forks - forks)
+    results["interrupted"] = interrupted(f"{mount}/{names[0]}", observer)
+    results["broken_off"] = broken_off(f"{mount}/{names[0]}")
     results["restless"] = restless(f"{mount}/{names[0]}", observer)
     json.dump(results, sys.stdout)
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
-import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._mounts import Mounts
+from .._publish import innermost
 from . import patterns
 from .forecast import News
 from .opens import Opens
@@ -18,6 +16,7 @@ from .patterns import Column, Pattern
 _CONFIRMATIONS = 8  # samples whose first open must agree with a path list
 _BLIND_TRIES = 3  # samples that may open nothing, before the dataset is taken to open nothing that we can see
 _EXAMPLES = 3  # samples that are really loaded, to see their other files
+_PREVIEWED = 64  # samples
 
 
 def _spread(values: list[Any], count: int) -> list[Any]:
@@ -57,6 +56,12 @@ class _Part:
         if not self.companions:
             return [first]
         return [first, *filter(None, (self._apply(pattern, index, first) for pattern in self.companions))]
+
+    def listed(self, indices: list[Any]) -> list[str] | None:
+        try:
+            return self._list.select(self.dataset, indices) if self._list and not self.companions else None
+        except Exception:  # `paths` passes over the samples that make no sense
+            return None
 
     def method(self) -> str:
         if not self._list and not self.is_visible:
@@ -154,18 +159,31 @@ class Files:
         opens: Opens,
         companions: dict[int, list[Pattern]],
         tell: Callable[[News], None],
+        preview: Callable[[list[str]], None],
     ) -> None:
-        """`companions` is what earlier children learned and told, by each part's id."""
+        """`companions` is what earlier children learned and told, by each part's id.
+
+        `preview` gets the first files of the coming samples, to fetch while their companions are learned.
+        """
         self._dataset, self._mounts, self._opens = dataset, mounts, opens
-        self._companions, self._tell = companions, tell
+        self._companions, self._tell, self._preview = companions, tell, preview
         self._parts: dict[int, _Part] = {}
         self._plain_types: set[type] = set()  # so that a thousand parts of one kind don't each load examples
-        data = sys.modules["torch.utils.data"]
-        self._subset_get, self._concat_get = data.Subset.__getitem__, data.ConcatDataset.__getitem__
+
+    def listed(self, indices: list[Any]) -> list[str] | None:
+        """A quick way for the commonest case: each sample has one file, and one known list names them all."""
+        dataset = self._dataset
+        if id(dataset) not in self._parts and self._parts and indices:
+            samples = [innermost(dataset, index) for index in indices]
+            dataset, indices = samples[0][0], [index for _, index in samples]
+            if any(other is not dataset for other, _ in samples):
+                return None
+        part = self._parts.get(id(dataset))
+        return part.listed(indices) if part else None
 
     def paths(self, indices: list[Any]) -> Iterator[list[str]]:
         """Each sample's, with the one that it opens first in front."""
-        samples = [self._unwrap(index) for index in indices]
+        samples = [innermost(self._dataset, index) for index in indices]
         unknown: dict[int, tuple[Any, list[Any]]] = {}
         for dataset, index in samples:
             if id(dataset) not in self._parts:
@@ -183,27 +201,13 @@ class Files:
             return f"trying its dataset out raised {self._opens.error}"
         return "its samples aren't seen to open any file in an mdsfs mount"
 
-    def _unwrap(self, index: Any) -> tuple[Any, Any]:
-        dataset = self._dataset
-        while True:
-            get = type(dataset).__getitem__
-            if get is self._subset_get:
-                dataset, index = dataset.dataset, dataset.indices[index]
-            elif get is self._concat_get:
-                index = operator.index(index) % len(dataset)
-                part = bisect.bisect_right(dataset.cumulative_sizes, index)
-                dataset, index = (
-                    dataset.datasets[part],
-                    index - (dataset.cumulative_sizes[part - 1] if part else 0),
-                )
-            else:
-                return dataset, index
-
     def _learn(self, dataset: Any, indices: list[Any]) -> _Part:
         part = _Part(dataset, self._mounts, self._opens, indices)
         if id(dataset) in self._companions:
             part.companions = self._companions[id(dataset)]
         elif part.is_visible and not _opens_one_file(dataset) and type(dataset) not in self._plain_types:
+            coming = _spread(indices, _EXAMPLES) + indices[:_PREVIEWED]
+            self._preview([path for index in coming for path in part.paths(index)])
             part.learn_companions(indices)
             self._tell(News(companions=(id(dataset), part.companions)))
         if part.is_visible and not part.companions and len(self._parts) >= _EXAMPLES:

@@ -1,6 +1,6 @@
 """A forked child that runs a sampler ahead, and the memory that it shares with the training process.
 
-The memory holds three counters, a ring with a fingerprint of each predicted batch, and a log of the child's
+The memory holds four counters, a ring with a fingerprint of each predicted batch, and a log of the child's
 news. Each word has one writer, and neither side ever waits for a lock. It takes no descriptor, so there is
 none for loader workers to inherit.
 """
@@ -20,9 +20,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 RING = 1 << 20
-DRAWN, PREDICTED, _LOGGED = RING, RING + 1, RING + 2  # places among the words
-_LOG_START = (RING + 3) * 8
+DRAWN, PREDICTED, PUBLISHED, _LOGGED = range(RING, RING + 4)  # places among the words
+_LOG_START = (RING + 4) * 8
 _LOG_SIZE = 4 << 20
+_POLL_SECONDS = 0.001
 
 _unreaped: list[int] = []
 
@@ -90,8 +91,12 @@ class Forecast:
         self._read = 0
         self._pid = 0
 
-    def start(self, run: Callable[[], None]) -> None:
-        """Calls `run` in a child, with every signal blocked: the script's handlers must never run there."""
+    def start(self, run: Callable[[], None], patience: float) -> None:
+        """Calls `run` in a child, with every signal blocked: the script's handlers must never run there.
+
+        Returns once the child has published its first samples or ended, or `patience` seconds after the call.
+        """
+        deadline = time.monotonic() + patience
         _unreaped[:] = [pid for pid in _unreaped if not _has_ended(pid)]
         began, state = time.thread_time(), random.getstate()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -106,6 +111,9 @@ class Forecast:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         fork_budget.spend(time.thread_time() - began)
+        while not self.words[PUBLISHED] and time.monotonic() < deadline and self.is_running():
+            time.sleep(_POLL_SECONDS)
+            fork_budget.spend(_POLL_SECONDS)
 
     def is_running(self) -> bool:
         if self._pid and _has_ended(self._pid):

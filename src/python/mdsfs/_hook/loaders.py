@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import traceback
 import weakref
 from time import perf_counter_ns
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from .waits import Waits
@@ -18,19 +18,42 @@ _watches: dict[int, Watch] = {}
 _waits = Waits()
 
 
+def _is_from_signal_handler(error: Exception) -> bool:
+    """Then it is the script's, such as a timeout or a pre-emption, and only happened to be raised in the hook.
+
+    A handler is known by the frame among its arguments: it may be wrapped, or no longer installed.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__package__") == __package__:
+            continue
+        for value in frame.f_locals.values():
+            if type(value[-1] if type(value) is tuple and value else value) is FrameType:
+                return True
+    return False
+
+
+def _end_loader(key: int) -> None:
+    watch = _watches.pop(key, None)
+    if watch and watch.is_ours():
+        watch.end_loader()
+
+
 def _watch_for(loader: Any) -> Watch:
     key = id(loader)
     if key not in _watches or not _watches[key].is_ours():
-        weakref.finalize(loader, lambda: _watches.pop(key, None))
+        weakref.finalize(loader, _end_loader, key)
         _watches[key] = Watch(loader)
     return _watches[key]
 
 
 def _end_pass(watch: Watch, iterator: int, completed: bool) -> None:
     if watch.is_ours():
-        with contextlib.suppress(Exception):
+        try:
             watch.end_pass(iterator, completed)
             _waits.report(watch)
+        except Exception as error:
+            if _is_from_signal_handler(error):
+                raise
 
 
 def patch(dataloader: ModuleType) -> None:
@@ -44,8 +67,10 @@ def patch(dataloader: ModuleType) -> None:
         real_init(self, loader, *arguments, **keywords)
         try:
             self._mdsfs_watch = _watch_for(loader)
-        except Exception:  # not a DataLoader as we know them
-            return
+        except Exception as error:
+            if _is_from_signal_handler(error):
+                raise
+            return  # not a DataLoader as we know them
         weakref.finalize(self, _end_pass, self._mdsfs_watch, id(self), False)
 
     @functools.wraps(real_next_index)
@@ -56,6 +81,8 @@ def patch(dataloader: ModuleType) -> None:
             try:
                 watch.drew(self, batch)
             except Exception as error:
+                if _is_from_signal_handler(error):
+                    raise
                 watch.give_up(str(error) if isinstance(error, OSError) else repr(error))
         return batch
 

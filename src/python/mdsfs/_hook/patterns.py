@@ -7,6 +7,8 @@ reference to a dataset, so that the next epoch's child can use them.
 from __future__ import annotations
 
 import difflib
+import functools
+import operator
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Union
@@ -37,6 +39,16 @@ class Column(NamedTuple):
         else:
             value = dataset[index] if self.field is None else dataset[index][self.field]
         return self.prefix + (value if type(value) is str else _as_text(value)) + self.suffix
+
+    def select(self, dataset: Any, indices: list[Any]) -> list[str]:
+        """The same as a call for each index, and several times quicker for a plain list of paths."""
+        table = functools.reduce(getattr, self.names, dataset)
+        if type(table) is list and not self.prefix and not self.suffix:
+            rows = map(table.__getitem__, indices)
+            values = list(rows if self.field is None else map(operator.itemgetter(self.field), rows))
+            if set(map(type, values)) == {str}:
+                return values
+        return [self(dataset, index, "") for index in indices]
 
     def __str__(self) -> str:
         return ".".join(("dataset", *self.names))

@@ -15,11 +15,11 @@ from .._libmds import COMPANION, Folder, Schedule
 from .._mounts import Mounts
 from . import sandbox
 from .files import Files
-from .forecast import DRAWN, PREDICTED, RING, Forecast, News, fingerprint
+from .forecast import DRAWN, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
 from .opens import Opens
 
 # In samples. The first chunk is small, so that fetching starts at once; each later one is four times as large.
-_FIRST_CHUNK, _LARGEST_CHUNK = 512, 16384
+_FIRST_CHUNK, _LARGEST_CHUNK = 256, 16384
 _CHUNK_SECONDS = 0.25  # a slow sampler's chunks end sooner
 _DEADLINE_SECONDS = 60  # for one batch, or one sample
 _GIVE_UP_AFTER = 2048  # samples, if none of them has a file in a mount
@@ -69,7 +69,9 @@ class _Predictor:
         self._task, self._forecast = task, forecast
         self._mounts = Mounts()
         dataset = task.iterator._dataset
-        self._files = Files(dataset, self._mounts, Opens(self._mounts), task.companions, forecast.tell)
+        self._files = Files(
+            dataset, self._mounts, Opens(self._mounts), task.companions, forecast.tell, self._preview
+        )
         self._batches = itertools.chain([task.first_batch], task.iterator._sampler_iter)
         self._ended = False
         self._predicted = self._samples = 0
@@ -87,6 +89,7 @@ class _Predictor:
             indices = self._draw(size)
             with _generators_kept():
                 self._publish(indices, epoch)
+            self._forecast.words[PUBLISHED] = 1
             if not self._schedules and (self._ended or self._samples >= _GIVE_UP_AFTER):
                 self._forecast.tell(News(failure=self._files.obstacle(), lasting=self._samples > 0))
                 return
@@ -135,6 +138,11 @@ class _Predictor:
         self._forecast.tell(News(failure=reason))
 
     def _publish(self, indices: list[Any], epoch: int) -> None:
+        listed = self._files.listed(indices)
+        found = self._mounts.locate_all(listed) if listed else None
+        if found:
+            self._append(*found, epoch)
+            return
         locate = self._mounts.locate
         entries: dict[Folder, list[int]] = {}
         for count, paths in enumerate(self._files.paths(indices)):
@@ -147,13 +155,24 @@ class _Predictor:
         for root, files in entries.items():
             self._append(root, files, epoch)
 
+    def _new_schedule(self, root: Folder) -> Schedule:
+        task = self._task
+        self._forecast.tell(News(mount_point=root.mount_point or ""))
+        return Schedule(root, task.publisher, task.origin, task.rank, task.world_size, task.owner)
+
+    def _preview(self, paths: list[str]) -> None:
+        """A stopgap, which the real schedule replaces by having the same name."""
+        found = self._mounts.locate_all(paths) if paths else None
+        if found and found[0] not in self._schedules:
+            schedule = self._new_schedule(found[0])
+            schedule.begin_epoch(self._task.epoch)
+            schedule.append(found[1])
+            schedule.publish()
+
     def _append(self, root: Folder, files: list[int], epoch: int) -> None:
-        task, is_new = self._task, root not in self._schedules
+        is_new = root not in self._schedules
         if is_new:
-            self._forecast.tell(News(mount_point=root.mount_point or ""))
-            self._schedules[root] = Schedule(
-                root, task.publisher, task.origin, task.rank, task.world_size, task.owner
-            )
+            self._schedules[root] = self._new_schedule(root)
         schedule = self._schedules[root]
         if self._epochs.get(root) != epoch:
             self._epochs[root] = epoch

@@ -179,7 +179,7 @@ def _block_writes_in_kernel(libc: ctypes.CDLL) -> None:
 
 
 def _block_writes_in_python(null: int) -> None:
-    """What open() would write is thrown away, so that a dataset that keeps a log still gets to its sample."""
+    """What open() and mkdir() would make is thrown away, so that a dataset with a log still gets to its sample."""
     real_open = io.open
 
     def open_harmlessly(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
@@ -194,4 +194,5 @@ def _block_writes_in_python(null: int) -> None:
 
     sys.dont_write_bytecode = True
     vars(builtins)["open"] = vars(io)["open"] = open_harmlessly
+    vars(os)["mkdir"] = lambda *_arguments, **_keywords: None
     sys.addaudithook(audit)

@@ -16,6 +16,8 @@ from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint, fork_budget
 
 _MOST_UNCHECKED = 16  # real batches that are kept until the child gets to them
 _CATCH_UP_EVERY = 64  # batches
+# How long a pass's first batch is held back for its schedule, without which its files are fetched one by one.
+PATIENCE_SECONDS = 0.1
 
 _alive: weakref.WeakSet[Watch] = weakref.WeakSet()
 _said: set[tuple[int, str]] = set()
@@ -97,7 +99,7 @@ class Watch:
             self._fork(iterator, batch)
 
     def end_pass(self, iterator: int, completed: bool) -> None:
-        if iterator != self._iterator:
+        if not iterator or iterator != self._iterator:
             return
         self._iterator = 0
         if self._forecast:
@@ -109,6 +111,13 @@ class Watch:
             self._say_failure(self._failure)
         elif completed:
             self._say_failure("its first epoch was over too soon")
+        elif self._loader() is None:
+            self.end_loader()
+
+    def end_loader(self) -> None:
+        """Until now, a longer pass might have had better news than those that were broken off."""
+        if self.active and self._drawn and not self._iterator:
+            self._say_failure("the loop left it too soon")
 
     def give_up(self, reason: str) -> None:
         self.active = False
@@ -164,8 +173,8 @@ class Watch:
             owner=os.getpid(),
         )
         forecast = Forecast()
-        forecast.start(lambda: predictor.run(task, forecast))
         self._forecast, self._forked_at, self._confirmed = forecast, self._drawn, 0
+        forecast.start(lambda: predictor.run(task, forecast), 0 if self._failures else PATIENCE_SECONDS)
 
     def _follow(self, forecast: Forecast, batch: Any) -> None:
         words = forecast.words
