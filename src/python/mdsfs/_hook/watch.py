@@ -179,16 +179,16 @@ class Watch:
     def _follow(self, forecast: Forecast, batch: Any) -> None:
         words = forecast.words
         words[DRAWN] = number = self._drawn - self._forked_at
-        actual = fingerprint(batch)
         # This runs for every batch. Once all is well, or the loop has outrun the child, most need no more.
         if number % _CATCH_UP_EVERY:
             if number >= words[PREDICTED]:
                 if len(self._unchecked) >= _MOST_UNCHECKED:
                     return
-            elif self._announced and self._confirmed > self._proof and words[number % RING] == actual:
-                return
+            elif self._announced and self._confirmed > self._proof:
+                if words[number % RING] == fingerprint(batch):
+                    return
         if len(self._unchecked) < _MOST_UNCHECKED or number < words[PREDICTED]:
-            self._unchecked.append((number, actual))
+            self._unchecked.append((number, fingerprint(batch)))
         running = forecast.is_running()
         self._catch_up(forecast)
         if self._forecast and self._unchecked and not running:
