@@ -19,12 +19,42 @@ long hook_missing(void)
 	return hook_fail(ENOSYS);
 }
 
+/* Before glibc 2.36, dlsym(RTLD_NEXT) gives a function's oldest version. That realpath refuses a NULL buffer,
+ * that nftw ignores FTW_ACTIONRETVAL, and that glob misses dangling links. */
+static const struct {
+	const char *name, *version;
+} revised[] = {{"realpath", "GLIBC_2.3"},
+               {"nftw", "GLIBC_2.3.3"},
+               {"nftw64", "GLIBC_2.3.3"},
+               {"glob", "GLIBC_2.27"},
+               {"glob64", "GLIBC_2.27"}};
+
+/* Another library's `found`, which stands between us and libc, is kept. */
+static void *current_version(const char *name, void *found)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(revised); i++) {
+		if (strcmp(name, revised[i].name) != 0)
+			continue;
+		void *current = dlvsym(RTLD_NEXT, name, revised[i].version);
+		Dl_info first, second;
+
+		if (!current)
+			dlerror();
+		else if (current != found && dladdr(found, &first) && dladdr(current, &second) &&
+		         first.dli_fbase == second.dli_fbase)
+			return current;
+	}
+	return found;
+}
+
 void *hook_look_up(struct hook *hook)
 {
 	KEEP_ERRNO;
 	void *next = dlsym(RTLD_NEXT, hook->name);
 
-	if (!next) {
+	if (next) {
+		next = current_version(hook->name, next);
+	} else {
 		dlerror();
 		next = (void *)hook_missing;
 	}
