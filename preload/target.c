@@ -8,7 +8,7 @@
 #include "preload/skeleton.h"
 
 #define MAX_LINKS 40 /* as in the kernel */
-#define DEAD_END_SLOTS 256
+#define DEAD_END_SLOTS 4096
 
 /* A path, partly followed. What has been followed is in the target's buffer: absolute, with no links, and
  * empty for the root. */
@@ -29,6 +29,10 @@ enum walk_end {
 
 /* Hashes of folders that were lately found to lead into no mount. Relaxed: losing one only costs time. */
 static _Atomic uint64_t dead_ends[DEAD_END_SLOTS];
+
+static _Atomic uint32_t links_serial;
+/* Whether a missing name came more lately than a link did. Relaxed, for the same reason. */
+static atomic_bool expecting_misses;
 
 static bool is_dots(const char *name, size_t length, size_t dots)
 {
@@ -247,7 +251,13 @@ static uint64_t dead_end_key(const struct target *target, size_t length)
 	if (!absolute && target->folder != AT_FDCWD)
 		return 0;
 	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	return index_key_of_file(target->path, length, absolute ? 0 : cwd_serial(), (uint64_t)now.tv_sec).low;
+	uint64_t moment = (uint64_t)links_serial << 32 | (uint32_t)now.tv_sec;
+	return index_key_of_file(target->path, length, absolute ? 0 : cwd_serial(), moment).low;
+}
+
+void target_forget_links(void)
+{
+	links_serial++;
 }
 
 static bool is_dead_end(uint64_t key)
@@ -334,6 +344,7 @@ static void clear(struct target *target, int folder, const char *path, int flags
 	target->path = path;
 	target->folder = folder;
 	target->flags = flags;
+	target->not_link = flags & AT_SYMLINK_NOFOLLOW;
 	target->settled = !mounts.any_without_fuse || !path || !*path;
 }
 
@@ -428,12 +439,26 @@ OWN_FRAME static bool find_behind_links(struct target *target, uint64_t key)
 	return walk.diverted;
 }
 
+bool target_prefers_lstat(const struct target *target)
+{
+	return !target->settled && !target->not_link &&
+	       atomic_load_explicit(&expecting_misses, memory_order_relaxed);
+}
+
+void target_met_link(void)
+{
+	atomic_store_explicit(&expecting_misses, false, memory_order_relaxed);
+}
+
 static bool ends_in_link(const struct target *target)
 {
 	char unused;
 
-	return !(target->flags & AT_SYMLINK_NOFOLLOW) &&
-	       kernel_readlink(target->folder, target->path, &unused, 1) >= 0;
+	if (target->not_link)
+		return false;
+	bool link = kernel_readlink(target->folder, target->path, &unused, 1) >= 0;
+	atomic_store_explicit(&expecting_misses, !link, memory_order_relaxed);
+	return link;
 }
 
 bool target_reconsider(struct target *target)

@@ -22,7 +22,8 @@ struct target {
 	const char *path;
 
 	int folder, flags;
-	bool settled; /* looking again would find nothing new */
+	bool settled;  /* looking again would find nothing new */
+	bool not_link; /* the last name is known not to be a link */
 	char buffer[PATH_MAX];
 };
 
@@ -31,6 +32,12 @@ void target_find(struct target *target, int folder, const char *path, int flags)
 void target_of_descriptor(struct target *target, int fd);
 /* After libc failed on an outside target: follows its links if that may help. True if it has changed. */
 bool target_reconsider(struct target *target);
+/* Whether to try lstat in place of stat on an outside target. Its ENOENT also says that the last name is no
+ * link into a mount, which saves target_reconsider a system call. Call target_met_link if it finds one. */
+bool target_prefers_lstat(const struct target *target);
+void target_met_link(void);
+/* Call after making or moving a link. */
+void target_forget_links(void);
 /* After libc succeeded on an outside target, whose stat this is. True if that is the real folder that a mount
  * hides; the target is then the mount's root. */
 bool target_uncover(struct target *target, const struct stat *real);

@@ -44,6 +44,8 @@ static bool means_descriptor(int folder, const char *path, int flags)
 #define NEXT_OR_KERNEL(name, arguments, kernel_call)                                                         \
 	(hook_ready && HAS_NEXT(name) ? NEXT(name) arguments : (kernel_call))
 
+static bool answer_by_lstat(struct target *target, struct stat *out, int *result);
+
 /* The body of each of stat's names. `arguments` are for libc's, with target.path. */
 #define STAT(name, folder, path, flags, arguments)                                                           \
 	struct target target;                                                                                \
@@ -52,10 +54,14 @@ static bool means_descriptor(int folder, const char *path, int flags)
 		return amend_descriptor(NEXT_OR_KERNEL(name, arguments, kernel_fstat(folder, out)), folder,  \
 		                        out);                                                                \
 	target_find(&target, folder, path, flags);                                                           \
+	int early;                                                                                           \
 	return TARGET_ROUTE(                                                                                 \
 	    &target, -1, stat_inside(&target, out),                                                          \
-	    amend_outside(NEXT_OR_KERNEL(name, arguments, kernel_stat(folder, target.path, out, flags)),     \
-	                  &target, out))
+	    amend_outside(                                                                                   \
+	        answer_by_lstat(&target, out, &early)                                                        \
+	            ? early                                                                                  \
+	            : NEXT_OR_KERNEL(name, arguments, kernel_stat(folder, target.path, out, flags)),         \
+	        &target, out))
 
 #define STAT_HOOKS(suffix)                                                                                   \
 	HOOK(int, stat##suffix, const char *path, struct stat *out)                                          \
@@ -96,6 +102,20 @@ static bool means_descriptor(int folder, const char *path, int flags)
 
 STAT_HOOKS()
 STAT_HOOKS(64)
+
+/* True if `result` is what stat would have given. */
+static bool answer_by_lstat(struct target *target, struct stat *out, int *result)
+{
+	if (!target_prefers_lstat(target))
+		return false;
+	int flags = target->flags | AT_SYMLINK_NOFOLLOW;
+	*result = NEXT_OR_KERNEL(fstatat, (target->folder, target->path, out, flags),
+	                         kernel_stat(target->folder, target->path, out, flags));
+	target->not_link = *result < 0 || !S_ISLNK(out->st_mode);
+	if (!target->not_link)
+		target_met_link();
+	return target->not_link;
+}
 
 #ifdef STATX_BASIC_STATS
 static int statx_inside(const struct target *target, struct statx *out)

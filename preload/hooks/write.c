@@ -44,6 +44,29 @@ static int refuse_removal(const struct target *target)
 		return target.inside ? hook_fail(EROFS) : NEXT(name) arguments;                              \
 	}
 
+static int after_linking(int result)
+{
+	target_forget_links();
+	return result;
+}
+
+HOOK(int, symlink, const char *text, const char *path)
+{
+	struct target target;
+
+	target_find(&target, AT_FDCWD, path, NOFOLLOW);
+	return after_linking(TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlink)(text, PATH)));
+}
+
+HOOK(int, symlinkat, const char *text, int at, const char *path)
+{
+	struct target target;
+
+	target_find(&target, at, path, NOFOLLOW);
+	return after_linking(
+	    TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlinkat)(text, at, PATH)));
+}
+
 /* clang-format off */
 REFUSE(creation, mkdir, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
 REFUSE(creation, mkdirat, at, NOFOLLOW, (at, PATH, mode), int at, const char *path, mode_t mode)
@@ -52,8 +75,6 @@ REFUSE(creation, mkfifoat, at, NOFOLLOW, (at, PATH, mode), int at, const char *p
 REFUSE(creation, mknod, AT_FDCWD, NOFOLLOW, (PATH, mode, device), const char *path, mode_t mode, dev_t device)
 REFUSE(creation, mknodat, at, NOFOLLOW, (at, PATH, mode, device),
        int at, const char *path, mode_t mode, dev_t device)
-REFUSE(creation, symlink, AT_FDCWD, NOFOLLOW, (text, PATH), const char *text, const char *path)
-REFUSE(creation, symlinkat, at, NOFOLLOW, (text, at, PATH), const char *text, int at, const char *path)
 
 REFUSE(removal, unlink, AT_FDCWD, NOFOLLOW, (PATH), const char *path)
 REFUSE(removal, unlinkat, at, NOFOLLOW, (at, PATH, flags), int at, const char *path, int flags)
@@ -109,11 +130,13 @@ static int refuse_move(const struct target *from, const struct target *to)
 	target_find(&to, new_folder, new, NOFOLLOW);                                                         \
 	return TARGET_ROUTE(&from, -1, refuse_move(&from, &to), to.inside ? refuse_move(&from, &to) : (call))
 
-/* What was renamed may be the working directory, or above it. */
+/* What was renamed may be the working directory, or above it, or a link. */
 static int after_renaming(int result)
 {
-	if (result == 0)
+	if (result == 0) {
 		cwd_forget();
+		target_forget_links();
+	}
 	return result;
 }
 

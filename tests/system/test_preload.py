@@ -375,3 +375,30 @@ def test_a_running_process_follows_a_refresh(twins):
         assert open("file").read() == "new"
     """
     twins.run(PYTHON, "-c", script, twins.source, MDSFS)
+
+
+def test_a_missing_name_outside_costs_stat_no_extra_system_call(twins):
+    if not shutil.which("strace"):
+        pytest.skip("needs strace")
+    script = """if True:
+        import os
+        for number in range(1000):
+            assert not os.path.exists(f"other/absent{number}")
+        assert os.stat("to-file") == os.stat("ds/folder0/00000.bin")
+        assert not os.path.exists("absent") and not os.path.exists("absent")
+        assert os.stat("up") == os.stat(".") and os.path.islink("up")
+    """
+    trace = twins.run("strace", "-e", "trace=readlinkat", PYTHON, "-S", "-c", script).stderr
+    assert trace.count("absent") < 200  # the folder is checked again each second
+
+
+def test_a_link_that_replaces_a_folder_is_followed_at_once(twins):
+    script = """if True:
+        import os
+        os.mkdir("data")
+        print(os.path.exists("data/large"))
+        os.rmdir("data")
+        os.symlink("ds", "data")
+        print(os.path.exists("data/large"))
+    """
+    twins.assert_same(PYTHON, "-c", script)
