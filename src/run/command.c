@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "cli/command.h"
-#include "daemon/daemon.h"
+#include "daemon/place.h"
 #include "metrics/show.h"
 #include "preload/environment.h"
 #include "run/environment.h"
@@ -30,6 +30,7 @@ struct dataset {
 struct run {
 	struct run_options options;
 	struct daemon_options daemon;
+	char **arguments; /* the whole command line, as it was before parsing */
 	struct layout layout;
 	int hold; /* on the daemon for SOURCE, or -1 */
 	struct daemon_place place;
@@ -135,12 +136,28 @@ static int attach(struct dataset *dataset, const struct daemon_place *place, str
 	return status;
 }
 
+/* We may have inherited the preload library from a launcher whose daemon for DIR has ended, or is on another
+ * node. In a daemon that we started, it would ask that daemon about DIR, and wait for ever. The library reads
+ * its mounts only once, so this starts us again without that one. */
+static int shed_stale_mount(const struct run *run, struct error *error)
+{
+	if (place_is_claimed(&run->place) || !environment_drop_mount(run->place.mount_point))
+		return 0;
+	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+	execv(program ? program : "/proc/self/exe", run->arguments);
+	return error_set(error, -errno,
+	                 "can't start mdsfs again: %s; run it outside the mdsfs run that had %s",
+	                 strerror(errno), run->place.mount_point);
+}
+
 static int serve_source(struct run *run, struct error *error)
 {
 	const struct run_options *options = &run->options;
 	struct dataset *dataset = &run->datasets[0];
 	int status = daemon_locate(run->daemon.mount_point, &run->place, error);
 
+	if (status == 0)
+		status = shed_stale_mount(run, error);
 	if (status == 0)
 		status = environment_check_mount(run->place.mount_point, !options->no_fuse, error);
 	if (status < 0)
@@ -266,11 +283,23 @@ static void finish(struct run *run)
 	layout_free(&run->layout);
 }
 
+static char **copy_arguments(int argc, char **argv)
+{
+	char **copy = mem_zero((size_t)argc + 2, sizeof(*copy));
+
+	copy[0] = program_invocation_name;
+	for (int i = 0; i < argc; i++)
+		copy[i + 1] = argv[i];
+	return copy;
+}
+
 static int run_main(int argc, char **argv, struct error *error)
 {
 	static struct run run = {.daemon = DAEMON_DEFAULTS, .hold = -1};
 	int wait_status = 0;
 	char **command;
+
+	run.arguments = copy_arguments(argc, argv);
 	int status = parse(&run, argc, argv, &command, error);
 
 	if (status)

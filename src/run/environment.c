@@ -63,6 +63,29 @@ int environment_check_mount(const char *point, bool fuse, struct error *error)
 	return 0;
 }
 
+/* The slot of the mount at `point`, or else the first free one. */
+static unsigned find_slot(const char *point)
+{
+	unsigned slot = 0;
+
+	for (const char *other; (other = get_slot(PRELOAD_MOUNT, slot)) && strcmp(other, point) != 0;)
+		slot++;
+	return slot;
+}
+
+bool environment_drop_mount(const char *point)
+{
+	static const char *const prefixes[] = {PRELOAD_MOUNT, PRELOAD_ALIAS, PRELOAD_SOCKET,
+	                                       PRELOAD_SKELETON};
+	unsigned slot = find_slot(point);
+	bool found = get_slot(PRELOAD_MOUNT, slot);
+
+	for (; get_slot(PRELOAD_MOUNT, slot); slot++)
+		for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+			set_slot(prefixes[i], slot, get_slot(prefixes[i], slot + 1));
+	return found;
+}
+
 /* How the command is likely to spell DIR, links and all; or NULL. */
 static char *spelling(const char *typed)
 {
@@ -104,12 +127,10 @@ int environment_add_mount(const struct client *client, const char *point, const 
                           struct error *error)
 {
 	int status = environment_check_mount(point, client->shared->fuse, error);
-	unsigned slot = 0;
+	unsigned slot = find_slot(point);
 
 	if (status < 0)
 		return status;
-	while (get_slot(PRELOAD_MOUNT, slot) && strcmp(get_slot(PRELOAD_MOUNT, slot), point) != 0)
-		slot++;
 	AUTO_FREE char *alias = typed ? spelling(typed) : NULL;
 	AUTO_FREE char *skeleton = client->shared->fuse ? NULL : skeleton_path(client);
 	set_slot(PRELOAD_MOUNT, slot, point);

@@ -7,6 +7,8 @@
 
 /* Whether a mount at this point could be added; an outer launcher's may be in the way. */
 int environment_check_mount(const char *point, bool fuse, struct error *error);
+/* Removes what an outer launcher said of this point. False if it said nothing. */
+bool environment_drop_mount(const char *point);
 /* Tells the preload library about an attached mount. `typed` is DIR as the user gave it, or NULL. */
 int environment_add_mount(const struct client *client, const char *point, const char *typed,
                           struct error *error);

@@ -13,6 +13,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "run/witness.h"
 
 #define STATUS_NOT_EXECUTABLE 126
 #define STATUS_NOT_FOUND 127
@@ -75,11 +76,17 @@ static sigset_t signals_to_take(void)
 
 /* A terminal signals its whole foreground group, so the command has had that one. But when it hangs up, it
  * tells only the session's leader. */
-static bool command_had_it(const siginfo_t *info, pid_t child)
+static bool is_from_terminal(const siginfo_t *info)
 {
 	if (info->si_signo == SIGHUP && getsid(0) == getpid())
 		return false;
-	return info->si_code == SI_KERNEL && info->si_signo != SIGALRM && getpgid(child) == getpgrp();
+	return info->si_code == SI_KERNEL && info->si_signo != SIGALRM;
+}
+
+static bool command_had_it(const siginfo_t *info, pid_t child, struct witness *witness)
+{
+	return (witness_saw(witness, info->si_signo) || is_from_terminal(info)) &&
+	       getpgid(child) == getpgrp();
 }
 
 /* As process 1 we inherit every orphan, and must reap those too. */
@@ -97,34 +104,52 @@ static bool reap(pid_t child, int *wait_status)
 	return ended;
 }
 
+static void relay_signals(const sigset_t *signals, pid_t child, struct witness *witness, int *wait_status)
+{
+	siginfo_t info;
+
+	while (!reap(child, wait_status)) {
+		int number = sigtimedwait(signals, &info, &(struct timespec){.tv_sec = 1});
+
+		if (number < 0)
+			witness_forget_old(witness);
+		else if (number != SIGCHLD && !command_had_it(&info, child, witness))
+			kill(child, number);
+	}
+}
+
 int job_run(char **command, int *wait_status, struct error *error)
 {
 	sigset_t signals = signals_to_take(), old_mask;
 	struct sigaction old_action;
+	struct witness witness = {0};
 	pid_t launcher = getpid();
-	siginfo_t info;
 
 	sigprocmask(SIG_BLOCK, &signals, &old_mask);
 	/* If SIGCHLD came to us ignored, the command's status would be thrown away. */
 	sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &old_action);
+	witness_start(&witness);
 	fflush(NULL);
 	pid_t child = fork();
-	if (child < 0)
-		return error_set(error, -errno, "can't start %s: %s", command[0], strerror(errno));
+	if (child < 0) {
+		int cause = errno;
+
+		witness_stop(&witness);
+		return error_set(error, -cause, "can't start %s: %s", command[0], strerror(cause));
+	}
 	if (child == 0) {
 		/* Its data goes with us, and a script that went on might take that for an empty dataset. */
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		if (getppid() != launcher)
 			_exit(STATUS_SIGNAL + SIGKILL);
+		witness_catch_up(&witness);
 		sigaction(SIGCHLD, &old_action, NULL);
 		sigprocmask(SIG_SETMASK, &old_mask, NULL);
 		execvp(command[0], command);
 		_exit(report_failure(command[0], errno));
 	}
-	while (!reap(child, wait_status))
-		if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&
-		    !command_had_it(&info, child))
-			kill(child, info.si_signo);
+	relay_signals(&signals, child, &witness, wait_status);
+	witness_stop(&witness);
 	return 0;
 }
 

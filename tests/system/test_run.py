@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import signal
+import tempfile
 from pathlib import Path
 
 import harness
@@ -128,6 +129,32 @@ def test_ctrl_c_reaches_the_command_once(source, ds):
     os.write(terminal, b"\3")
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == signal.SIGWINCH
     os.close(terminal)
+
+
+def test_a_signal_to_the_group_reaches_the_command_once(source, ds, background):
+    script = """if True:
+        import os, signal
+        both = [signal.SIGTERM, signal.SIGWINCH]
+        signal.pthread_sigmask(signal.SIG_BLOCK, both)
+        launcher = os.getppid()
+        os.kill(launcher, signal.SIGSTOP)  # so that a second one can't merge with the first
+        os.killpg(0, signal.SIGTERM)
+        signal.sigwait(both)
+        os.kill(launcher, signal.SIGWINCH)  # the launcher takes the lower number first
+        os.kill(launcher, signal.SIGCONT)
+        print(signal.sigwait(both).name)
+        os.kill(launcher, signal.SIGTERM)
+        print(signal.sigwait(both).name)
+    """
+    job = background(MDSFS, "run", source, ds, "--no-fuse", "--", PYTHON, "-c", script)
+    assert job.wait().stdout.split() == ["SIGWINCH", "SIGTERM"]
+
+
+def test_it_serves_a_dir_whose_outer_launcher_has_ended(launcher, source, ds, tmp_path):
+    """As in a batch job that was submitted, with its environment, from inside another."""
+    seen = environment_in(MDSFS, "run", source, ds, "--no-fuse", "--", *launcher[:3], tmp_path / "b")
+    stale = {name: value for name, value in seen.items() if name.startswith(("MDSFS_", "LD_PRELOAD"))}
+    assert harness.run(*launcher, "--", "cat", ds / "a/file", env=stale).stdout == "content\n"
 
 
 def test_the_command_inherits_only_what_it_would_have(source, ds):
@@ -323,7 +350,16 @@ def test_it_works_as_process_1(container, source, ds, background):
     assert result.returncode == 128 + signal.SIGTERM
 
 
-def test_a_user_with_no_name_can_read_and_is_told_what_ssh_needs(ordinary_user, sshd, source, tmp_path):
+@pytest.fixture
+def short_path():
+    """Under xdist, tmp_path is too long to hold a socket."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def test_a_user_with_no_name_can_read_and_is_told_what_ssh_needs(
+    ordinary_user, sshd, source, tmp_path, short_path
+):
     if os.geteuid() != 0:
         pytest.skip("only root can become such a user")
     uid = 1_234_567
@@ -334,11 +370,11 @@ def test_a_user_with_no_name_can_read_and_is_told_what_ssh_needs(ordinary_user, 
         f"--regid={uid}",
         "--clear-groups",
     ]
-    harness.run("chown", uid, tmp_path)
+    harness.run("chown", uid, tmp_path, short_path)
     variables = {
         "HOME": None,
         "XDG_STATE_HOME": None,
-        "MDSFS_RUNTIME_DIR": tmp_path / "run",
+        "MDSFS_RUNTIME_DIR": short_path,
     }
     settings = {"prefix": nameless, "env": variables}
     options = [tmp_path / "ds", "--no-fuse", "--cache-dir", tmp_path / "cache"]

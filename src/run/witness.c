@@ -1,0 +1,111 @@
+#include "run/witness.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+
+#define PENDING_FIELD "ShdPnd:"
+#define LAST_SIGNAL 64
+/* A batch system signals a job's processes one after another. */
+#define PATIENCE (50 * MILLISECOND)
+
+static uint64_t bit(int number)
+{
+	return number <= LAST_SIGNAL ? UINT64_C(1) << (number - 1) : 0;
+}
+
+void witness_start(struct witness *witness)
+{
+	char *arguments[] = {"cat", NULL}, *no_variables[] = {NULL};
+	posix_spawn_file_actions_t actions;
+	int ends[2];
+
+	witness->pid = 0;
+	if (pipe2(ends, O_CLOEXEC) < 0)
+		return;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
+	posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+	posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+	if (posix_spawnp(&witness->pid, arguments[0], &actions, NULL, arguments, no_variables) != 0) {
+		witness->pid = 0;
+		close(ends[1]);
+	}
+	witness->input = ends[1];
+	posix_spawn_file_actions_destroy(&actions);
+	close(ends[0]);
+}
+
+void witness_stop(struct witness *witness)
+{
+	if (!witness->pid)
+		return;
+	/* If it has been reaped already, its number may be another's. */
+	if (waitpid(witness->pid, NULL, WNOHANG) == 0 && kill(witness->pid, SIGKILL) == 0)
+		waitpid(witness->pid, NULL, 0);
+	close(witness->input);
+	witness->pid = 0;
+}
+
+static uint64_t pending(const struct witness *witness)
+{
+	AUTO_FREE char *path = mem_printf("/proc/%d/status", (int)witness->pid);
+	FILE *status = witness->pid ? fopen(path, "re") : NULL;
+	uint64_t signals = 0;
+	char line[256];
+
+	if (!status)
+		return 0;
+	while (fgets(line, sizeof(line), status))
+		if (strncmp(line, PENDING_FIELD, strlen(PENDING_FIELD)) == 0)
+			signals = strtoull(line + strlen(PENDING_FIELD), NULL, 16);
+	fclose(status);
+	return signals;
+}
+
+/* Nobody else can clear a process's pending signals, so a new witness takes over. It starts before the old
+ * one ends, which leaves no moment unwatched. */
+static void collect(struct witness *witness)
+{
+	struct witness old = *witness;
+
+	if (!pending(witness))
+		return;
+	witness_start(witness);
+	witness->seen |= pending(&old);
+	witness_stop(&old);
+}
+
+void witness_catch_up(const struct witness *witness)
+{
+	uint64_t signals = pending(witness);
+
+	for (int number = 1; number <= LAST_SIGNAL; number++)
+		if (signals & bit(number))
+			kill(getpid(), number);
+}
+
+bool witness_saw(struct witness *witness, int number)
+{
+	collect(witness);
+	if (witness->pid && !(witness->seen & bit(number))) {
+		clock_sleep(PATIENCE);
+		collect(witness);
+	}
+	bool saw = witness->seen & bit(number);
+	witness->seen &= ~bit(number);
+	return saw;
+}
+
+void witness_forget_old(struct witness *witness)
+{
+	witness->seen = 0;
+	collect(witness);
+}
