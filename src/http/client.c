@@ -447,6 +447,12 @@ void http_client_hurry(struct http_request *request)
 	request->urgent = true;
 }
 
+void http_client_note_progress(struct http_request *request)
+{
+	request->deadline = clock_now() + request->patience;
+	request->failures = 0;
+}
+
 void http_client_resume(struct http_request *request)
 {
 	if (transport_paused(request))

@@ -55,6 +55,8 @@ static void on_attend(struct loop_timer *timer)
 {
 	struct sweep *sweep = container_of(timer, struct sweep, attend);
 
+	if (!list_empty(&sweep->filled))
+		http_client_note_progress(&sweep->request);
 	complete_all(&sweep->filled, 0, NULL);
 	if (!list_empty(&sweep->waiting))
 		http_client_resume(&sweep->request);

@@ -257,7 +257,7 @@ class Seaweed(Closing):
             connection.close()
 
     def put(self, path, body, **headers):
-        """Stores BUCKET/KEY, waiting for a store that is still starting."""
+        """Stores BUCKET/KEY. A new master may keep it waiting for 15 s, for storage servers to join."""
         bucket = path.partition("/")[0]
         if bucket not in self._buckets:
             wait_for(lambda: self.request("PUT", bucket) in (200, 409), f"the bucket {bucket}", 60)
