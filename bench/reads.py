@@ -1,9 +1,12 @@
-"""Times file calls from Python, and prints the microseconds that each took, as JSON."""
+"""Times file calls from Python, and prints the microseconds that each took.
+
+With `turns` it does a short burst for each line of its input, so that several such processes can take turns.
+"""
 
 import argparse
-import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -30,13 +33,23 @@ def look_for_all(paths):
         os.access(path, os.F_OK)
 
 
-def best(function, items, tries=5):
-    return min(per_item(function, items) for _ in range(tries))
+def take_turns(paths):
+    few = paths[:500]
+    absent = [f"{path}.absent" for path in few]
+    bursts = {
+        "read all": (read_all, paths),
+        "open and read": (read_all, few),
+        "stat": (stat_all, few),
+        "a missing file": (look_for_all, absent),
+    }
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    for line in sys.stdin:
+        print(per_item(*bursts[line.strip()]), flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["warm", "cold", "calls", "scan"])
+    parser.add_argument("what", choices=["turns", "cold", "scan"])
     parser.add_argument("folder")
     parser.add_argument("order", type=Path, help="a file of relative paths, one a line")
     parser.add_argument("--schedule", metavar="MDS-SCHEDULE", help="publish the order with this program")
@@ -47,22 +60,14 @@ def main():
             [arguments.schedule, arguments.folder, "--from", arguments.order], check=True, capture_output=True
         )
 
-    if arguments.what == "warm":
-        result = best(read_all, paths, tries=3)
+    if arguments.what == "turns":
+        take_turns(paths)
     elif arguments.what == "cold":
-        result = per_item(read_all, paths)
-    elif arguments.what == "calls":
-        few = paths[:2000]
-        result = {
-            "stat": best(stat_all, few, tries=30),
-            "open and read": best(read_all, few, tries=10),
-            "a missing file": best(look_for_all, [f"{path}.absent" for path in few], tries=30),
-        }
+        print(per_item(read_all, paths))
     else:
         from torchvision.datasets import ImageFolder
 
-        result = best(lambda _: ImageFolder(arguments.folder), paths, tries=3)
-    print(json.dumps(result))
+        print(min(per_item(lambda _: ImageFolder(arguments.folder), paths) for _ in range(3)))
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def _rates(first, last):
 @functools.cache
 def gpu_step(dataset):
     """Seconds a batch, calibrated once in a run against loading from warm local disk."""
-    rate = train(dataset, None, "--seconds=3")["after_first_batch"]
+    rate = Series(train(dataset, None, "--seconds=2")["after_first_batch"] for _ in range(3)).median
     return GPU_SLOWNESS * dataset.batch_size / rate
 
 

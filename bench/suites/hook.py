@@ -3,36 +3,16 @@
 Each first epoch is over a 10 ms link, with an empty cache and --no-fill.
 """
 
-import multiprocessing
 import os
 import sys
 import time
 from functools import partial
 
 import harness
-from driver import datasets, train
+from driver import datasets, in_fork, train, use_python_package
 
 RTT = 10
 STEP_SECONDS = 0.004  # for a batch of tiny images
-
-
-def in_fork(function, *arguments):
-    """The hook can't be turned off again, and this way torch is imported only once."""
-    context = multiprocessing.get_context("fork")
-    receiving, sending = context.Pipe(duplex=False)
-
-    def child():
-        library = harness.BUILD / ".libs/libmds.so"
-        os.environ.update(MDSFS_LIBRARY=str(library), MDSFS_QUIET="1", GLOO_SOCKET_IFNAME="lo")
-        sending.send(function(*arguments))
-
-    process = context.Process(target=child)
-    process.start()
-    sending.close()
-    try:
-        return receiving.recv()
-    finally:
-        process.join()
 
 
 def shuffled_photos(bench, link):
@@ -49,16 +29,23 @@ def shuffled_photos(bench, link):
     bench.row(label, ours / local, "× local", at_least=0.95, note=f"local: {local.median:.0f} images/s")
 
 
+def install_hook():
+    """Only ever in a fork, since it can't be turned off again."""
+    import mdsfs
+
+    os.environ.update(MDSFS_QUIET="1", GLOO_SOCKET_IFNAME="lo")
+    mdsfs.install()
+
+
 def first_epoch(name, mount, scratch):
     """Returns the percentage of its opens that were hits or late."""
     import cases
-    import mdsfs
     import torch
 
     def counts():
         return [int(os.getxattr(mount, f"user.mdsfs.{key}")) for key in ("opens", "misses")]
 
-    mdsfs.install()
+    install_hook()
     torch.distributed.init_process_group("gloo", f"file://{scratch}/store", rank=0, world_size=1)
     opens, misses = counts()
     loaders = cases.PREDICTABLE[name](cases.Place(mount, mount, scratch))
@@ -104,11 +91,10 @@ class PathsOnly:
 
 
 def epoch_seconds(folder, files, count, batch_size, hooked):
-    import mdsfs
     import torch
 
     if hooked:
-        mdsfs.install()
+        install_hook()
     loader = torch.utils.data.DataLoader(PathsOnly(folder, files, count), batch_size, True, collate_fn=len)
     began = time.perf_counter()
     for _ in loader:
@@ -129,7 +115,8 @@ def delay(bench, link):
 
 
 def run(bench):
-    sys.path += [str(harness.ROOT / "src/python"), str(harness.ROOT / "tests/system/hook")]
+    use_python_package()
+    sys.path.append(str(harness.ROOT / "tests/system/hook"))
     link = bench.link(RTT)
     shuffled_photos(bench, link)
     every_shape(bench, link)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import time
+import warnings
 from functools import partial
 
 from driver import in_fork, plots, use_python_package
@@ -35,6 +36,7 @@ def run(bench):
     use_python_package()
     import train  # noqa: F401 - once, for every fork
 
+    warnings.filterwarnings("ignore", "This DataLoader will create")
     cores = len(os.sched_getaffinity(0))
     worker_counts = [2**power for power in range(cores.bit_length() + 1)]
     link, photos = bench.link(10), bench.photos(640)

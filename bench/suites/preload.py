@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -38,8 +39,11 @@ class Served:
         command = [sys.executable, SCRIPT, what, folder, self.order, *options]
         return json.loads(harness.run(*command, prefix=prefix, timeout=TIMEOUT).stdout)
 
-    def local(self, what, prefix=()):
-        return self.measure(what, self.dataset.path, prefix=prefix)
+    def taking_turns(self, folder, prefix=()):
+        return [*map(str, [*prefix, sys.executable, SCRIPT, "turns", folder, self.order])]
+
+    def local(self, what):
+        return self.measure(what, self.dataset.path)
 
     def ours(self, what, *options):
         return self.measure(what, self.dir, *options, prefix=self.prefix)
@@ -47,6 +51,28 @@ class Served:
 
 def launcher(source, folder, *options):
     return [harness.MDSFS, "run", source, folder, "--quiet", *options, "--"]
+
+
+def in_turns(bench, commands, burst, turns):
+    """{name: Series} of a burst's microseconds a call. A repeat is new processes, and each one's best burst.
+
+    They alternate every few milliseconds, because a machine's speed drifts by more than is being measured.
+    """
+
+    def repeat():
+        times = {name: [] for name in commands}
+        with contextlib.ExitStack() as stack:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+            started = {
+                name: stack.enter_context(subprocess.Popen(command, **pipes))
+                for name, command in commands.items()
+            }
+            for name, process in turns * list(started.items()):
+                print(burst, file=process.stdin, flush=True)
+                times[name].append(float(process.stdout.readline()))
+        return {name: min(values) for name, values in times.items()}
+
+    return bench.measure({burst: repeat}, repeats=2 * bench.repeats - 1)[burst]
 
 
 def drop_from_memory(folder):
@@ -66,9 +92,11 @@ def raw_reads(bench, label, dataset, warm_target):
     with contextlib.ExitStack() as stack:
         served = Served(bench, stack, dataset, "--no-fuse")
         harness.mdsfs("warm", served.dir, prefix=served.prefix, timeout=TIMEOUT)
-        results = bench.measure(
-            {"local": partial(served.local, "warm"), "mdsfs": partial(served.ours, "warm")}
-        )
+        commands = {
+            "local": served.taking_turns(dataset.path),
+            "mdsfs": served.taking_turns(served.dir, served.prefix),
+        }
+        results = in_turns(bench, commands, "read all", turns=4)
         add_ratio(bench, f"open and read, cached, {label}", results, at_least=warm_target)
 
         def cold_local():
@@ -97,21 +125,16 @@ def scanning(bench):
 def elsewhere(bench, dataset):
     """The same local files, with and without the library loaded."""
     with contextlib.ExitStack() as stack:
-        contenders = {}
+        fronts = {}
         for front, options in ("FUSE if it can", []), ("no FUSE", ["--no-fuse"]):
             served = Served(bench, stack, dataset, *options)
-            contenders[front] = partial(served.local, "calls", served.prefix)
-        results = bench.measure({"plain": partial(served.local, "calls"), **contenders})
-    for front in contenders:
-        for call, plain in results["plain"].items():
-            slower = [(ratio - 1) * 100 for ratio in results[front][call] / plain]
-            bench.row(
-                f"outside the dataset, {front}: {call}",
-                slower,
-                "% slower",
-                at_most=3,
-                note=f"{plain.median:.2f} µs",
-            )
+            fronts[front] = served.taking_turns(dataset.path, served.prefix)
+        for call in "stat", "open and read", "a missing file":
+            results = in_turns(bench, {"plain": served.taking_turns(dataset.path), **fronts}, call, turns=60)
+            for front in fronts:
+                slower = [(ratio - 1) * 100 for ratio in results[front] / results["plain"]]
+                note = f"without the library: {results['plain'].median:.2f} µs"
+                bench.row(f"outside the dataset, {front}: {call}", slower, "% slower", at_most=3, note=note)
 
 
 def train_remotely(bench, link, dataset, **settings):
