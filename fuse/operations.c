@@ -9,7 +9,6 @@
 
 /* Nothing changes but by a refresh, which tells the kernel. */
 #define FOR_EVER (365.0 * 24 * 3600)
-#define DANGLING_TARGET ".mdsfs-dangling-link"
 /* getfattr asks for a value's size and then for the value, and the stats may grow in between. */
 #define STATS_SLACK (6 * KIB)
 /* Folder offsets: "." and "..", then each child's node plus this, which stays good through a refresh. */
@@ -38,10 +37,6 @@ static void describe(fuse_req_t request, uint32_t node, struct stat *info)
 	index_stat(index_of(request), node, info);
 	info->st_uid = front_of(request)->uid;
 	info->st_gid = front_of(request)->gid;
-	if (record->kind == INDEX_BROKEN) {
-		info->st_mode = S_IFLNK | 0777;
-		info->st_size = sizeof(DANGLING_TARGET) - 1;
-	}
 	/* Python and stdio size their first read by this. From 4 KiB, the kernel takes three READs for a
 	 * photo. */
 	if (record->kind == INDEX_FILE && record->size > 16 * KIB && record->size <= CACHE_WHOLE_MAX)
@@ -93,7 +88,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_in
 
 static void on_readlink(fuse_req_t request, fuse_ino_t inode UNUSED)
 {
-	fuse_reply_readlink(request, DANGLING_TARGET);
+	fuse_reply_readlink(request, INDEX_BROKEN_TARGET);
 }
 
 static void on_opendir(fuse_req_t request, fuse_ino_t inode UNUSED, struct fuse_file_info *file)

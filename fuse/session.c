@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -252,11 +253,8 @@ void front_stop(struct front *front)
 	free(front);
 }
 
-/* Not on the loop's thread: the kernel waits here for folders that are locked by lookups, which the loop
- * answers. */
-static void forget_run(struct loop_job *job)
+static void tell_kernel_to_forget(const struct forgetting *forgetting)
 {
-	struct forgetting *forgetting = container_of(job, struct forgetting, job);
 	struct fuse_session *session = forgetting->front->session;
 	const struct index *index = &forgetting->index;
 	char name[INDEX_MAX_NAME + 1];
@@ -274,6 +272,22 @@ static void forget_run(struct loop_job *job)
 		fuse_lowlevel_notify_inval_entry(session, inode_of(record->parent), name,
 		                                 record->name_length);
 	}
+}
+
+/* The kernel waits, and may not be killable, for folders that are locked by lookups, which the loop answers.
+ * So this is a process of its own: as a thread it could keep a killed server from ending, and with that the
+ * next one from answering. */
+static void forget_run(struct loop_job *job)
+{
+	struct forgetting *forgetting = container_of(job, struct forgetting, job);
+	pid_t child = fork();
+
+	if (child <= 0)
+		tell_kernel_to_forget(forgetting);
+	if (child == 0)
+		_exit(0);
+	while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+		continue;
 }
 
 static void forget_done(struct loop_job *job)

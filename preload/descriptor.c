@@ -125,7 +125,7 @@ static uint64_t recognise_cache_file(const char *path, uint64_t size)
 	return FOREIGN;
 }
 
-/* The server names it SUPERVISOR:NODE. */
+/* Whoever makes it names it SUPERVISOR:NODE. */
 static uint64_t recognise_memfd(const char *name)
 {
 	char *end;
@@ -229,16 +229,28 @@ const struct view *descriptor_find_folder(int fd, uint32_t *node)
 }
 
 /* By hand, because snprintf isn't safe in a signal handler. */
-void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE])
+static char *put_number(char *out, unsigned number)
 {
-	char *out = stpcpy(link, "/proc/self/fd/");
-	unsigned number = (unsigned)fd, place = 1;
+	unsigned place = 1;
 
 	while (number / place >= 10)
 		place *= 10;
 	for (; place; place /= 10)
 		*out++ = (char)('0' + number / place % 10);
 	*out = '\0';
+	return out;
+}
+
+void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE])
+{
+	put_number(stpcpy(link, "/proc/self/fd/"), (unsigned)fd);
+}
+
+void descriptor_memfd_name(const struct view *view, uint32_t node, char name[DESCRIPTOR_MEMFD_NAME_SIZE])
+{
+	char *end = put_number(stpcpy(name, "mdsfs:"), (unsigned)view->client.shared->supervisor);
+
+	put_number(stpcpy(end, ":"), node);
 }
 
 int descriptor_read_link(const char *link, char text[PATH_MAX])

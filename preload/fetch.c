@@ -6,6 +6,7 @@
 #include "cache/cache.h"
 #include "preload/descriptor.h"
 #include "preload/kernel.h"
+#include "preload/member.h"
 #include "preload/skeleton.h"
 
 #define RESTARTS_TO_OUTLAST 20
@@ -30,29 +31,6 @@ int fetch_folder(const struct view *view, uint32_t node, int flags)
 	KEEP_ERRNO;
 
 	return open_by_kernel(view, node, flags);
-}
-
-static void wake_server(const struct view *view)
-{
-	control_notify(view->client.socket_path, &(struct control_message){.code = CONTROL_WAKE});
-}
-
-/* The fast path: one system call. Negative if the server must be asked. */
-static int open_cached(const struct view *view, uint32_t node, int flags)
-{
-	struct shared *shared = view->client.shared;
-	size_t length = view->cache_path_length;
-	char path[PATH_MAX + 1 + INDEX_KEY_PATH_SIZE];
-
-	if (atomic_load_explicit(&shared->states[node], memory_order_acquire) != OBJECT_READY)
-		return -1;
-	memcpy(path, shared->cache_path, length);
-	path[length] = '/';
-	index_key_path(index_key(&view->client.index, node), path + length + 1);
-	int fd = kernel_open(AT_FDCWD, path, O_RDONLY | (flags & (O_CLOEXEC | O_NONBLOCK)), 0);
-	if (fd >= 0 && shared_note_open(shared, node, (uint32_t)hook_process))
-		wake_server(view);
-	return fd;
 }
 
 /* Programs don't expect EINTR from opening a file, so a stray SIGCHLD must not cost them a sample. But Ctrl-C
@@ -107,6 +85,25 @@ static int copy_for_caller(int received, int flags)
 	return fd < 0 ? -errno : fd;
 }
 
+/* The fast paths: one system call for a file. Negative if the server must be asked. */
+static int open_cached(const struct view *view, uint32_t node, int flags)
+{
+	struct shared *shared = view->client.shared;
+	char path[PATH_MAX + 1 + CACHE_PATH_SIZE];
+	int fd = -1, copy;
+
+	if (atomic_load_explicit(&shared->states[node], memory_order_acquire) == OBJECT_READY) {
+		view_cache_path(view, node, 0, path);
+		fd = kernel_open(AT_FDCWD, path, O_RDONLY | (flags & (O_CLOEXEC | O_NONBLOCK)), 0);
+	} else if (view_node(view, node)->container && (copy = member_copy(view, node)) >= 0) {
+		fd = copy_for_caller(copy, flags);
+		kernel_close(copy);
+	}
+	if (fd >= 0 && shared_note_open(shared, node, (uint32_t)hook_process))
+		control_notify(view->client.socket_path, &(struct control_message){.code = CONTROL_WAKE});
+	return fd;
+}
+
 static int open_by_server(const struct view *view, uint32_t node, int flags)
 {
 	struct control_message message;
@@ -157,5 +154,7 @@ int fetch_open(const struct target *target, int flags)
 	}
 	if (flags & O_DIRECTORY)
 		return -ENOTDIR;
+	if (view_is_link(target->view, target->node))
+		return -ELOOP;
 	return writes ? -EROFS : open_file(target->view, target->node, flags);
 }

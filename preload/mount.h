@@ -74,6 +74,9 @@ const struct view *mount_view(struct mount *mount);
 bool view_was_replaced(const struct view *view);
 
 void view_stat(const struct view *view, uint32_t node, struct stat *out);
+/* The file that holds an object's bytes, as cache_data_path names it. Takes PATH_MAX + 1 + CACHE_PATH_SIZE.
+ */
+void view_cache_path(const struct view *view, uint32_t node, uint64_t copy, char *path);
 /* Writes the node's absolute path, and returns its length or -ENAMETOOLONG. */
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
 
@@ -85,4 +88,10 @@ static inline const struct index_node *view_node(const struct view *view, uint32
 static inline bool view_is_folder(const struct view *view, uint32_t node)
 {
 	return view_node(view, node)->kind == INDEX_FOLDER;
+}
+
+/* Only a link that dangles shows as one. */
+static inline bool view_is_link(const struct view *view, uint32_t node)
+{
+	return view_node(view, node)->kind == INDEX_BROKEN;
 }

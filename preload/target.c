@@ -76,8 +76,8 @@ static const char *descend(struct target *target, const char *path)
 			target->error = ENAMETOOLONG;
 		} else if (length && !is_dots(name, length, 1)) {
 			target->node = index_child(&view->client.index, target->node, name, length);
-			if (target->node == INDEX_NONE ||
-			    view_node(view, target->node)->kind == INDEX_BROKEN) {
+			bool follows = *path || !(target->flags & AT_SYMLINK_NOFOLLOW);
+			if (target->node == INDEX_NONE || (follows && view_is_link(view, target->node))) {
 				target->error = ENOENT;
 				target->creatable = !*skip_slashes(path);
 			}
@@ -439,13 +439,40 @@ OWN_FRAME static bool find_behind_links(struct target *target, uint64_t key)
 	return walk.diverted;
 }
 
+OWN_FRAME static bool parent_is_covered(const struct target *target)
+{
+	KEEP_ERRNO;
+	size_t length = strlen(target->path);
+	char parent[PATH_MAX];
+	struct stat real;
+
+	while (length && target->path[length - 1] == '/')
+		length--;
+	while (length && target->path[length - 1] != '/')
+		length--;
+	if (length + 2 > sizeof(parent))
+		return false;
+	memcpy(mempcpy(parent, target->path, length), ".", 2);
+	return kernel_stat(target->folder, parent, &real, 0) == 0 && mount_covering(&real);
+}
+
+void target_find_new(struct target *target, int folder, const char *path, int flags)
+{
+	target_find(target, folder, path, flags);
+	if (mounts.any_covering && !target->inside && !target->settled && parent_is_covered(target)) {
+		KEEP_ERRNO;
+
+		find_behind_links(target, 0);
+	}
+}
+
 bool target_prefers_lstat(const struct target *target)
 {
 	return !target->settled && !target->not_link &&
 	       atomic_load_explicit(&expecting_misses, memory_order_relaxed);
 }
 
-void target_met_link(void)
+void target_expect_hits(void)
 {
 	atomic_store_explicit(&expecting_misses, false, memory_order_relaxed);
 }

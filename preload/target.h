@@ -29,13 +29,16 @@ struct target {
 
 /* As for fstatat. Of `flags`, AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH count. `path` may be NULL. */
 void target_find(struct target *target, int folder, const char *path, int flags);
+/* For a name that may be created. Behind a link to the real folder that a mount hides, that wouldn't fail. */
+void target_find_new(struct target *target, int folder, const char *path, int flags);
 void target_of_descriptor(struct target *target, int fd);
 /* After libc failed on an outside target: follows its links if that may help. True if it has changed. */
 bool target_reconsider(struct target *target);
 /* Whether to try lstat in place of stat on an outside target. Its ENOENT also says that the last name is no
- * link into a mount, which saves target_reconsider a system call. Call target_met_link if it finds one. */
+ * link into a mount, which saves target_reconsider a system call. Call target_expect_hits if that was wasted.
+ */
 bool target_prefers_lstat(const struct target *target);
-void target_met_link(void);
+void target_expect_hits(void);
 /* Call after making or moving a link. */
 void target_forget_links(void);
 /* After libc succeeded on an outside target, whose stat this is. True if that is the real folder that a mount

@@ -56,7 +56,7 @@ static bool read_entry(const struct view *view, uint32_t folder, uint64_t positi
 	entry->d_ino = (ino_t)node + 1;
 	entry->d_off = (off_t)position + 1;
 	entry->d_reclen = (unsigned short)(divide_up(offsetof(struct dirent, d_name) + length + 1, 8) * 8);
-	entry->d_type = view_is_folder(view, node) ? DT_DIR : DT_REG;
+	entry->d_type = view_is_folder(view, node) ? DT_DIR : view_is_link(view, node) ? DT_LNK : DT_REG;
 	*(char *)mempcpy(entry->d_name, name, length) = '\0';
 	return true;
 }

@@ -11,6 +11,16 @@ static bool takes_mode(int flags)
 	return flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
 }
 
+static void find_for_open(struct target *target, int folder, const char *path, int flags)
+{
+	int how = flags & (O_NOFOLLOW | O_EXCL) ? AT_SYMLINK_NOFOLLOW : 0;
+
+	if (flags & O_CREAT)
+		target_find_new(target, folder, path, how);
+	else
+		target_find(target, folder, path, how);
+}
+
 #define MODE_AFTER(flags)                                                                                    \
 	({                                                                                                   \
 		va_list rest;                                                                                \
@@ -25,7 +35,7 @@ static bool takes_mode(int flags)
 	if (!hook_ready)                                                                                     \
 		return kernel_open(folder, path, flags, mode);                                               \
 	struct target target;                                                                                \
-	target_find(&target, folder, path, (flags) & (O_NOFOLLOW | O_EXCL) ? AT_SYMLINK_NOFOLLOW : 0);       \
+	find_for_open(&target, folder, path, flags);                                                         \
 	return TARGET_ROUTE(&target, -1, hook_result(fetch_open(&target, flags)),                            \
 	                    descriptor_note_foreign(call))
 
@@ -110,7 +120,7 @@ static int stream_descriptor(FILE *stream)
 }
 
 /* A failed freopen closes the stream, so there is only one try, and links are followed before it. */
-static void find_for_reopening(struct target *target, const char *path, FILE *stream)
+static void find_for_reopening(struct target *target, const char *path, const char *mode, FILE *stream)
 {
 	KEEP_ERRNO;
 	struct stat real;
@@ -120,7 +130,7 @@ static void find_for_reopening(struct target *target, const char *path, FILE *st
 		target->path = NULL;
 		return;
 	}
-	target_find(target, AT_FDCWD, path, 0);
+	find_for_open(target, AT_FDCWD, path, mode[0] == 'r' ? 0 : O_CREAT);
 	if (!target->inside && !target->settled && kernel_stat(AT_FDCWD, target->path, &real, 0) < 0)
 		target_reconsider(target);
 }
@@ -131,7 +141,7 @@ static FILE *reopen_stream(FILE *(*next)(const char *, const char *, FILE *), co
 	char link[DESCRIPTOR_LINK_SIZE];
 	struct target target;
 
-	find_for_reopening(&target, path, stream);
+	find_for_reopening(&target, path, mode, stream);
 	descriptor_forget(stream_descriptor(stream));
 	if (!target.inside)
 		return note_foreign_stream(next(target.path, mode, stream));
@@ -151,7 +161,7 @@ static FILE *reopen_stream(FILE *(*next)(const char *, const char *, FILE *), co
 	HOOK(FILE *, fopen, const char *path, const char *mode)                                              \
 	{                                                                                                    \
 		struct target target;                                                                        \
-		target_find(&target, AT_FDCWD, path, 0);                                                     \
+		find_for_open(&target, AT_FDCWD, path, mode[0] == 'r' ? 0 : O_CREAT);                        \
 		return TARGET_ROUTE(&target, NULL, open_stream(&target, mode),                               \
 		                    note_foreign_stream(NEXT(fopen)(target.path, mode)));                    \
 	}                                                                                                    \

@@ -126,13 +126,21 @@ OWN_FRAME static ssize_t amend_link(ssize_t result, struct target *target, char 
 	return (ssize_t)size;
 }
 
-/* A mount has no links. */
+static ssize_t read_link_inside(const struct target *target, char *out, size_t size)
+{
+	if (target->error || !view_is_link(target->view, target->node))
+		return hook_fail(target->error ? target->error : EINVAL);
+	size = min_u64(size, sizeof(INDEX_BROKEN_TARGET) - 1);
+	memcpy(out, INDEX_BROKEN_TARGET, size);
+	return (ssize_t)size;
+}
+
 #define READ_LINK(folder, path, out, size, call)                                                             \
 	if (!hook_ready)                                                                                     \
 		return kernel_readlink(folder, path, out, size);                                             \
 	struct target target;                                                                                \
 	target_find(&target, folder, path, AT_SYMLINK_NOFOLLOW);                                             \
-	return TARGET_ROUTE(&target, -1, hook_fail(target.error ? target.error : EINVAL),                    \
+	return TARGET_ROUTE(&target, -1, read_link_inside(&target, out, size),                               \
 	                    amend_link(call, &target, out, size))
 
 HOOK(ssize_t, readlink, const char *path, char *out, size_t size)

@@ -188,9 +188,10 @@ static int visit_node(struct tree *tree, const struct view *view, uint32_t node,
 	struct stat info;
 
 	view_stat(view, node, &info);
+	if (view_is_link(view, node))
+		return report(tree, &info, tree->flags & FTW_PHYS ? FTW_SL : FTW_NS, place);
 	if (!view_is_folder(view, node))
-		return report(tree, &info, view_node(view, node)->kind == INDEX_BROKEN ? FTW_NS : FTW_F,
-		              place);
+		return report(tree, &info, FTW_F, place);
 	int result = tree->flags & FTW_DEPTH ? 0 : report(tree, &info, FTW_D, place);
 	if (result)
 		return asks(tree, result, FTW_SKIP_SUBTREE) ? 0 : result;

@@ -113,7 +113,7 @@ static bool answer_by_lstat(struct target *target, struct stat *out, int *result
 	                         kernel_stat(target->folder, target->path, out, flags));
 	target->not_link = *result < 0 || !S_ISLNK(out->st_mode);
 	if (!target->not_link)
-		target_met_link();
+		target_expect_hits();
 	return target->not_link;
 }
 
@@ -176,6 +176,23 @@ static int access_inside(const struct target *target, int mode)
 	return mode & X_OK && !view_is_folder(target->view, target->node) ? hook_fail(EACCES) : 0;
 }
 
+/* Sets errno if it is. */
+static bool is_missing_by_lstat(struct target *target)
+{
+	int errno_before = errno;
+	struct stat unused;
+
+	if (!target_prefers_lstat(target))
+		return false;
+	target->not_link =
+	    kernel_stat(target->folder, target->path, &unused, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT;
+	if (!target->not_link) {
+		target_expect_hits();
+		errno = errno_before;
+	}
+	return target->not_link;
+}
+
 #define ACCESS_HOOK(name)                                                                                    \
 	HOOK(int, name, const char *path, int mode)                                                          \
 	{                                                                                                    \
@@ -183,8 +200,10 @@ static int access_inside(const struct target *target, int mode)
 		target_find(&target, AT_FDCWD, path, 0);                                                     \
 		return TARGET_ROUTE(                                                                         \
 		    &target, -1, access_inside(&target, mode),                                               \
-		    NEXT_OR_KERNEL(name, (target.path, mode),                                                \
-		                   (int)syscall(SYS_faccessat, AT_FDCWD, target.path, mode)));               \
+		    mode == F_OK && is_missing_by_lstat(&target)                                             \
+		        ? -1                                                                                 \
+		        : NEXT_OR_KERNEL(name, (target.path, mode),                                          \
+		                         (int)syscall(SYS_faccessat, AT_FDCWD, target.path, mode)));         \
 	}
 
 ACCESS_HOOK(access)

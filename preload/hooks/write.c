@@ -27,11 +27,14 @@ static int refuse_removal(const struct target *target)
 
 /* A hook with a parameter `path`. `arguments` are for libc's function, and have PATH in its place. */
 #define PATH target.path
+#define FIND_FOR_creation target_find_new
+#define FIND_FOR_removal target_find
+#define FIND_FOR_change target_find
 #define REFUSE(what, name, folder, flags, arguments, ...)                                                    \
 	HOOK(int, name, __VA_ARGS__)                                                                         \
 	{                                                                                                    \
 		struct target target;                                                                        \
-		target_find(&target, folder, path, flags);                                                   \
+		FIND_FOR_##what(&target, folder, path, flags);                                               \
 		return TARGET_ROUTE(&target, -1, refuse_##what(&target), NEXT(name) arguments);              \
 	}
 
@@ -54,7 +57,7 @@ HOOK(int, symlink, const char *text, const char *path)
 {
 	struct target target;
 
-	target_find(&target, AT_FDCWD, path, NOFOLLOW);
+	target_find_new(&target, AT_FDCWD, path, NOFOLLOW);
 	return after_linking(TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlink)(text, PATH)));
 }
 
@@ -62,7 +65,7 @@ HOOK(int, symlinkat, const char *text, int at, const char *path)
 {
 	struct target target;
 
-	target_find(&target, at, path, NOFOLLOW);
+	target_find_new(&target, at, path, NOFOLLOW);
 	return after_linking(
 	    TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlinkat)(text, at, PATH)));
 }
@@ -123,12 +126,18 @@ static int refuse_move(const struct target *from, const struct target *to)
 	return hook_fail(from->inside && to->inside && from->view->mount == to->view->mount ? EROFS : EXDEV);
 }
 
+static int amend_move(int result, const struct target *from, struct target *to)
+{
+	return result < 0 && target_reconsider(to) && to->inside ? refuse_move(from, to) : result;
+}
+
 /* The body of a hook with parameters `old` and `new`. `call` is libc's, on from.path and to.path. */
 #define MOVE(old_folder, old_flags, new_folder, call)                                                        \
 	struct target from, to;                                                                              \
 	target_find(&from, old_folder, old, old_flags);                                                      \
-	target_find(&to, new_folder, new, NOFOLLOW);                                                         \
-	return TARGET_ROUTE(&from, -1, refuse_move(&from, &to), to.inside ? refuse_move(&from, &to) : (call))
+	target_find_new(&to, new_folder, new, NOFOLLOW);                                                     \
+	return TARGET_ROUTE(&from, -1, refuse_move(&from, &to),                                              \
+	                    to.inside ? refuse_move(&from, &to) : amend_move(call, &from, &to))
 
 /* What was renamed may be the working directory, or above it, or a link. */
 static int after_renaming(int result)
@@ -183,10 +192,12 @@ static void return_name(const struct target *target, char *template)
 	HOOK(int, name, __VA_ARGS__)                                                                         \
 	{                                                                                                    \
 		struct target target;                                                                        \
-		target_find(&target, AT_FDCWD, template, NOFOLLOW);                                          \
+		target_find_new(&target, AT_FDCWD, template, NOFOLLOW);                                      \
 		if (target.inside)                                                                           \
 			return refuse_removal(&target);                                                      \
 		int fd = NEXT(name) arguments;                                                               \
+		if (fd < 0 && target_reconsider(&target) && target.inside)                                   \
+			return refuse_removal(&target);                                                      \
 		return_name(&target, template);                                                              \
 		return descriptor_note_foreign(fd);                                                          \
 	}
@@ -204,13 +215,13 @@ HOOK(char *, mkdtemp, char *template)
 {
 	struct target target;
 
-	target_find(&target, AT_FDCWD, template, NOFOLLOW);
-	if (target.inside) {
-		refuse_removal(&target);
-		return NULL;
+	target_find_new(&target, AT_FDCWD, template, NOFOLLOW);
+	if (!target.inside && NEXT(mkdtemp)(TEMPLATE)) {
+		return_name(&target, template);
+		return template;
 	}
-	if (!NEXT(mkdtemp)(TEMPLATE))
-		return NULL;
-	return_name(&target, template);
-	return template;
+	target_reconsider(&target);
+	if (target.inside)
+		refuse_removal(&target);
+	return NULL;
 }

@@ -443,7 +443,7 @@ static int scan_directory(struct zip *zip)
 	if (zip->offsets.data)
 		qsort(zip->offsets.data, zip->offsets.size / sizeof(uint64_t), sizeof(uint64_t),
 		      compare_offsets);
-	buffer_add(&zip->offsets, &zip->start, sizeof(zip->start));
+	buffer_add(&zip->offsets, &(uint64_t){zip->start}, sizeof(uint64_t));
 	status = check_start(zip);
 	if (status == 0)
 		status = for_each_entry(zip, add_entry);

@@ -32,12 +32,16 @@ struct cache {
 	bool xattrs;
 	_Atomic uint64_t writing; /* reserved, and not yet where a survey would find it */
 	_Atomic uint64_t refused_until;
-	_Atomic bool warned;
+	_Atomic bool warned, gone;
 };
 
 static int note_refusal(struct cache *cache, int status)
 {
+	struct stat folder;
+
 	cache->refused_until = clock_now() + RETRY_DISK_AFTER;
+	if (status == -ENOENT && fstat(cache->dataset, &folder) == 0 && folder.st_nlink == 0)
+		cache->gone = true;
 	if (!atomic_exchange(&cache->warned, true))
 		log_line("warning: can't write to the cache in %s: %s; reads go on, but what is fetched "
 		         "isn't kept",
@@ -130,6 +134,11 @@ const char *cache_path(const struct cache *cache)
 int cache_folder(const struct cache *cache)
 {
 	return cache->dataset;
+}
+
+bool cache_is_gone(const struct cache *cache)
+{
+	return cache->gone;
 }
 
 struct cache_usage cache_usage(struct cache *cache)

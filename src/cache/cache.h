@@ -32,6 +32,8 @@ void cache_close(struct cache *cache); /* takes NULL */
 /* The dataset's folder, as an absolute path and as a descriptor that stays the cache's. */
 const char *cache_path(const struct cache *cache);
 int cache_folder(const struct cache *cache);
+/* Whether a write has found that folder deleted. Only opening the cache again makes another. */
+bool cache_is_gone(const struct cache *cache);
 
 struct cache_usage {
 	uint64_t limit;

@@ -7,8 +7,9 @@
 #include <stdbool.h>
 
 #include "base/macros.h"
+#include "client/blocks.h"
 
-#define SHARED_VERSION 1
+#define SHARED_VERSION 2
 #define SHARED_RING_SIZE 65536
 
 enum object_state {
@@ -36,6 +37,8 @@ struct shared {
 	    64) _Atomic bool ring_asleep; /* sequentially consistent with ring_head, so no wake-up is lost */
 	_Alignas(64) uint64_t ring_tail;  /* the server's own */
 	_Atomic uint64_t ring[SHARED_RING_SIZE];
+
+	struct blocks blocks;
 
 	/* An enum object_state for each node. Only the server writes; OBJECT_READY is stored with release. */
 	_Atomic uint8_t states[];

@@ -6,9 +6,11 @@
 #include <sys/mman.h>
 #include <xxhash.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "source/types.h"
 
 /* A smaller index is served from memory, where nothing that happens to a file can touch it. A larger one is
  * served from its file, so that the kernel can drop the pages that aren't in use. */
@@ -153,6 +155,7 @@ static int load_given(const struct server *server, const char *path, struct erro
 }
 
 struct wait {
+	struct source_list probe;
 	bool done;
 	int result;
 	struct error *error;
@@ -172,12 +175,59 @@ static bool is_unreachable(int status)
 	       status == -ETIMEDOUT || status == -ENOTCONN || status == -ECONNRESET || status == -EHOSTDOWN;
 }
 
+static void await(struct server *server, const struct wait *wait)
+{
+	while (!wait->done) {
+		loop_run_once(server->loop);
+		if (server->stopping)
+			_exit(1); /* a listing can't be called off, and has left nothing behind yet */
+	}
+}
+
+static void ignore_entry(struct source_list *request UNUSED, const struct source_entry *entry UNUSED)
+{
+}
+
+static void probe_done(struct source_list *request, int status, const char *why)
+{
+	first_done(container_of(request, struct wait, probe), status, why);
+}
+
+/* Nothing is listed, but a password has to be asked for now, and a server that is down named. */
+static int reach_source(struct server *server, struct error *error)
+{
+	const struct source_options *options = &server->session->options->source;
+	struct wait wait = {.error = error};
+
+	wait.probe = (struct source_list){.path = "",
+	                                  .deadline = clock_now() + options->timeout,
+	                                  .entry = ignore_entry,
+	                                  .done = probe_done};
+	source_probe(server->source, &wait.probe);
+	await(server, &wait);
+	if (is_unreachable(wait.result))
+		return error_set(error, wait.result, "%s (--offline serves what is cached)", error->text);
+	/* A web server or a store may give out files, and refuse to list them. */
+	return source_scheme_length(options->address) ? 0 : wait.result;
+}
+
+static int use_given(struct server *server, struct error *error)
+{
+	const struct daemon_options *options = server->session->options;
+	int fd = load_given(server, options->index_path, error);
+	int status = fd < 0 || options->offline ? 0 : reach_source(server, error);
+
+	if (status < 0)
+		close(fd);
+	return status < 0 ? status : fd;
+}
+
 int listing_first(struct server *server, struct error *error)
 {
 	const struct daemon_options *options = server->session->options;
 
 	if (options->index_path)
-		return load_given(server, options->index_path, error);
+		return use_given(server, error);
 
 	struct index saved = {0};
 	AUTO_CLOSE int fd = cache_open_index(server->cache, snapshot_settings(&options->snapshot));
@@ -196,11 +246,7 @@ int listing_first(struct server *server, struct error *error)
 
 	struct wait wait = {.error = error};
 	take_snapshot(server, saved, false, first_done, &wait);
-	while (!wait.done) {
-		loop_run_once(server->loop);
-		if (server->stopping)
-			_exit(1); /* a listing can't be called off, and has left nothing behind yet */
-	}
+	await(server, &wait);
 	if (is_unreachable(wait.result) || (wait.result < 0 && status == 0 && wait.result != -EKEYREJECTED))
 		error_set(error, 0, "%s%s", error->text,
 		          status == 0 ? " (--offline serves what is cached)"

@@ -167,18 +167,18 @@ static int open_source_and_cache(struct server *server, struct error *error)
  */
 static int take_first_index(struct server *server, struct error *error)
 {
-	struct control_message serve;
+	struct control_message order;
 	int fd = listing_first(server, error);
 	int status = fd < 0 ? fd : server_adopt_index(server, fd);
 
 	if (fd < 0)
 		return fd;
 	if (status == 0)
-		status = control_receive(server->channel, &serve, 0);
+		status = control_receive(server->channel, &order, 0);
 	if (status < 0)
 		return error_set(error, status, "can't start serving: %s", strerror(-status));
-	if (serve.fd_count)
-		server->session->fuse_fd = serve.fds[0];
+	if (order.fd_count)
+		server->session->fuse_fd = order.fds[0];
 	return 0;
 }
 
@@ -271,6 +271,18 @@ static void finish(struct server *server)
 	cache_close(server->cache);
 }
 
+static void serve(struct server *server)
+{
+	while (!server->stopping) {
+		loop_run_once(server->loop);
+		if (cache_is_gone(server->cache) && server->channel >= 0) {
+			log_line("%s was deleted; the next server will make it again",
+			         cache_path(server->cache));
+			_exit(1);
+		}
+	}
+}
+
 int server_run(struct session *session, int channel)
 {
 	struct server server = {
@@ -291,8 +303,7 @@ int server_run(struct session *session, int channel)
 		control_send(channel, &failure, 0);
 	} else {
 		server_tell(&server, CHANNEL_READY, 0, -1);
-		while (!server.stopping)
-			loop_run_once(server.loop);
+		serve(&server);
 		/* The supervisor keeps the lock that bars new holders until it has cleared the place. */
 		server_tell(&server, CHANNEL_ENDING, 0, server.holders);
 	}

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -13,13 +14,15 @@
 #include "daemon/xattr.h"
 #include "fuse/front.h"
 
-#define ACCEPT_PAUSE (20 * MILLISECOND)
+#define ACCEPT_PAUSE (5 * MILLISECOND)
+#define MAX_CONNECTIONS 16384
 
 struct service {
 	struct server *server;
 	struct loop_watch *watch;
 	struct loop_timer resume;
 	struct list connections;
+	uint64_t count, most; /* of connections: fetching, caching and replying need descriptors too */
 	bool refreshing;
 	uint64_t changes[3]; /* the reply to the refresh under way */
 };
@@ -51,6 +54,7 @@ static void hang_up(struct connection *c)
 	loop_watch_remove(c->watch);
 	close(c->fd);
 	list_remove(&c->link);
+	c->service->count--;
 	free(c);
 }
 
@@ -326,9 +330,10 @@ static void take_connection(void *context, unsigned events UNUSED)
 {
 	struct service *service = context;
 	struct server *server = service->server;
-	int fd = accept4(server->session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	bool full = service->count >= service->most;
+	int fd = full ? -1 : accept4(server->session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
-	if (fd < 0 && errno != EAGAIN) {
+	if (full || (fd < 0 && errno != EAGAIN)) {
 		/* Out of descriptors: the rest wait their turn in the backlog. */
 		loop_watch_remove(service->watch);
 		service->watch = NULL;
@@ -343,6 +348,7 @@ static void take_connection(void *context, unsigned events UNUSED)
 	c->fd = fd;
 	c->watch = loop_watch_add(server->loop, fd, POLLIN, take_request, c);
 	list_append(&service->connections, &c->link);
+	service->count++;
 	take_request(c, POLLIN); /* it is usually there already */
 }
 
@@ -357,7 +363,10 @@ static void watch_listener(struct loop_timer *timer)
 struct service *service_new(struct server *server)
 {
 	struct service *service = mem_new(struct service);
+	struct rlimit descriptors = {.rlim_cur = 256};
 
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	service->most = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_CONNECTIONS);
 	service->server = server;
 	service->resume.fire = watch_listener;
 	list_init(&service->connections);

@@ -185,10 +185,12 @@ int engine_set_index(struct engine *e, int index_fd)
 {
 	struct index index;
 	int fd = fcntl(index_fd, F_DUPFD_CLOEXEC, 0);
-	int status = fd < 0 ? -errno : index_map(&index, fd);
 
+	if (fd < 0)
+		return -errno;
+	int status = index_map(&index, fd);
 	if (status < 0) {
-		file_close_variable(&fd);
+		close(fd);
 		return status;
 	}
 	index_unmap(&e->index);
@@ -214,15 +216,14 @@ int engine_new(const struct engine_config *config, int index_fd, struct engine *
 	e->config.memory = config->memory ? config->memory : default_memory();
 	e->values = metrics_values(config->metrics);
 	e->index_fd = -1;
-	e->objects.index = &e->index;
-	e->objects.cache = config->cache;
-	e->objects.states = config->shared->states;
+	objects_init(&e->objects, &e->index, config->cache, config->shared);
 	e->tick.fire = tick;
 	e->ring_timer.fire = poll_ring;
 	fetches_init(&e->fetches);
 	depth_init(&e->depth);
 	prefetch_init(e);
 	list_init(&e->warms);
+	list_init(&e->descriptors.waiting);
 	list_init(&e->disk_queue);
 
 	int status = engine_set_index(e, index_fd);

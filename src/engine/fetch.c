@@ -425,6 +425,7 @@ static void stored_bytes_came(struct fetch *fetch, int status, const char *why)
 {
 	if (status < 0) {
 		free(fetch->encoded);
+		fetch->encoded = NULL;
 		retry_or_fail(fetch, status, why);
 	} else if (fetch->encoded) {
 		start_job(fetch, decode_run, decode_done);

@@ -17,6 +17,10 @@
 /* Before anyone follows a schedule, it gets no more than this. */
 #define FIRST_LEAD_ENTRIES 1024
 #define FIRST_LEAD_BYTES (64 * MIB)
+/* Once someone does, the lead has to be earned. Fetching all of it at once would take the processor from the
+ * loader just as the job starts, while growing by a quarter of what is read fits into its idle time. */
+#define UNEARNED_LEAD_BYTES (12 * MIB)
+#define EARNING_DIVISOR 4
 
 _Static_assert(sizeof(wchar_t) == sizeof(uint32_t), "wmemchr searches the entries");
 
@@ -142,6 +146,7 @@ static void confirm(struct follower *f, struct track *t, const struct index *ind
 	t->strays_in_a_row = 0;
 	t->run += t->run < 64;
 	t->started = true;
+	t->earned_bytes += size_at(t, index, place) / EARNING_DIVISOR;
 	if (place < t->position)
 		return;
 	for (uint64_t at = t->position; at <= place && at < t->cursor; at++)
@@ -188,6 +193,10 @@ static void consider(struct candidate *best, const struct track *t, int slot, ui
 	                         place < t->position ? t->position - place : place - t->position};
 	bool follows = next.before != NOWHERE, best_follows = best->before != NOWHERE;
 
+	/* Every sample recurs in the next epoch, where chance may put it nearer, or after the reader's last.
+	 */
+	if (place > t->epoch_end && best->slot == slot && best->place < t->epoch_end)
+		return;
 	if (!is_opened(t, place) && (follows != best_follows ? follows : next.distance < best->distance))
 		*best = next;
 }
@@ -232,7 +241,7 @@ static struct candidate search_far(struct follower *f, uint32_t node, const stru
 			if (before == NOWHERE || find_just_before(t, before, reader->last[1]) == NOWHERE)
 				continue;
 			if (best.slot < 0 || at >= t->position)
-				best = (struct candidate){slot, at, before, 0};
+				best = (struct candidate){.slot = slot, .place = at, .before = before};
 			if (at >= t->position)
 				break;
 		}
@@ -250,7 +259,8 @@ static struct candidate next_in_order(const struct follower *f, uint32_t node,
 		for (uint64_t at = reader->entry + 1; at <= reader->entry + IN_ORDER && at < t->published;
 		     at++)
 			if (names(t, at, node) && !is_opened(t, at))
-				return (struct candidate){reader->slot, at, reader->entry, 0};
+				return (struct candidate){
+				    .slot = reader->slot, .place = at, .before = reader->entry};
 	return (struct candidate){.slot = -1};
 }
 
@@ -346,7 +356,7 @@ uint64_t follow_limit(const struct track *t, struct follow_lead lead)
 
 static uint64_t lead_bytes_allowed(const struct track *t, struct follow_lead lead)
 {
-	return t->started ? lead.bytes : min_u64(lead.bytes, FIRST_LEAD_BYTES);
+	return min_u64(lead.bytes, t->started ? UNEARNED_LEAD_BYTES + t->earned_bytes : FIRST_LEAD_BYTES);
 }
 
 bool follow_wants_more(const struct track *t, struct follow_lead lead)

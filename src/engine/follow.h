@@ -23,10 +23,11 @@ struct track {
 	uint32_t folder;
 
 	uint64_t published;
-	uint64_t position;   /* just past the furthest confirmed open */
-	uint64_t cursor;     /* the next entry to fetch */
-	uint64_t lead_bytes; /* of the entries from the position to the cursor */
-	uint64_t gap_end;    /* the cursor skipped entries before this */
+	uint64_t position;     /* just past the furthest confirmed open */
+	uint64_t cursor;       /* the next entry to fetch */
+	uint64_t lead_bytes;   /* of the entries from the position to the cursor */
+	uint64_t earned_bytes; /* how long that may be, beyond a small start. The prefetcher adds to it too */
+	uint64_t gap_end;      /* the cursor skipped entries before this */
 	uint64_t epoch_start,
 	    epoch_end; /* around the position; the end is `published` until a marker shows */
 	uint32_t epoch;

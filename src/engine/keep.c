@@ -20,6 +20,7 @@ void keep_grow(struct keep *k, uint32_t count)
 {
 	k->last_use = grown(k->last_use, k->count * sizeof(uint32_t), count * sizeof(uint32_t));
 	k->uses = grown(k->uses, k->count, count);
+	k->pins = grown(k->pins, k->count * sizeof(uint16_t), count * sizeof(uint16_t));
 	k->count = count;
 }
 
@@ -27,6 +28,7 @@ void keep_free(struct keep *k)
 {
 	free(k->last_use);
 	free(k->uses);
+	free(k->pins);
 	*k = (struct keep){0};
 }
 
@@ -75,7 +77,8 @@ static uint32_t search(struct keep *k, const _Atomic uint8_t *states, uint32_t c
 		uint32_t node = k->hand = k->hand + 1 < k->count ? k->hand + 1 : 0;
 
 		if (atomic_load_explicit(&states[node], memory_order_relaxed) >= OBJECT_UNCHECKED &&
-		    k->uses[node] <= most_uses && keep_idle(k, node) >= least_idle && node != candidate)
+		    k->uses[node] <= most_uses && keep_idle(k, node) >= least_idle && node != candidate &&
+		    !k->pins[node])
 			return node;
 	}
 	return INDEX_NONE;

@@ -13,6 +13,7 @@ struct keep {
 	uint32_t count;
 	uint32_t *last_use; /* the value of `now` at each node's last open; 0: never */
 	uint8_t *uses;      /* how often the schedules name it, up to 2 */
+	uint16_t *pins;     /* an object with any is never given up */
 	uint32_t now;       /* counts opens, and wraps */
 	uint32_t distinct;  /* files opened or protected so far */
 	uint32_t hand;

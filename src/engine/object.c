@@ -23,6 +23,40 @@ static struct sparse *find(const struct objects *o, uint32_t node)
 	return sparse;
 }
 
+static void show_blocks(struct objects *o, const struct sparse *sparse, uint64_t first, uint64_t end)
+{
+	for (uint64_t word = first / 64; word < divide_up(end, 64); word++) {
+		uint64_t bits = 0;
+
+		for (uint64_t i = 64 * word; i < min_u64(64 * word + 64, sparse->count); i++)
+			bits |= (uint64_t)(sparse->states[i] == OBJECT_READY) << i % 64;
+		o->blocks->words[sparse->shown->first_word + word] = bits;
+	}
+}
+
+static void show_afresh(struct objects *o, const struct sparse *sparse)
+{
+	if (!sparse->shown)
+		return;
+	o->blocks->serial++;
+	sparse->shown->node = sparse->node;
+	sparse->shown->copy = sparse->copy;
+	show_blocks(o, sparse, 0, sparse->count);
+	o->blocks->serial++;
+}
+
+void object_show(struct objects *o, uint32_t node)
+{
+	struct sparse *sparse = is_sparse(o, node) ? object_sparse(o, node) : NULL;
+
+	if (!sparse || sparse->shown || divide_up(sparse->count, 64) > BLOCKS_WORDS - o->blocks->words_used ||
+	    !(sparse->shown = blocks_find(o->blocks, node)))
+		return;
+	sparse->shown->first_word = o->blocks->words_used;
+	o->blocks->words_used += (uint32_t)divide_up(sparse->count, 64);
+	show_afresh(o, sparse);
+}
+
 static void load(struct objects *o, struct sparse *sparse)
 {
 	sparse->copy = sparse->held = 0;
@@ -32,6 +66,7 @@ static void load(struct objects *o, struct sparse *sparse)
 		sparse->held += sparse->states[i];
 		sparse->states[i] = sparse->states[i] ? OBJECT_UNCHECKED : OBJECT_ABSENT;
 	}
+	show_afresh(o, sparse);
 	publish(o, sparse->node, sparse->copy ? OBJECT_UNCHECKED : OBJECT_ABSENT);
 }
 
@@ -46,6 +81,21 @@ struct sparse *object_sparse(struct objects *o, uint32_t node)
 	*sparse = (struct sparse){.next = *bucket, .node = node, .count = count};
 	load(o, sparse);
 	return *bucket = sparse;
+}
+
+void objects_init(struct objects *o, const struct index *index, struct cache *cache, struct shared *shared)
+{
+	struct blocks *blocks = o->blocks = &shared->blocks;
+
+	o->index = index;
+	o->cache = cache;
+	o->states = shared->states;
+	/* An earlier server may have been killed at any point. */
+	blocks->serial |= 1;
+	for (size_t i = 0; blocks->words_used && i < BLOCKS_SLOTS; i++)
+		blocks->slots[i].node = 0;
+	blocks->words_used = 0;
+	blocks->serial++;
 }
 
 void objects_free(struct objects *o)
@@ -88,12 +138,17 @@ void object_set_state(struct objects *o, struct extent extent, enum object_state
 		return;
 	}
 	struct sparse *sparse = object_sparse(o, extent.node);
-	for (uint64_t i = extent.offset / CACHE_BLOCK;
-	     i < divide_up(extent.offset + extent.length, CACHE_BLOCK); i++) {
+	uint64_t first = extent.offset / CACHE_BLOCK,
+	         end = divide_up(extent.offset + extent.length, CACHE_BLOCK);
+	for (uint64_t i = first; i < end; i++) {
 		sparse->held +=
 		    (uint64_t)((state >= OBJECT_UNCHECKED) - (sparse->states[i] >= OBJECT_UNCHECKED));
 		sparse->states[i] = state;
 	}
+	if (sparse->shown && sparse->shown->copy == sparse->copy)
+		show_blocks(o, sparse, first, end);
+	else
+		show_afresh(o, sparse);
 	if (state >= OBJECT_UNCHECKED)
 		publish(o, extent.node, OBJECT_UNCHECKED);
 }
@@ -105,6 +160,7 @@ void object_forget(struct objects *o, uint32_t node)
 	if (sparse) {
 		sparse->copy = sparse->held = 0;
 		memset(sparse->states, OBJECT_ABSENT, sparse->count);
+		show_afresh(o, sparse);
 	}
 	publish(o, node, OBJECT_ABSENT);
 }

@@ -14,6 +14,7 @@ struct sparse {
 	uint32_t node;
 	uint64_t copy; /* see cache_put_blocks */
 	uint64_t count, held;
+	struct blocks_slot *shown; /* where the preload library sees which are ready, or NULL */
 	uint8_t states[];
 };
 
@@ -21,6 +22,7 @@ struct objects {
 	const struct index *index;
 	struct cache *cache;
 	_Atomic uint8_t *states;
+	struct blocks *blocks;
 	struct sparse *buckets[4096];
 };
 
@@ -56,6 +58,7 @@ static inline struct extent object_extent(const struct index *index, uint32_t fi
 	return (struct extent){file, 0, record->size};
 }
 
+void objects_init(struct objects *o, const struct index *index, struct cache *cache, struct shared *shared);
 void objects_free(struct objects *o);
 
 /* Reads the block map from the disk the first time. */
@@ -69,6 +72,8 @@ void object_set_state(struct objects *o, struct extent extent, enum object_state
 void object_forget(struct objects *o, uint32_t node);
 /* Forgets what is known of its blocks, so that the map is read and they are verified again. */
 void object_reload(struct objects *o, uint32_t node);
+/* From now on the preload library is told which blocks of this object are ready, if it is sparse. */
+void object_show(struct objects *o, uint32_t node);
 /* About how much of the cache it takes. */
 uint64_t object_disk_use(struct objects *o, uint32_t node);
 void object_data_path(struct objects *o, uint32_t node, char path[CACHE_PATH_SIZE]);

@@ -6,6 +6,8 @@
 /* Shared by the schedules. */
 #define LEAD_BYTES (128 * MIB)
 #define MIN_LEAD_BYTES (16 * MIB)
+/* A reader that had to wait lengthens the lead by this many times its file. */
+#define LEAD_FOR_A_WAIT 2
 /* Of a larger sample, the rest is fetched as it is read. */
 #define SAMPLE_HEAD (32 * MIB)
 /* Then readers get their turn. */
@@ -31,7 +33,8 @@ static bool has_depth(struct engine *e)
 	return false;
 }
 
-static void fetch_sample(struct engine *e, uint32_t node, enum range_claim claim, struct origin origin)
+/* Returns false if it was cached. */
+static bool fetch_sample(struct engine *e, uint32_t node, enum range_claim claim, struct origin origin)
 {
 	struct extent stored = object_extent(&e->index, node);
 
@@ -42,6 +45,7 @@ static void fetch_sample(struct engine *e, uint32_t node, enum range_claim claim
 	else if (e->config.source || room_may_hold(e, state))
 		range_prefetch(e, (struct extent){node, 0, min_u64(e->index.nodes[node].size, SAMPLE_HEAD)},
 		               claim, origin);
+	return state < OBJECT_UNCHECKED;
 }
 
 static struct follow_lead lead_for_each(const struct engine *e)
@@ -69,7 +73,9 @@ static bool schedule_step(struct engine *e, struct follow_lead lead, uint64_t no
 		p->wanted_since = p->wanted_since ? p->wanted_since : now;
 		p->asked++;
 		metrics_stage(e->config.metrics, STAGE_QUEUE, now - p->wanted_since);
-		fetch_sample(e, node, CLAIM_EXPECT, (struct origin){track->era, track->cursor - 1, slot});
+		if (!fetch_sample(e, node, CLAIM_EXPECT,
+		                  (struct origin){track->era, track->cursor - 1, slot}))
+			track->earned_bytes += e->index.nodes[node].size;
 		return true;
 	}
 	p->wanted_since = 0;
@@ -206,6 +212,7 @@ int prefetch_note_open(struct engine *e, uint32_t node, uint32_t reader, bool ca
 		struct track *track = &e->follower.tracks[match.slot];
 
 		follow_update(&e->follower, track);
+		track->earned_bytes += cached ? 0 : LEAD_FOR_A_WAIT * e->index.nodes[node].size;
 		more |= follow_wants_more(track, e->prefetch.lead);
 		/* Chance puts a few opens of any order near the position. */
 		if (track->run >= 8)

@@ -30,6 +30,7 @@ struct survey {
 	uint32_t *table;    /* nodes by key, made when the first object turns up */
 	uint64_t table_size;
 	struct buffer strangers;
+	bool may_trim; /* not --offline, when nothing that goes could be fetched again */
 };
 
 static void removal_run(struct loop_job *job)
@@ -216,7 +217,8 @@ static void survey_run(struct loop_job *job)
 	struct survey *survey = container_of(job, struct survey, job);
 
 	cache_survey(survey->engine->config.cache, survey_found, survey);
-	cache_trim(survey->engine->config.cache);
+	if (survey->may_trim)
+		cache_trim(survey->engine->config.cache);
 	free(survey->table);
 }
 
@@ -253,7 +255,8 @@ static void survey_done(struct loop_job *job)
 		return;
 	}
 	e->room.surveyed = true;
-	trim_and_save_index(e);
+	if (e->config.source)
+		trim_and_save_index(e);
 	prefetch_soon(e);
 }
 
@@ -270,6 +273,7 @@ void room_survey(struct engine *e)
 		return;
 	}
 	survey->engine = e;
+	survey->may_trim = e->config.source;
 	survey->job = (struct loop_job){.run = survey_run, .done = survey_done};
 	e->room.surveying = true;
 	e->room.jobs++;

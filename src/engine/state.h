@@ -9,6 +9,7 @@
 #include "engine/pagecache.h"
 #include "engine/prefetch.h"
 #include "engine/room.h"
+#include "engine/serve.h"
 #include "engine/sweep.h"
 
 struct engine {
@@ -28,6 +29,7 @@ struct engine {
 	struct pagecache pagecache;
 	struct fill fill;
 	struct list warms;
+	struct descriptors descriptors;
 
 	/* range.c */
 	struct list disk_queue;

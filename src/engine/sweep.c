@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/mem.h"
 #include "base/units.h"
@@ -197,6 +198,18 @@ static void piece_done(struct range *range)
 	free(piece);
 }
 
+/* Another mount, or the user, may have removed it since it was verified. */
+static void doubt_if_gone(struct engine *e, struct extent extent)
+{
+	char path[CACHE_PATH_SIZE];
+
+	if (!extent.length || object_state(&e->objects, extent.node, extent.offset) != OBJECT_READY)
+		return;
+	object_data_path(&e->objects, extent.node, path);
+	if (faccessat(cache_folder(e->config.cache), path, F_OK, 0) < 0)
+		object_reload(&e->objects, extent.node);
+}
+
 bool warm_step(struct engine *e)
 {
 	list_for_each (link, &e->warms) {
@@ -210,6 +223,7 @@ bool warm_step(struct engine *e)
 			warm->stopped = true;
 			continue;
 		}
+		doubt_if_gone(e, extent);
 		struct piece *piece = mem_alloc(sizeof(*piece));
 		*piece = (struct piece){.warm = warm, .files = files};
 		piece->range = (struct range){

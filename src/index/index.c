@@ -142,6 +142,10 @@ void index_stat(const struct index *index, uint32_t node, struct stat *out)
 	*out = (struct stat){.st_ino = (ino_t)node + 1, .st_mode = folder ? S_IFDIR | 0755 : S_IFREG | 0644};
 	out->st_nlink = folder ? 2 + record->length : 1;
 	out->st_size = folder ? 4096 : (off_t)record->size;
+	if (record->kind == INDEX_BROKEN) {
+		out->st_mode = S_IFLNK | 0777;
+		out->st_size = sizeof(INDEX_BROKEN_TARGET) - 1;
+	}
 	out->st_blocks = (blkcnt_t)divide_up((uint64_t)out->st_size, 512);
 	out->st_blksize = 4096;
 	out->st_atim = out->st_mtim = out->st_ctim = mtime;

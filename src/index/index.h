@@ -21,6 +21,8 @@
 #define INDEX_NONE UINT32_MAX
 #define INDEX_MAX_NODES (UINT32_C(1) << 30)
 #define INDEX_MAX_NAME 255
+/* An INDEX_BROKEN node shows as a link with this text. */
+#define INDEX_BROKEN_TARGET ".mdsfs-dangling-link"
 #define INDEX_MAX_DEPTH 255
 #define INDEX_PATH_SIZE 4096 /* holds any path in an index, and its NUL */
 

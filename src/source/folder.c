@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -17,6 +18,7 @@
 /* Urgent reads may go this far beyond the depth. */
 #define URGENT_ROOM 16
 #define SWEEP_PERIOD (500 * MILLISECOND)
+#define MAX_LINKS 40
 #define ZFS_MAGIC 0x2fc12fc1
 
 struct reading {
@@ -25,6 +27,8 @@ struct reading {
 	struct folder *folder;
 	struct source_read *request; /* NULL once it has been answered */
 	char *path;
+	char *landing; /* on a network file system the kernel reads into this, so that the request can be
+	                  given up */
 	int fd;
 	uint64_t started_at, received;
 	struct statx status;
@@ -58,6 +62,7 @@ static void free_reading(struct reading *r)
 {
 	list_remove(&r->link);
 	free(r->path);
+	free(r->landing);
 	free(r);
 }
 
@@ -88,10 +93,12 @@ static void checked(struct loop_op *op, int result)
 	struct reading *r = reading_of(op);
 	const struct statx *now = &r->status;
 
-	if (result == 0 &&
+	if (result == 0 && r->request &&
 	    (r->received < r->request->length || now->stx_size != r->request->size ||
 	     folder_version(now->stx_mtime.tv_sec, now->stx_mtime.tv_nsec) != r->request->version))
 		result = -ESTALE;
+	if (result == 0 && r->request && r->landing)
+		memcpy(r->request->data, r->landing, r->received);
 	finish(r, result);
 }
 
@@ -132,16 +139,17 @@ static void check_version(struct reading *r)
 static void read_rest(struct reading *r)
 {
 	const struct source_read *request = r->request;
+	char *into = r->landing ? r->landing : request->data;
 
-	loop_read(r->folder->config.loop, &r->op, r->fd, (char *)request->data + r->received,
-	          request->length - r->received, request->offset + r->received);
+	loop_read(r->folder->config.loop, &r->op, r->fd, into + r->received, request->length - r->received,
+	          request->offset + r->received);
 }
 
 static void received(struct loop_op *op, int result)
 {
 	struct reading *r = reading_of(op);
 
-	if (result < 0 || r->folder->closing) {
+	if (result < 0 || !r->request || r->folder->closing) {
 		finish(r, r->folder->closing ? -ECANCELED : result == -EISDIR ? -ESTALE : result);
 		return;
 	}
@@ -174,6 +182,7 @@ static void opened(struct loop_op *op, int result)
 
 	stats->round_trip =
 	    stats->round_trip ? min_u64(stats->round_trip + stats->round_trip / 64, took) : took;
+	r->landing = f->remote ? mem_alloc(r->request->length) : NULL;
 	op->done = received;
 	read_rest(r);
 }
@@ -212,15 +221,15 @@ static void fail_queued(struct list *queue, uint64_t due_by, int status)
 	}
 }
 
-/* A read that the kernel has begun owns its buffer, so only those before that point can be given up. */
-static void fail_unbegun(struct folder *f, uint64_t due_by, int status)
+/* A read that the kernel has begun owns its buffer, so it can't be given up if that is the request's. */
+static void fail_overdue(struct folder *f, uint64_t due_by, int status)
 {
 	fail_queued(&f->urgent, due_by, status);
 	fail_queued(&f->ordinary, due_by, status);
 	list_for_each (link, &f->active) {
 		struct reading *r = container_of(link, struct reading, link);
 
-		if (r->op.done == opened && r->request && r->request->deadline <= due_by)
+		if ((r->op.done == opened || r->landing) && r->request && r->request->deadline <= due_by)
 			answer(r, status);
 	}
 }
@@ -229,7 +238,7 @@ static void sweep(struct loop_timer *timer)
 {
 	struct folder *f = container_of(timer, struct folder, sweeper);
 
-	fail_unbegun(f, clock_now(), -ETIMEDOUT);
+	fail_overdue(f, clock_now(), -ETIMEDOUT);
 	if (f->active_count)
 		loop_timer_start(f->config.loop, timer, SWEEP_PERIOD);
 }
@@ -254,7 +263,7 @@ static void folder_close(struct source *source)
 
 	f->closing = true;
 	while (f->active_count || f->listings || !list_empty(&f->urgent) || !list_empty(&f->ordinary)) {
-		fail_unbegun(f, UINT64_MAX, -ECANCELED);
+		fail_overdue(f, UINT64_MAX, -ECANCELED);
 		if (f->active_count || f->listings)
 			loop_run_once(f->config.loop);
 	}
@@ -264,7 +273,7 @@ static void folder_close(struct source *source)
 	free(f);
 }
 
-/* Absolute, since the daemon leaves the working folder; without "." or repeated slashes. NULL sets errno. */
+/* Absolute, and without "." or repeated slashes. NULL sets errno. */
 static char *absolute_path(const char *address)
 {
 	AUTO_FREE char *here = address[0] == '/' ? mem_string("") : getcwd(NULL, 0);
@@ -284,6 +293,39 @@ static char *absolute_path(const char *address)
 	return path;
 }
 
+/* As realpath, but where that fails, as behind a link to a file system that is down, the links that can be
+ * read are still followed. So --offline finds the same cache. Takes an absolute path. */
+static char *resolve_links(const char *path)
+{
+	char *whole = mem_string(path), text[PATH_MAX];
+
+	for (size_t end = strlen(whole), links = 0; end && links < MAX_LINKS;) {
+		AUTO_FREE char *head = mem_printf("%.*s", (int)end, whole);
+		AUTO_FREE char *real = realpath(head, NULL);
+		size_t parent = (size_t)(strrchr(head, '/') - head);
+		ssize_t length = real ? 0 : readlink(head, text, sizeof(text));
+		char *next;
+
+		if (length < 0) {
+			end = parent;
+			continue;
+		}
+		if (real)
+			next = mem_printf("%s%s", real[1] || !whole[end] ? real : "", whole + end);
+		else
+			next = mem_printf("%.*s%.*s%s", text[0] == '/' ? 0 : (int)parent + 1, head,
+			                  (int)length, text, whole + end);
+		free(whole);
+		if (real)
+			return next;
+		whole = absolute_path(next);
+		free(next);
+		end = strlen(whole);
+		links++;
+	}
+	return whole;
+}
+
 static int folder_open(const struct source_config *config, struct source **source, struct error *error)
 {
 	char *path = absolute_path(config->options->address);
@@ -293,13 +335,11 @@ static int folder_open(const struct source_config *config, struct source **sourc
 		                 "%s: cannot find the working folder (%s); give an absolute path",
 		                 config->options->address, strerror(errno));
 	struct folder *f = mem_new(struct folder);
-	char *real = realpath(path, NULL);
 	struct statfs system;
 	struct rlimit descriptors = {.rlim_cur = 256};
 
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	f->source =
-	    (struct source){.type = &folder_source, .name = path, .identity = real ? real : mem_string(path)};
+	f->source = (struct source){.type = &folder_source, .name = path, .identity = resolve_links(path)};
 	f->config = *config;
 	f->remote = statfs(path, &system) < 0 || !is_local(&system);
 	f->depth = clamp_u64(descriptors.rlim_cur / 4, 1, DEEPEST);

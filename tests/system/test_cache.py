@@ -87,10 +87,34 @@ def test_damage_between_mounts_is_found_and_fetched_again(mount, reader, tree, c
 
 
 def test_a_cache_deleted_under_the_mount_costs_only_fetches(mount, reader, tree, cache):
-    m = mount(tree, cache=cache)
+    m = mount(tree, cache=cache, may_restart=True)
     m.command("warm")
     run("rm", "-r", cache)
     reader(m.dir, tree).finish()
+    wait_for(lambda: m.stats()["restarts"] == 1, "the folder to be made again")
+    m.command("warm")
+    assert "61 files checked, 0 damaged" in mdsfs("cache", "verify", "--cache-dir", cache).stdout
+
+
+def test_warm_fetches_what_was_removed_behind_its_back(mount, tree, cache):
+    m = mount(tree, cache=cache)
+    m.command("warm")
+    run("rm", *objects(cache))
+    m.command("warm")
+    assert m.stats()["bytes_fetched"] == m.stats()["dataset_bytes"]
+
+
+def test_offline_gives_up_nothing_whatever_the_limit(mount, tree, cache):
+    m = mount(tree, "--offline", "--cache-size", "1M", cache=cache)
+    m.command("warm", "--from", "-", input="folder0/00000.bin")  # which waits for the survey
+    assert_same_tree(m.dir, tree)
+
+
+def test_offline_finds_a_folder_behind_a_link_that_leads_nowhere_now(mount, tree, cache, tmp_path):
+    (tmp_path / "far").symlink_to("./data/")
+    (tmp_path / "near").symlink_to(tmp_path / "far")
+    moved = tree.rename(tmp_path / "moved")
+    assert_same_tree(mount(tmp_path / "near", "--offline", cache=cache).dir, moved)
 
 
 def test_offline_serves_what_is_cached_and_says_why_not_the_rest(mount, own_sshd, tree, tmp_path):

@@ -136,6 +136,19 @@ def test_a_changed_file_is_stale_until_a_refresh(mount, sshd, tree):
     assert_same_tree(m.dir, tree)
 
 
+def test_a_read_that_a_file_system_never_answers_times_out(mount, sshd, relay, tmp_path):
+    tree = make_tree(tmp_path / "data", 1, size=5 << 20)
+    link = relay(sshd.port)
+    client = sshd.client(via=link)
+    hanging = mount(client.source(tree), *client.options)  # opens a large file at once, as NFS may
+    m = mount(hanging.dir, "--timeout", "1s")
+    link.silence()
+    with pytest.raises(OSError, match="Input/output"):
+        (m.dir / "folder0/00000.bin").read_bytes()
+    link.resume()
+    harness.assert_same_tree(m.dir, tree)
+
+
 def test_a_failed_refresh_changes_nothing(mount, tree, tmp_path):
     m = mount(tree)
     m.command("warm")

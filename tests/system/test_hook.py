@@ -69,7 +69,8 @@ def check_cases(tmp_path, python, mount, names):
         mounts.append(mount(tmp_path / source, "--no-fill"))
     arguments = [plain, *(m.dir for m in mounts), tmp_path, *names]
     env = {**PACKAGE, "GLOO_SOCKET_IFNAME": "lo"}
-    cases = json.loads(harness.run(python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout)
+    printed = harness.run(python, SCRIPTS / "cases.py", *arguments, env=env, timeout=220).stdout
+    cases = json.loads(printed.splitlines()[-1])  # gloo prints there too
     failures = {}
     for name in names:
         try:

@@ -100,6 +100,16 @@ def test_an_index_made_once_serves_a_mount(mount, reach, data, tmp_path):
     assert mount(*reach(data / "val"), "--index", index, check=False).result.returncode != 0
 
 
+def test_a_mount_from_an_index_still_needs_its_server(mount, own_sshd, data, tmp_path):
+    server = own_sshd()
+    arguments = [server.source(data), *server.options]
+    harness.mdsfs("index", *arguments, "-o", tmp_path / "index")
+    server.stop()
+    arguments += ["--index", tmp_path / "index"]
+    assert "--offline" in mount(*arguments, check=False).result.stderr
+    assert harness.list_files(mount(*arguments, "--offline").dir) == sorted(DATASET)
+
+
 def test_index_replaces_nothing_else(data, tmp_path):
     assert "isn't an index" in refusal(data, "-o", data / "val/cat/3.jpg")
     assert (data / "val/cat/3.jpg").read_bytes() == b"333"

@@ -142,6 +142,16 @@ def test_a_mount_in_use_is_unmounted_only_by_force(mount, tree, sandbox):
         leaves_nothing(sandbox, m.dir)
 
 
+def test_a_mount_made_from_inside_its_folder_can_be_unmounted(fuse, sshd, relay, tree, tmp_path):
+    folder, link = tmp_path / "mnt", relay(sshd.port)
+    client = sshd.client(via=link)
+    folder.mkdir()
+    harness.mdsfs("mount", client.source(tree), ".", *client.options, cwd=folder)
+    link.drop()
+    harness.assert_same_tree(folder, tree)
+    harness.mdsfs("unmount", folder)
+
+
 def test_each_mistake_gets_one_sentence(mount, tree, tmp_path, sandbox):
     m = mount(tree)
     empty = tmp_path / "empty"

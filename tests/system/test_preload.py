@@ -209,12 +209,78 @@ def test_a_cached_file_costs_no_more_system_calls_than_a_local_one(twins):
     assert len(served) - 4 * served.count("socket") <= len(local) - 300  # a socket wakes the server
 
 
+def test_a_cached_member_needs_no_server_and_is_never_read_from_a_hole(twins, tmp_path):
+    with tarfile.open(tmp_path / "ds.tar", "w") as archive:
+        archive.add(harness.make_tree(twins.source, files=50, size=100_000, seed=1), ".")
+    script = """if True:
+        import glob, os, signal
+        from pathlib import Path
+
+        def check():
+            for path in glob.glob("ds/folder*/*"):
+                assert Path(path).read_bytes() == Path("../local", path).read_bytes()
+
+        check()
+        server = int(os.getxattr("ds", "user.mdsfs.pid"))
+        os.kill(server, signal.SIGSTOP)
+        try:
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.alarm(20)
+            check()
+            signal.alarm(0)
+        finally:
+            os.kill(server, signal.SIGCONT)
+        for _ in range(2):
+            for path in glob.glob("cache/v1/*/?/*"):
+                os.unlink(path)
+            Path("ds/folder4/00049.bin").read_bytes()
+            check()
+            os.kill(int(os.getxattr("ds", "user.mdsfs.pid")), signal.SIGKILL)
+    """
+    warm = "sh", "-ec", f'{MDSFS} warm ds; exec "$@"', "sh"
+    twins.run(*warm, PYTHON, "-c", script, source=tmp_path / "ds.tar", options=["--cache-dir", "cache"])
+
+
 def test_a_file_that_fits_nowhere_is_refused_but_streams_through_fuse(twins, fuse):
     harness.write_files(twins.source, {"huge": bytes(64 << 20)})
     small = ["--cache-size", "2M", "--memory", "8M"]
     assert "File too large" in twins.run("cat", "ds/huge", options=small, check=False).stderr
     twins.options.remove("--no-fuse")
     twins.run("cmp", "ds/huge", twins.source / "huge", options=small)
+
+
+OPEN_ALL = """
+import os, sys
+from concurrent.futures import ThreadPoolExecutor
+
+def check(name):
+    with open(f"ds/many/{name}", "rb") as file:
+        assert file.read(len(name)) == name.encode()
+
+list(ThreadPoolExecutor(int(sys.argv[1])).map(check, int(sys.argv[2]) * os.listdir("ds/many")))
+"""
+
+
+@pytest.mark.parametrize("cache, memory", [("24M", "8M"), ("1M", "16M")])
+def test_large_files_that_are_opened_at_once_take_turns(twins, cache, memory):
+    harness.write_files(twins.source / "many", {str(n): str(n).encode().ljust(6 << 20) for n in range(8)})
+    twins.run(PYTHON, "-c", OPEN_ALL, 6, 4, options=["--cache-size", cache, "--memory", memory])
+
+
+def test_more_waiting_readers_than_the_server_has_descriptors(twins):
+    harness.write_files(twins.source / "many", {str(n): str(n).encode().ljust(2000) for n in range(500)})
+    launcher = [MDSFS, "run", twins.source, "ds", *twins.options, "--bandwidth-limit=1M", "--"]
+    readers = ["sh", "-c", 'for _ in 1 2 3 4; do "$@" || echo failed & done; wait', "sh"]
+    command = ["prlimit", "--nofile=256", *launcher, *readers, PYTHON, "-c", OPEN_ALL, 100, 1]
+    assert harness.run(*command, cwd=twins.served).stdout == ""
+
+
+@every_front
+def test_a_dangling_link_shows_as_one(twins):
+    (twins.source / "deep/lost").symlink_to("nowhere")
+    script = "import os; print(sorted((e.name, e.is_file(), e.is_symlink()) for e in os.scandir('ds/deep')))"
+    shell = 'find ds -type l; readlink ds/deep/lost | wc -l; cat ds/deep/lost 2>&1; "$@"'
+    twins.assert_same("sh", "-c", shell, "sh", PYTHON, "-c", script)
 
 
 def test_the_library_links_only_libc_and_exports_only_its_names():

@@ -1,6 +1,7 @@
 """The ResNet-50 scripts and the study tools in bench/, at a tiny size."""
 
 import json
+import re
 
 import harness
 import pytest
@@ -26,7 +27,8 @@ def test_the_losses_through_mdsfs_are_those_from_local_disk(sshd, conda, tree, t
         torchrun = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
         launcher = [*torchrun, f"--master_port={harness.free_port()}"] if "ddp" in script else []
         command = [conda / "python", *launcher, BENCH / "resnet" / script, folder, *TINY]
-        return list(map(json.loads, run(*command, prefix=prefix, env=QUIET).stdout.splitlines()))
+        printed = run(*command, prefix=prefix, env=QUIET).stdout
+        return list(map(json.loads, re.findall(r"\{.*\}", printed)))  # gloo prints there too
 
     local, folder = losses(tree), tmp_path / "ds"
     assert [line.get("step") for line in local] == [0, 1, None] and local[0]["loss"] != local[1]["loss"]

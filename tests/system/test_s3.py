@@ -160,7 +160,8 @@ def test_a_long_flat_folder_is_listed_in_ranges(start, mock_mount, store_is):
         order = tuple if store_is == "deaf to start-after" else lambda keys: keys[:200] + keys[:199:-1]
         store.meddle = lambda asked, _: store.s3_listing(asked.query, order)
     assert harness.list_files(mock_mount(store, prefix="/flat").dir) == sorted(names)
-    assert sum("start-after" in asked.query for asked in store.requests) > 10
+    # Disorder ends the splitting, as soon as it shows.
+    assert sum("start-after" in asked.query for asked in store.requests) > (10 if store_is == "sorted" else 0)
     assert len(store.requests) < 4 * len(names) / 25
 
 

@@ -67,8 +67,6 @@ static void become(const struct child_plan *plan, char **environment, pid_t pare
 	if (!plan->interactive &&
 	    (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
 		return;
-	if (plan->folder && chdir(plan->folder) < 0 && chdir("/") < 0)
-		return;
 	if (arrange_descriptors(plan) < 0)
 		return;
 	reset_signals();
@@ -124,12 +122,13 @@ static bool has_exited(pid_t child)
 }
 
 /* The pipe may outlast the child, in something that it left running. Returns false if time runs out. */
-static bool follow_output(pid_t child, int fd, bool show, uint64_t patience, struct buffer *output)
+static bool follow_output(pid_t child, int fd, bool show, uint64_t patience,
+                          bool (*enough)(const struct buffer *), struct buffer *output)
 {
 	struct pollfd readable = {.fd = fd, .events = POLLIN};
 	char text[4096];
 
-	for (uint64_t start = clock_now(); clock_now() - start < patience;) {
+	for (uint64_t start = clock_now(); clock_now() - start < patience && !(enough && enough(output));) {
 		bool exited = has_exited(child);
 		int ready = poll(&readable, 1, exited ? 0 : readable.fd < 0 ? 1 : 50);
 		ssize_t got = ready > 0 ? read(fd, text, sizeof(text)) : 0;
@@ -146,7 +145,8 @@ static bool follow_output(pid_t child, int fd, bool show, uint64_t patience, str
 	return false;
 }
 
-int child_run(char **arguments, int input, bool interactive, uint64_t patience, struct buffer *output)
+static int run(char **arguments, int input, bool interactive, uint64_t patience,
+               bool (*enough)(const struct buffer *), struct buffer *output)
 {
 	int ends[2];
 
@@ -163,7 +163,7 @@ int child_run(char **arguments, int input, bool interactive, uint64_t patience, 
 	close(ends[1]);
 	if (child < 0)
 		return child;
-	if (!follow_output(child, ours, interactive && isatty(STDERR_FILENO), patience, output)) {
+	if (!follow_output(child, ours, interactive && isatty(STDERR_FILENO), patience, enough, output)) {
 		kill(child, SIGKILL);
 		child_end(child);
 		return -ETIMEDOUT;
@@ -171,4 +171,15 @@ int child_run(char **arguments, int input, bool interactive, uint64_t patience, 
 	int status = collect(child);
 
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+int child_run(char **arguments, bool interactive, uint64_t patience, struct buffer *output)
+{
+	return run(arguments, -1, interactive, patience, NULL, output);
+}
+
+int child_run_until(char **arguments, int input, uint64_t patience,
+                    bool (*enough)(const struct buffer *output), struct buffer *output)
+{
+	return run(arguments, input, false, patience, enough, output);
 }

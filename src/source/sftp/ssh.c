@@ -66,7 +66,7 @@ static void prefer_cheap_cipher(struct ssh *ssh, const struct buffer *settings)
 	if (!cpu_has_aes() || !strstr(ciphers, cheap))
 		return;
 	ADD_WORDS(&query, ssh->command.items[0], "-F", "/dev/null", "-T", "-G", "localhost");
-	child_run(query.items, -1, false, LOCAL_PATIENCE, &defaults);
+	child_run(query.items, false, LOCAL_PATIENCE, &defaults);
 	AUTO_FREE char *usual = setting(&defaults, "ciphers");
 	AUTO_FREE char *option = mem_printf("-oCiphers=%s,%s", cheap, ciphers);
 
@@ -83,7 +83,7 @@ static void read_configuration(struct ssh *ssh)
 	ADD_WORDS(&query, "-G", "--", ssh->address.destination);
 	/* There is no telling what a wrapper would make of -G. */
 	if (strcmp(basename(query.items[0]), "ssh") != 0 ||
-	    child_run(query.items, -1, false, LOCAL_PATIENCE, &settings) != 0)
+	    child_run(query.items, false, LOCAL_PATIENCE, &settings) != 0)
 		buffer_cut(&settings, 0);
 	AUTO_FREE char *user = setting(&settings, "user");
 	AUTO_FREE char *host = setting(&settings, "hostname");
@@ -117,7 +117,6 @@ int ssh_init(struct ssh *ssh, const struct source_options *options, const char *
 	}
 	ADD_WORDS(&ssh->command, "-oForwardX11=no", "-oForwardAgent=no", "-oClearAllForwardings=yes",
 	          "-oPermitLocalCommand=no", "-oRemoteCommand=none", "-oRequestTTY=no");
-	ssh->folder = getcwd(NULL, 0);
 	ssh->master = runtime_folder ? mem_printf("%s/ssh", runtime_folder) : NULL;
 	read_configuration(ssh);
 	return 0;
@@ -127,7 +126,6 @@ void ssh_free(struct ssh *ssh)
 {
 	ssh_address_free(&ssh->address);
 	words_free(&ssh->command);
-	free(ssh->folder);
 	free(ssh->place);
 	free(ssh->master);
 }
@@ -179,11 +177,8 @@ static int explain_no_program(const struct ssh *ssh, int status, struct error *e
 pid_t ssh_start(const struct ssh *ssh, int stream, int errors, struct error *error)
 {
 	AUTO_WORDS struct words words = session_command(ssh);
-	pid_t child = child_start(&(struct child_plan){.arguments = words.items,
-	                                               .folder = ssh->folder,
-	                                               .input = stream,
-	                                               .output = stream,
-	                                               .errors = errors});
+	pid_t child = child_start(&(struct child_plan){
+	    .arguments = words.items, .input = stream, .output = stream, .errors = errors});
 
 	return child < 0 ? explain_no_program(ssh, child, error) : child;
 }
@@ -211,7 +206,7 @@ static void end_master(const struct ssh *ssh)
 	if (ssh_has_master(ssh)) {
 		add_master_path(&words, ssh);
 		ADD_WORDS(&words, "-O", "exit", "--", ssh->address.destination);
-		child_run(words.items, -1, false, LOCAL_PATIENCE, &output);
+		child_run(words.items, false, LOCAL_PATIENCE, &output);
 		/* It removes its socket as it goes, and must not take its successor's. */
 		for (int i = 0; i < 200 && access(ssh->master, F_OK) == 0; i++)
 			clock_sleep(5 * MILLISECOND);
@@ -230,20 +225,28 @@ static int explain_exit(const struct ssh *ssh, int status, const struct buffer *
 	return status == 0 ? 0 : ssh_explain(ssh->address.destination, output->data, error);
 }
 
-/* At the end of its input, OpenSSH's server may exit without its hello, and rclone's without an exit status.
- */
+static bool has_hello(const struct buffer *output)
+{
+	struct sftp_hello hello;
+	size_t used;
+
+	return sftp_find_hello(output->data, output->size, &used, &hello);
+}
+
+/* The input stays open, since at its end a server may exit without its hello. */
 static int try_session(const struct ssh *ssh, struct error *error)
 {
 	AUTO_WORDS struct words words = session_command(ssh);
 	AUTO_BUFFER struct buffer output = {0};
-	AUTO_CLOSE int input = file_from_memory("sftp-init", SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);
-	int status = child_run(words.items, input, false, LOGIN_PATIENCE, &output);
-	struct sftp_hello hello;
-	size_t used;
+	int input[2];
 
-	return sftp_find_hello(output.data, output.size, &used, &hello)
-	           ? 0
-	           : explain_exit(ssh, status, &output, error);
+	if (pipe2(input, O_CLOEXEC) < 0)
+		return explain_no_program(ssh, -errno, error);
+	file_write(input[1], SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);
+	int status = child_run_until(words.items, input[0], LOGIN_PATIENCE, has_hello, &output);
+	close(input[0]);
+	close(input[1]);
+	return has_hello(&output) ? 0 : explain_exit(ssh, status, &output, error);
 }
 
 /* By ssh's own rules. */
@@ -267,14 +270,14 @@ static int start_master(const struct ssh *ssh, struct error *error)
 	if (strlen(ssh->master) > LONGEST_SOCKET_PATH)
 		return error_set(
 		    error, -ENAMETOOLONG,
-		    "%s is too long a path for ssh's socket; set XDG_RUNTIME_DIR to a shorter one",
+		    "%s is too long a path for ssh's socket; set MDSFS_RUNTIME_DIR to a shorter one",
 		    ssh->master);
 	end_master(ssh);
 	add_master_path(&words, ssh);
 	/* A mount holds a session open, so only a master whose mount was killed stays idle for this long. */
 	ADD_WORDS(&words, "-oControlMaster=yes", "-oControlPersist=1h", "-f", "-N", "--",
 	          ssh->address.destination);
-	return explain_exit(ssh, child_run(words.items, -1, true, UINT64_MAX, &output), &output, error);
+	return explain_exit(ssh, child_run(words.items, true, UINT64_MAX, &output), &output, error);
 }
 
 static int log_in(const struct ssh *ssh, struct error *error)

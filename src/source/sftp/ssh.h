@@ -9,7 +9,6 @@
 struct ssh {
 	struct ssh_address address;
 	struct words command; /* the user's, then our options; ssh takes the first value it is given */
-	char *folder;         /* where relative paths in the command start, or NULL */
 	char *place;          /* user, host and port, however they were spelled */
 	char *master;         /* the path of the master's socket, or NULL */
 };

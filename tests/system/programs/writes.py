@@ -78,6 +78,9 @@ def main():
     refused("EXDEV", call, "linkat", -100, f"/proc/self/fd/{fd}", -100, "hard", 0x400)
 
     create("ds/new")
+    create("link/new")
+    refused("EEXIST", os.mkdir, "link/deep/")
+    refused("EXDEV", os.rename, "beside", "link/new")
     refused("EROFS", os.unlink, FILE)
     refused("EROFS", os.rmdir, "ds/empty folder")
     refused("EROFS", os.rename, FILE, "ds/new")

@@ -151,3 +151,23 @@ Test(follow, a_new_server_goes_on_from_the_stored_position)
 	cr_assert_eq(follow_next(follower->tracks, &files, (struct follow_lead){64, MIB}),
 	             schedule->entries[10002 + 500]);
 }
+
+Test(follow, an_epoch_that_is_broken_off_is_left_behind)
+{
+	prepare(5000, 2);
+	load(0, 0, 1000, 2, 32);
+	load(1, 0, 200, 2, 32);
+	cr_assert_eq(follower->tracks[0].epoch, 1);
+	cr_assert_eq(load(1, 200, 5000, 2, 32), 0);
+}
+
+Test(follow, a_late_batch_is_not_taken_for_the_next_epoch)
+{
+	prepare(40, 2);
+	load(0, 0, 20, 1, 10);
+	for (uint32_t sample = 30; sample < 40; sample++)
+		open_sample(0, sample, 101);
+	for (uint32_t sample = 20; sample < 30; sample++)
+		open_sample(0, sample, 200 + sample);
+	cr_assert_eq(schedule->position, 41);
+}

@@ -114,3 +114,12 @@ Test(keep, forced_room_spares_what_is_protected)
 	states[2] = OBJECT_ABSENT;
 	cr_assert_eq(keep_any_victim(&keep, states, mark), INDEX_NONE);
 }
+
+Test(keep, forced_room_spares_what_is_pinned)
+{
+	states[1] = OBJECT_READY;
+	keep.pins[1] = 1;
+	cr_assert_eq(keep_any_victim(&keep, states, keep_mark(&keep)), INDEX_NONE);
+	keep.pins[1] = 0;
+	cr_assert_eq(keep_any_victim(&keep, states, keep_mark(&keep)), 1);
+}
