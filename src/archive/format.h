@@ -36,7 +36,6 @@ struct archive_extent {
 };
 
 struct archive_scan {
-	const char *name;      /* the archive's file name, without its folder */
 	int64_t mtime;         /* the archive's own, for formats whose members have none */
 	struct reader *reader; /* its bytes */
 	const struct snapshot_options *options;
@@ -78,10 +77,6 @@ struct archive_sample {
 int scan_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
                     const struct archive_extent *extent);
 
-/* Another file in the archive's folder, such as a side index; it stays the scan's. NULL if none was listed,
- * as when SOURCE is the archive itself. Only names that some `hides` accepts can be found. */
-struct reader *scan_open_companion(struct archive_scan *scan, const char *name);
-
 struct archive_format {
 	const char *name;
 	/* By the file's name alone. A format that was left out of the build still claims, and its scan says
@@ -98,17 +93,9 @@ struct archive_format {
 	int (*scan)(struct archive_scan *scan);
 };
 
-/* A table of members written beside or inside an archive of any format, which saves scanning it. */
-struct archive_side_index {
-	bool (*hides)(const char *name); /* as a format's; optional */
-	/* Returns 1 once it has added every member; 0, with nothing added, to have the archive scanned. */
-	int (*load)(struct archive_scan *scan, const struct archive_format *format);
-};
-
 /* In formats.c. */
-extern const struct archive_format *const archive_formats[];      /* ends with NULL */
-extern archive_decoder *const archive_decoders[CODEC_COUNT];      /* NULL where there is none */
-extern const struct archive_side_index *const archive_side_index; /* may be NULL */
+extern const struct archive_format *const archive_formats[]; /* ends with NULL */
+extern archive_decoder *const archive_decoders[CODEC_COUNT]; /* NULL where there is none */
 
 /* The format that claims this file name, or NULL. */
 const struct archive_format *archive_format_of(const char *name);
@@ -125,10 +112,8 @@ struct archive_bytes {
 struct archive_walk {
 	const struct archive_format *format; /* NULL: by the archive's name */
 	struct archive_bytes archive;
-	const struct archive_bytes *companions; /* ends with a zeroed one; may be NULL */
 	const struct snapshot_options *options; /* may be NULL */
-	bool skip_side_index;
-	uint64_t max_decoded; /* larger pages and members fail with -EFBIG; 0: no limit */
+	uint64_t max_decoded;                   /* larger pages and members fail with -EFBIG; 0: no limit */
 	/* For each member, in the order added. `data` is a file's decoded contents, else NULL. A result other
 	 * than 0 ends the walk. May be NULL. */
 	int (*visit)(struct archive_walk *walk, const char *path, enum index_kind kind, const void *data,

@@ -17,5 +17,3 @@ archive_decoder *const archive_decoders[CODEC_COUNT] = {
     [CODEC_PARQUET_ZSTD] = parquet_decode_page,
     [CODEC_LATIN1] = pickle_decode_latin1,
 };
-
-const struct archive_side_index *const archive_side_index = &tar_side_index;

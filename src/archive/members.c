@@ -243,18 +243,10 @@ int scan_add_sample(struct archive_scan *scan, const struct archive_sample *samp
 	return add_counted(members, &member, text);
 }
 
-struct reader *scan_open_companion(struct archive_scan *scan, const char *name)
+int members_scan(struct members *members, const struct archive_format *format)
 {
-	return members_of(scan)->open_companion(members_of(scan)->companion_context, name);
-}
+	int status = format->scan(&members->scan);
 
-int members_scan(struct members *members, const struct archive_format *format, bool use_side_index)
-{
-	int status =
-	    use_side_index && archive_side_index ? archive_side_index->load(&members->scan, format) : 0;
-
-	if (status == 0)
-		status = format->scan(&members->scan);
 	if (status < 0)
 		return status;
 	return members->links ? members_resolve_links(members) : 0;

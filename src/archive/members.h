@@ -34,8 +34,6 @@ struct sample_names {
 struct members {
 	struct archive_scan scan;
 	struct spool *spool;
-	struct reader *(*open_companion)(void *context, const char *name);
-	void *companion_context;
 	struct cache *cache;  /* may be NULL */
 	struct index_key key; /* the archive's */
 
@@ -47,8 +45,8 @@ struct members {
 	struct sample_names samples;
 };
 
-/* Tries the side index if asked to, and else scans. Leaves no links: each has become what it leads to. */
-int members_scan(struct members *members, const struct archive_format *format, bool use_side_index);
+/* Leaves no links: each has become what it leads to. */
+int members_scan(struct members *members, const struct archive_format *format);
 /* Adds a member as it is, with no check. */
 void members_add(struct members *members, const struct member *member, const char *text);
 /* For a stream, whose size is known only at its end. */

@@ -44,17 +44,6 @@ int records_load_side_index(struct archive_scan *scan, uint64_t end, uint64_t st
 	return side_index_open(&index, bytes) < 0 ? RECORDS_UNUSABLE : add_entries(scan, &index);
 }
 
-static int load_from_tar(struct archive_scan *scan, const struct archive_format *format)
-{
-	if (strcmp(format->name, "tar") != 0)
-		return 0;
-
-	int status = records_load_side_index(scan, scan->reader->size, 0);
-	return status < 0 ? status : status == RECORDS_LOADED;
-}
-
-const struct archive_side_index tar_side_index = {.load = load_from_tar};
-
 const char *records_image_column(const struct archive_scan *scan)
 {
 	return scan->options->image_column ? scan->options->image_column : "image";

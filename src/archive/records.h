@@ -11,9 +11,6 @@ enum records_codec {
 };
 
 extern const struct archive_format parquet_format, lmdb_format, msgpack_format;
-/* For tar. The formats above know where theirs is, and what its absence means, so they load it themselves. */
-extern const struct archive_side_index tar_side_index;
-
 archive_decoder parquet_decode_page, pickle_decode_latin1;
 
 enum records_load {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "archive/members.h"
+#include "archive/records.h"
 #include "archive/stream.h"
 #include "index/tree.h"
 
@@ -460,7 +461,7 @@ static bool starts_with(struct cursor c, const char *magic)
 }
 
 /* By content, since servers and people rename and unpack on the way. */
-static int tar_scan(struct archive_scan *scan)
+static int scan_headers(struct archive_scan *scan)
 {
 	struct tar tar = {.scan = scan, .reader = scan->reader, .end = scan->reader->size};
 	struct cursor start;
@@ -482,6 +483,15 @@ static int tar_scan(struct archive_scan *scan)
 	if (tar.end < BLOCK)
 		return error_set(scan->error, -EBADMSG, "it isn't a tar archive, or it is cut short");
 	return scan_members(&tar);
+}
+
+static int tar_scan(struct archive_scan *scan)
+{
+	int found = records_load_side_index(scan, scan->reader->size, 0);
+
+	if (found < 0 || found == RECORDS_LOADED)
+		return found < 0 ? found : 0;
+	return scan_headers(scan);
 }
 
 static bool tar_claims(const char *name)

@@ -28,13 +28,6 @@ struct unpack {
 	struct error *error;
 };
 
-/* What a thread needs while it scans a shard. */
-struct shard_scan {
-	struct unpack *unpack;
-	struct shard *shard;
-	struct buffer companions; /* of struct reader * */
-};
-
 /* macOS leaves "._NAME" beside what it copies to other file systems. */
 static bool is_archive(const char *name)
 {
@@ -46,9 +39,7 @@ static bool is_companion(const char *name)
 	for (size_t i = 0; archive_formats[i]; i++)
 		if (archive_formats[i]->hides && archive_formats[i]->hides(name))
 			return true;
-	if (strncmp(name, "._", 2) == 0 && archive_format_of(name))
-		return true;
-	return archive_side_index && archive_side_index->hides && archive_side_index->hides(name);
+	return strncmp(name, "._", 2) == 0 && archive_format_of(name);
 }
 
 bool unpack_holds(const char *name)
@@ -100,24 +91,6 @@ static char *source_path_of(const struct held_file *file)
 	return mem_string(path);
 }
 
-static struct reader *open_companion(void *context, const char *name)
-{
-	struct shard_scan *scan = context;
-	struct held_file wanted = {.folder = scan->shard->file->folder, .name = (char *)name};
-	const struct held_file *file =
-	    bsearch(&wanted, scan->unpack->files, scan->unpack->file_count, sizeof(wanted), compare_places);
-	struct remote_config config = scan->unpack->remote;
-
-	if (!file || file->node.kind != INDEX_FILE)
-		return NULL;
-	AUTO_FREE char *path = source_path_of(file);
-	config.progress = NULL;
-	config.cache = NULL; /* it has no node in the index, so nothing would ever evict it */
-	struct reader *reader = remote_open(&config, path, &file->node);
-	buffer_add(&scan->companions, &reader, sizeof(void *));
-	return reader;
-}
-
 static void add_shard(struct unpack *u, const struct held_file *file)
 {
 	struct shard *shard = &u->shards[u->count++];
@@ -125,9 +98,8 @@ static void add_shard(struct unpack *u, const struct held_file *file)
 	shard->file = file;
 	shard->path = source_path_of(file);
 	shard->members = (struct members){
-	    .scan = {.name = file->name, .mtime = file->node.mtime, .options = u->request->options},
+	    .scan = {.mtime = file->node.mtime, .options = u->request->options},
 	    .spool = u->tree->spool,
-	    .open_companion = open_companion,
 	    .cache = u->request->cache,
 	    .key = index_key_of_file(shard->path, strlen(shard->path), file->node.size, file->node.version),
 	};
@@ -260,19 +232,14 @@ static int check_series(const struct unpack *u)
 
 static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)
 {
-	struct shard_scan scan = {.unpack = u, .shard = shard};
 	struct members *members = &shard->members;
 
 	if (shard->file->node.kind != INDEX_FILE)
 		return error_set(error, -ENOENT, "it is a dangling link, or no regular file");
-	members->companion_context = &scan;
 	members->scan.error = error;
 	members->scan.reader = remote_open(&u->remote, shard->path, &shard->file->node);
-	int status = members_scan(members, archive_format_of(shard->file->name), true);
+	int status = members_scan(members, archive_format_of(shard->file->name));
 	reader_close(members->scan.reader);
-	for (size_t i = 0; i < scan.companions.size / sizeof(void *); i++)
-		reader_close(((struct reader **)scan.companions.data)[i]);
-	buffer_free(&scan.companions);
 	return status;
 }
 

@@ -1,5 +1,4 @@
 #include <errno.h>
-#include <string.h>
 
 #include "archive/archive.h"
 #include "archive/members.h"
@@ -11,25 +10,9 @@ struct walker {
 	struct archive_walk *walk;
 	struct members members;
 	struct member_visitor visitor;
-	struct buffer companions; /* of struct reader * */
-	uint32_t unit;            /* the one in `unit_bytes` */
+	uint32_t unit; /* the one in `unit_bytes` */
 	struct buffer unit_bytes, member_bytes;
 };
-
-static struct reader *open_companion(void *context, const char *name)
-{
-	struct walker *w = context;
-
-	for (const struct archive_bytes *file = w->walk->companions; file && file->name; file++) {
-		if (strcmp(file->name, name) == 0) {
-			struct reader *reader = reader_open_memory(file->data, file->size);
-
-			buffer_add(&w->companions, &reader, sizeof(void *));
-			return reader;
-		}
-	}
-	return NULL;
-}
 
 static int decode_stream(struct walker *w, const struct index_node *node, struct buffer *out)
 {
@@ -108,21 +91,15 @@ int archive_walk(struct archive_walk *walk, struct error *error)
 	if (!format)
 		return error_set(error, -ENOTSUP, "its name is of no known format");
 	w.members = (struct members){
-	    .scan = {.name = name,
-	             .reader = reader_open_memory(walk->archive.data, walk->archive.size),
+	    .scan = {.reader = reader_open_memory(walk->archive.data, walk->archive.size),
 	             .options = walk->options ? walk->options : &no_options,
 	             .error = error},
 	    .spool = spool_new(SPOOL_MEMORY),
-	    .open_companion = open_companion,
-	    .companion_context = &w,
 	};
-	int status = members_scan(&w.members, format, !walk->skip_side_index);
+	int status = members_scan(&w.members, format);
 	w.visitor.samples = w.members.samples;
 	if (status == 0)
 		status = members_visit(&w.members, &w.visitor);
-	for (size_t i = 0; i < w.companions.size / sizeof(void *); i++)
-		reader_close(((struct reader **)w.companions.data)[i]);
-	buffer_free(&w.companions);
 	buffer_free(&w.member_bytes);
 	buffer_free(&w.unit_bytes);
 	members_free(&w.members);
