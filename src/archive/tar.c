@@ -9,18 +9,10 @@
 #include "archive/stream.h"
 #include "index/tree.h"
 
-#define BLOCK 512
 #define MAX_EXTENDED (16 * MIB)
-#define DEFAULT_RECORD (20 * BLOCK)
+#define DEFAULT_RECORD (20 * TAR_BLOCK)
 #define LARGEST_RECORD (64 * MIB)
 #define NANOSECONDS 1000000000
-
-struct header {
-	char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8], type, target[100];
-	char magic[6], version[2], user[32], group[32], device[16], prefix[155], unused[12];
-};
-
-_Static_assert(sizeof(struct header) == BLOCK, "a stored format");
 
 /* A member, as its header and the extended headers before it describe it. */
 struct entry {
@@ -63,13 +55,13 @@ static bool parse_number(const char *field, size_t size, int64_t *number)
 }
 
 /* Some old programs summed signed bytes. */
-static bool is_header(const struct header *header)
+static bool is_header(const struct tar_header *header)
 {
 	const uint8_t *bytes = (const uint8_t *)header;
 	uint32_t sum = 0, high_bytes = 0;
 	int64_t stored;
 
-	for (size_t i = 0; i < BLOCK; i++) {
+	for (size_t i = 0; i < TAR_BLOCK; i++) {
 		sum += bytes[i];
 		high_bytes += bytes[i] >> 7;
 	}
@@ -99,13 +91,13 @@ static int view(struct tar *tar, uint64_t offset, uint64_t length, struct cursor
 	return reader_view(tar->reader, offset, length, out, tar->scan->error);
 }
 
-static int read_header(struct tar *tar, uint64_t offset, struct header *header)
+static int read_header(struct tar *tar, uint64_t offset, struct tar_header *header)
 {
 	struct cursor block;
-	int status = view(tar, offset, BLOCK, &block);
+	int status = view(tar, offset, TAR_BLOCK, &block);
 
-	if (block.left == BLOCK)
-		memcpy(header, block.at, BLOCK);
+	if (block.left == TAR_BLOCK)
+		memcpy(header, block.at, TAR_BLOCK);
 	return status;
 }
 
@@ -203,7 +195,7 @@ static int read_extended(struct tar *tar, char type, uint64_t size, struct entry
 
 	if (size > MAX_EXTENDED)
 		return damaged(tar, "the extended header", tar->at);
-	int status = view(tar, tar->at + BLOCK, size, &data);
+	int status = view(tar, tar->at + TAR_BLOCK, size, &data);
 	if (status < 0)
 		return status;
 	if (type == 'L' || type == 'K')
@@ -211,7 +203,7 @@ static int read_extended(struct tar *tar, char type, uint64_t size, struct entry
 		         strnlen((const char *)data.at, data.left));
 	else if (type != 'g' && !apply_pax(entry, data))
 		return damaged(tar, "the extended header", tar->at);
-	tar->at += BLOCK + divide_up(size, BLOCK) * BLOCK;
+	tar->at += TAR_BLOCK + divide_up(size, TAR_BLOCK) * TAR_BLOCK;
 	return 0;
 }
 
@@ -224,7 +216,7 @@ static void prepend(struct buffer *text, const struct buffer *prefix)
 	memcpy(text->data, prefix->data, prefix->size);
 }
 
-static void complete_entry(const struct tar *tar, const struct header *header, uint64_t size,
+static void complete_entry(const struct tar *tar, const struct tar_header *header, uint64_t size,
                            struct entry *entry)
 {
 	int64_t seconds;
@@ -249,11 +241,11 @@ static void complete_entry(const struct tar *tar, const struct header *header, u
 		                   : 0;
 	if (!entry->has_size)
 		entry->size = header->type >= '1' && header->type <= '6' ? 0 : size;
-	entry->offset = tar->at + BLOCK;
+	entry->offset = tar->at + TAR_BLOCK;
 }
 
 /* Returns 1, with `at` past the member; 0 at the end marker; or -errno. */
-static int read_entry(struct tar *tar, struct header *header, struct entry *entry)
+static int read_entry(struct tar *tar, struct tar_header *header, struct entry *entry)
 {
 	int64_t size;
 
@@ -263,7 +255,7 @@ static int read_entry(struct tar *tar, struct header *header, struct entry *entr
 	for (bool extended = false;; extended = true) {
 		int status = read_header(tar, tar->at, header);
 
-		if (status < 0 || (!extended && is_zero(header, BLOCK)))
+		if (status < 0 || (!extended && is_zero(header, TAR_BLOCK)))
 			return status;
 		if (tar->at == 0 && !is_header(header))
 			return error_set(tar->scan->error, -EBADMSG,
@@ -282,7 +274,7 @@ static int read_entry(struct tar *tar, struct header *header, struct entry *entr
 	complete_entry(tar, header, (uint64_t)size, entry);
 	if (entry->size > TREE_MAX_FILE_SIZE)
 		return damaged(tar, "the header", tar->at);
-	tar->at = entry->offset + divide_up(entry->size, BLOCK) * BLOCK;
+	tar->at = entry->offset + divide_up(entry->size, TAR_BLOCK) * TAR_BLOCK;
 	return 1;
 }
 
@@ -310,11 +302,11 @@ static int scan_members(struct tar *tar);
 static int scan_inner_tar(struct tar *outer, const struct entry *entry)
 {
 	const char *name = base_name(entry);
-	struct header first = {.name = "none"};
+	struct tar_header first = {.name = "none"};
 
 	if (outer->folder.size || !archive_name_ends_with(name, ".tar") || name[0] == '.')
 		return 0;
-	int status = entry->size >= BLOCK ? read_header(outer, entry->offset, &first) : 0;
+	int status = entry->size >= TAR_BLOCK ? read_header(outer, entry->offset, &first) : 0;
 	if (status < 0)
 		return status;
 	if (!is_header(&first)) {
@@ -373,7 +365,7 @@ static int add_entry(struct tar *tar, char type, const struct entry *entry)
 /* The end marker, and padding to a whole record. Records above 1 MiB are taken to be a power of two. */
 static uint64_t most_zeros(uint64_t size, bool is_empty)
 {
-	return 2 * BLOCK + (is_empty ? DEFAULT_RECORD : clamp_u64(size & -size, MIB, LARGEST_RECORD));
+	return 2 * TAR_BLOCK + (is_empty ? DEFAULT_RECORD : clamp_u64(size & -size, MIB, LARGEST_RECORD));
 }
 
 /* tar itself stops at the first block of zeros, and so would hide all that follows a zeroed header. What
@@ -390,14 +382,15 @@ static int check_end(struct tar *tar, uint64_t start)
 
 		if (status < 0)
 			return status;
-		size_t size = min_u64(min_u64(piece.left, tar->end - tar->at), BLOCK);
+		size_t size = min_u64(min_u64(piece.left, tar->end - tar->at), TAR_BLOCK);
 		if (size == 0)
 			break;
 		bool zero = is_zero(piece.at, size);
 		has_data = has_data || !zero;
-		has_members = !zero && (tar->at < marker + 2 * BLOCK ||
-		                        (size == BLOCK && is_header((const struct header *)piece.at)));
-		ends_in_zeros = zero && size == BLOCK;
+		has_members =
+		    !zero && (tar->at < marker + 2 * TAR_BLOCK ||
+		              (size == TAR_BLOCK && is_header((const struct tar_header *)piece.at)));
+		ends_in_zeros = zero && size == TAR_BLOCK;
 		tar->at += size;
 	}
 	if (has_members || (has_data && ends_in_zeros))
@@ -416,7 +409,7 @@ static int check_end(struct tar *tar, uint64_t start)
 static int scan_members(struct tar *tar)
 {
 	struct entry entry = {0};
-	struct header header = {0};
+	struct tar_header header = {0};
 	uint64_t start = tar->at;
 	int status;
 
@@ -465,11 +458,11 @@ static int scan_headers(struct archive_scan *scan)
 {
 	struct tar tar = {.scan = scan, .reader = scan->reader, .end = scan->reader->size};
 	struct cursor start;
-	int status = view(&tar, 0, min_u64(tar.end, BLOCK), &start);
+	int status = view(&tar, 0, min_u64(tar.end, TAR_BLOCK), &start);
 
 	if (status < 0)
 		return status;
-	if (start.left == BLOCK && is_header((const struct header *)start.at))
+	if (start.left == TAR_BLOCK && is_header((const struct tar_header *)start.at))
 		return scan_members(&tar);
 	if (starts_with(start, "\x1f\x8b"))
 		return scan_compressed(scan, CODEC_GZIP);
@@ -480,7 +473,7 @@ static int scan_headers(struct archive_scan *scan)
 		return error_set(scan->error, -ENOTSUP,
 		                 "a tar can be read plain or with gzip or zstd, not with bzip2, xz or lz4; "
 		                 "decompress it, or repack its contents with `mdsfs pack`");
-	if (tar.end < BLOCK)
+	if (tar.end < TAR_BLOCK)
 		return error_set(scan->error, -EBADMSG, "it isn't a tar archive, or it is cut short");
 	return scan_members(&tar);
 }

@@ -8,10 +8,6 @@
 #include "archive/members.h"
 #include "base/mem.h"
 
-#define ENTRY_SIGNATURE 0x02014b50
-#define END_SIGNATURE 0x06054b50
-#define END64_SIGNATURE 0x06064b50
-#define LOCATOR_SIGNATURE 0x07064b50
 #define ENTRY_SIZE 46
 #define END_SIZE 22
 #define END64_SIZE 56
@@ -98,7 +94,7 @@ static size_t find_end_record(const struct buffer *tail)
 	for (size_t after = tail->size; after >= END_SIZE; after--) {
 		struct cursor c = cursor_at(tail, after - END_SIZE);
 
-		if (cursor_le(&c, 4) != END_SIGNATURE)
+		if (cursor_le(&c, 4) != ZIP_END_SIGNATURE)
 			continue;
 		cursor_bytes(&c, 16);
 		uint64_t comment = cursor_le(&c, 2);
@@ -140,13 +136,13 @@ static int parse_tail(struct zip *zip, const struct buffer *tail, uint64_t tail_
 	if (end == SIZE_MAX)
 		return error_set(zip->scan->error, -EBADMSG, "it is cut short, or isn't a zip archive");
 	struct cursor locator = cursor_at(tail, end >= LOCATOR_SIZE ? end - LOCATOR_SIZE : SIZE_MAX);
-	if (cursor_le(&locator, 4) != LOCATOR_SIGNATURE)
+	if (cursor_le(&locator, 4) != ZIP_LOCATOR_SIGNATURE)
 		return parse_end_record(zip, cursor_at(tail, end + 4), tail_offset + end, false);
 	if (cursor_le(&locator, 4) != 0)
 		return in_parts(zip);
 	size_t end64 = end >= LOCATOR_SIZE + END64_SIZE ? end - LOCATOR_SIZE - END64_SIZE : SIZE_MAX;
 	struct cursor c = cursor_at(tail, end64);
-	if (cursor_le(&c, 4) != END64_SIGNATURE)
+	if (cursor_le(&c, 4) != ZIP_END64_SIGNATURE)
 		return error_set(zip->scan->error, -EBADMSG, "its directory is damaged or encrypted");
 	cursor_bytes(&c, 12);
 	return parse_end_record(zip, c, tail_offset + end64, true);
@@ -253,7 +249,7 @@ static int read_entry(struct zip *zip, uint64_t *at, struct entry *entry)
 
 	uint64_t variable = *at + ENTRY_SIZE;
 	*at = variable + name_length + extras_length + comment_length;
-	if (signature != ENTRY_SIGNATURE || *at > zip->size)
+	if (signature != ZIP_ENTRY_SIGNATURE || *at > zip->size)
 		return damaged(zip);
 	status = reader_view(zip->directory, zip->directory_base + variable, name_length + extras_length, &c,
 	                     zip->scan->error);

@@ -2,16 +2,11 @@
  * directly: readers stop before it, and appending to the archive overwrites its start. */
 #include <string.h>
 
+#include "archive/tar.h"
 #include "base/mem.h"
 #include "pack/writer.h"
 
-#define BLOCK UINT64_C(512)
 #define MTIME 946684800 /* 2000-01-01; GNU tar warns about 0 */
-
-struct header {
-	char name[100], mode[8], uid[8], gid[8], size[12], mtime[12], checksum[8];
-	char type, link[100], magic[8], rest[247];
-};
 
 /* Octal digits and a NUL; or, if those are too few, base 256. */
 static void put_number(char *field, size_t width, uint64_t value)
@@ -29,7 +24,8 @@ static void put_number(char *field, size_t width, uint64_t value)
 
 static void add_block(struct sink *sink, const char *name, size_t length, char type, uint64_t size)
 {
-	struct header h = {.uid = "0000000", .gid = "0000000", .type = type, .magic = "ustar  "};
+	struct tar_header h = {
+	    .uid = "0000000", .gid = "0000000", .type = type, .magic = "ustar ", .version = " "};
 	const uint8_t *bytes = (const uint8_t *)&h;
 	unsigned sum = 0;
 
@@ -46,14 +42,14 @@ static void add_block(struct sink *sink, const char *name, size_t length, char t
 
 static void pad(struct sink *sink)
 {
-	sink_add_zeros(sink, -sink->offset % BLOCK);
+	sink_add_zeros(sink, -sink->offset % TAR_BLOCK);
 }
 
 static void add_header(struct sink *sink, const char *name, size_t length, char type, uint64_t size)
 {
 	static const char long_name[] = "././@LongLink";
 
-	if (length > sizeof(((struct header *)NULL)->name)) {
+	if (length > sizeof(((struct tar_header *)NULL)->name)) {
 		add_block(sink, long_name, strlen(long_name), 'L', length + 1);
 		sink_add(sink, name, length + 1);
 		pad(sink);
@@ -81,8 +77,8 @@ static void tar_add_empty_folder(struct shard *shard, const char *path)
 
 static int tar_finish(struct shard *shard, UNUSED struct error *error)
 {
-	sink_add_zeros(&shard->sink, 2 * BLOCK);
-	writer_add_index(shard, BLOCK, 0);
+	sink_add_zeros(&shard->sink, UINT64_C(2) * TAR_BLOCK);
+	writer_add_index(shard, TAR_BLOCK, 0);
 	return 0;
 }
 

@@ -9,13 +9,9 @@
 #include <zlib.h>
 
 #include "archive/utf8.h"
+#include "archive/zip.h"
 #include "base/mem.h"
 
-#define LOCAL_SIGNATURE 0x04034b50
-#define CENTRAL_SIGNATURE 0x02014b50
-#define END_SIGNATURE 0x06054b50
-#define END64_SIGNATURE 0x06064b50
-#define LOCATOR_SIGNATURE 0x07064b50
 #define LOCAL_CRC_OFFSET 14
 #define VERSION_PLAIN 20
 #define VERSION_ZIP64 45
@@ -75,7 +71,7 @@ static void add_local(struct zip_shard *z, struct entry *e)
 
 	e->offset = z->shard.sink.offset;
 	buffer_cut(&z->local, 0);
-	buffer_add_le(&z->local, LOCAL_SIGNATURE, 4);
+	buffer_add_le(&z->local, ZIP_LOCAL_SIGNATURE, 4);
 	add_common(&z->local, e, wide_fields);
 	add_name_and_extra(&z->local, e, wide_fields);
 	sink_add(&z->shard.sink, z->local.data, z->local.size);
@@ -86,7 +82,7 @@ static void add_central(struct zip_shard *z, const struct entry *e)
 	unsigned wide_fields = is_wide(e) ? 3 : 0;
 	struct buffer *b = &z->central;
 
-	buffer_add_le(b, CENTRAL_SIGNATURE, 4);
+	buffer_add_le(b, ZIP_ENTRY_SIGNATURE, 4);
 	buffer_add_le(b, MADE_ON_UNIX, 2);
 	add_common(b, e, wide_fields);
 	buffer_add_le(b, 0, 6); /* no comment, the first disk, binary */
@@ -140,7 +136,7 @@ static void zip_add_empty_folder(struct shard *shard, const char *path)
 
 static void add_zip64_end(struct buffer *b, uint64_t entries, uint64_t size, uint64_t start)
 {
-	buffer_add_le(b, END64_SIGNATURE, 4);
+	buffer_add_le(b, ZIP_END64_SIGNATURE, 4);
 	buffer_add_le(b, 44, 8); /* the rest of this record */
 	buffer_add_le(b, MADE_ON_UNIX, 2);
 	buffer_add_le(b, VERSION_ZIP64, 2);
@@ -150,7 +146,7 @@ static void add_zip64_end(struct buffer *b, uint64_t entries, uint64_t size, uin
 	buffer_add_le(b, size, 8);
 	buffer_add_le(b, start, 8);
 
-	buffer_add_le(b, LOCATOR_SIGNATURE, 4);
+	buffer_add_le(b, ZIP_LOCATOR_SIGNATURE, 4);
 	buffer_add_le(b, 0, 4);
 	buffer_add_le(b, start + size, 8);
 	buffer_add_le(b, 1, 4); /* disks */
@@ -165,7 +161,7 @@ static int zip_finish(struct shard *shard, UNUSED struct error *error)
 
 	if (z->entries >= UINT16_MAX || start + size >= UINT32_MAX)
 		add_zip64_end(b, z->entries, size, start);
-	buffer_add_le(b, END_SIGNATURE, 4);
+	buffer_add_le(b, ZIP_END_SIGNATURE, 4);
 	buffer_add_le(b, 0, 4); /* the first disk, twice */
 	buffer_add_le(b, min_u64(z->entries, UINT16_MAX), 2);
 	buffer_add_le(b, min_u64(z->entries, UINT16_MAX), 2);
