@@ -205,29 +205,68 @@ static const char *extension_of(const char *name)
 	return ending;
 }
 
-/* Whoever chooses among the archives with a glob has asked for a part. */
+/* Of those at the source, whether or not --include chose them. */
+static uint64_t count_series(const struct unpack *u, const struct held_file *known, struct series series)
+{
+	uint64_t found = 0;
+
+	for (const struct held_file *file = u->files; file < u->files + u->file_count; file++)
+		found += is_in_series(file, known, series) && !is_companion(file->name);
+	return found;
+}
+
+/* Whoever chooses among the archives with a glob may want a part, or only a split, and so is just warned. */
+static int check_complete(const struct unpack *u, const struct shard *shard, struct series series)
+{
+	uint64_t found = count_series(u, shard->file, series);
+	struct error lack;
+
+	if (found >= series.total || shard->file->folder->archive_left_out)
+		return 0;
+	error_set(&lack, 0, "%s: its series has only %s of its %s shards", place_of(u, shard).text,
+	          units_count(found).text, units_count(series.total).text);
+	if (!includes_choose_archives(u->request->options))
+		return error_set(u->error, -ENOENT,
+		                 "%s; copy the rest, or take just those with --include '*%s'", lack.text,
+		                 extension_of(shard->file->name));
+	log_line("%s", lack.text);
+	return 0;
+}
+
+/* Hugging Face keeps train-* and test-* in one folder, and merged they would be trained on together. */
+static void warn_of_merging(const struct unpack *u, const struct shard *shard, struct series series,
+                            const struct held_file *other)
+{
+	const char *name = shard->file->name;
+
+	log_line(
+	    "%s: its series is merged with that of %s; if they are different splits, choose one, as with "
+	    "--include '%.*s*%s'",
+	    place_of(u, shard).text, other->name, (int)series.stem, name, extension_of(name));
+}
+
 static int check_series(const struct unpack *u)
 {
-	if (includes_choose_archives(u->request->options) || (u->files[0].node.flags & INDEX_SOURCE))
+	const struct held_file *last = NULL; /* the first of the latest series */
+	const struct tree_folder *warned = NULL;
+	int status = 0;
+
+	if (u->files[0].node.flags & INDEX_SOURCE)
 		return 0;
-	for (const struct shard *shard = u->shards; shard < u->shards + u->count; shard++) {
+	for (const struct shard *shard = u->shards; status == 0 && shard < u->shards + u->count; shard++) {
 		const struct held_file *file = shard->file;
 		struct series series = series_of(file->name);
-		uint64_t found = 0;
 
-		if (series.total == 0 || file->folder->archive_left_out ||
-		    (shard > u->shards && is_in_series(shard[-1].file, file, series)))
+		if (series.total == 0 || (last && is_in_series(last, file, series)))
 			continue;
-		for (size_t i = 0; i < u->count; i++)
-			found += is_in_series(u->shards[i].file, file, series);
-		if (found < series.total)
-			return error_set(u->error, -ENOENT,
-			                 "%s: its series has only %s of its %s shards; copy the rest, or "
-			                 "take just those with --include '*%s'",
-			                 place_of(u, shard).text, units_count(found).text,
-			                 units_count(series.total).text, extension_of(file->name));
+		status = check_complete(u, shard, series);
+		if (status == 0 && last && last->folder == file->folder && warned != file->folder) {
+			warn_of_merging(u, shard, series, last);
+			warned = file->folder;
+		}
+		last = file;
 	}
-	return 0;
+	return status;
 }
 
 static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)

@@ -229,6 +229,16 @@ def test_rows_that_image_folder_would_skip_are_pointed_out(tmp_path):
     assert "skip 2 of its 5 rows" in mdsfs(*listing).stderr
 
 
+def test_splits_that_share_a_folder_are_pointed_out(tmp_path):
+    for name in "test-0-of-1", "train-0-of-2", "train-1-of-2":
+        write_msgpack(tmp_path / f"data/{name}.msgpack", as_maps(ROWS[:3]))
+    listing = ["index", tmp_path / "data", "--unpack", "-o", tmp_path / "index"]
+    (warning,) = mdsfs(*listing).stderr.splitlines()
+    assert "merged with that of test-0-of-1" in warning and "--include 'train-*.msgpack'" in warning
+    for glob in "train-*.msgpack", "train-0-*.msgpack":
+        assert mdsfs(*listing, "--include", glob).stderr == ""
+
+
 def test_msgpack_keys_can_be_named(tmp_path, mount):
     path = write_msgpack(tmp_path / "a.msgpack", [{"jpg": data, "cls": label} for label, _, data in ROWS])
     assert_rows(mount(path, "--image-column", "jpg", "--label-column", "cls").dir, ROWS)

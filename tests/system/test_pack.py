@@ -257,7 +257,7 @@ def test_a_missing_shard_is_refused_unless_a_part_was_asked_for(small, tmp_path)
     for globs in [], ["--exclude", "*.txt"], ["--include", "*.jpg"]:
         message = refusal(*listing, *globs)
         assert "only 1 of its 2 shards" in message and "--include '*.tar'" in message
-    mdsfs(*listing, "--include", "*.tar")
+    assert "only 1 of its 2 shards" in mdsfs(*listing, "--include", "*.tar").stderr
     (tmp_path / "out/shard-00001-of-00002.tar").rename(tmp_path / "out/top10-of-2019.tar")
     mdsfs(*listing)
 
