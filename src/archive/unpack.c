@@ -283,18 +283,28 @@ static int scan_shard(struct unpack *u, struct shard *shard, struct error *error
 }
 
 /* Of what is listed, but a loader would pass over without a word. */
-static void warn_of_members(const struct unpack *u, const struct shard *shard)
+static void warn_of_members(const struct unpack *u, const struct shard *shard, bool among_images)
 {
 	const struct members *members = &shard->members;
 
 	if (members->dangling)
 		log_line("%s: devices, and links that lead to nothing in the archive, can't be opened (%s)",
 		         place_of(u, shard).text, units_count(members->dangling).text);
-	if (members->images && members->other_rows)
+	if (among_images && members->other_rows)
 		log_line("%s: ImageFolder will skip %s of its %s rows, which have no label or no image type "
 		         "that it knows",
 		         place_of(u, shard).text, units_count(members->other_rows).text,
 		         units_count(members->images + members->other_rows).text);
+}
+
+static void warn_of_group(const struct unpack *u, const struct shard *shards, size_t count)
+{
+	bool has_images = false;
+
+	for (size_t i = 0; i < count; i++)
+		has_images = has_images || shards[i].members.images;
+	for (size_t i = 0; i < count; i++)
+		warn_of_members(u, &shards[i], has_images);
 }
 
 static void *scan_shards(void *argument)
@@ -342,6 +352,7 @@ static int merge_all(struct unpack *u)
 		for (end = start;
 		     end < u->count && u->shards[end].file->folder == u->shards[start].file->folder;)
 			end++;
+		warn_of_group(u, u->shards + start, end - start);
 		int status = merge_group(u->tree, u->shards + start, end - start, &failed, u->error);
 		if (status < 0 && failed->path[0])
 			return error_set(u->error, status, "%s (in %s)", u->error->text, failed->file->name);
@@ -365,8 +376,6 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 		reuse_shards(request->saved, u.shards, u.count);
 	if (status == 0)
 		status = scan_all(&u, progress);
-	for (size_t i = 0; status == 0 && i < u.count; i++)
-		warn_of_members(&u, &u.shards[i]);
 	if (status == 0)
 		status = merge_all(&u);
 	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {

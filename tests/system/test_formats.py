@@ -227,6 +227,9 @@ def test_rows_that_image_folder_would_skip_are_pointed_out(tmp_path):
         assert mdsfs(*listing).stderr == ""
     write_msgpack(tmp_path / "a.msgpack", as_maps(ROWS[:3] + odd))
     assert "skip 2 of its 5 rows" in mdsfs(*listing).stderr
+    write_msgpack(tmp_path / "in/a.msgpack", as_maps(ROWS[:3]))
+    write_msgpack(tmp_path / "in/b.msgpack", as_maps(odd))
+    assert "skip 2 of its 2 rows" in mdsfs("index", tmp_path / "in", "--unpack", *listing[2:]).stderr
 
 
 def test_splits_that_share_a_folder_are_pointed_out(tmp_path):
