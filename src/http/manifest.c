@@ -138,6 +138,20 @@ static bool is_filler(const char *line)
 	return !line[strspn(line, SEPARATORS " \"")] || (line[0] == '#' && (!line[1] || line[1] == ' '));
 }
 
+/* A file may be called name,address.csv; what tells a header from it is that rows with columns follow. */
+static bool has_columns(char **lines, size_t count, char separator)
+{
+	size_t rows = 0, divided = 0;
+
+	for (size_t i = 0; i < count && rows < LINES_TO_SAMPLE; i++) {
+		if (is_filler(lines[i]))
+			continue;
+		rows++;
+		divided += strchr(lines[i], separator) != NULL;
+	}
+	return divided && 2 * divided >= rows;
+}
+
 static bool find_header(char **lines, size_t count, struct layout *layout)
 {
 	bool first = true;
@@ -149,7 +163,8 @@ static bool find_header(char **lines, size_t count, struct layout *layout)
 		if (first && (!strcasecmp(lines[i], "path") || !strcasecmp(lines[i], "\"path\"")))
 			return true;
 		for (const char *separator = SEPARATORS; *separator; separator++)
-			if (read_header(lines[i], *separator, layout))
+			if (has_columns(lines + i + 1, count - i - 1, *separator) &&
+			    read_header(lines[i], *separator, layout))
 				return true;
 		first = false;
 	}

@@ -119,6 +119,12 @@ Test(http_manifest, names_are_not_taken_for_sizes_or_comments)
 	cr_assert_str_eq(manifest_bytes("\xff\xfe\xe9\0\r\0\n\0", 8, ""), "é");
 }
 
+Test(http_manifest, a_name_is_not_taken_for_a_header)
+{
+	cr_assert_str_eq(manifest("a\nname,address.csv\nz\n", ""), "a name,address.csv z");
+	cr_assert_str_eq(manifest("a\t1\nkey;value.txt\t2\nz\t3\n", ""), "a=1 key;value.txt=2 z=3");
+}
+
 Test(http_manifest, folders_are_found_in_any_order)
 {
 	const char *text = "a-b\na/x\n/a.c/y\na\nempty/\na//z/1\na/x\n";
