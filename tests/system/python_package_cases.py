@@ -186,6 +186,15 @@ def case_loader_gives_pytorchs_batches_and_publishes_them():
     assert all(worker["idle_seconds"] > 0 for worker in metrics["workers"])
 
 
+def case_loader_shuffles_as_pytorchs_with_persistent_workers():
+    epochs = []
+    for kind in mdsfs.DataLoader, DataLoader:
+        torch.manual_seed(1)
+        loader = kind(range(20), 10, shuffle=True, num_workers=1, persistent_workers=True)
+        epochs.append([*loader, *loader])
+    same_batches(*epochs)
+
+
 class Failing:
     def __init__(self, error):
         self.error = error

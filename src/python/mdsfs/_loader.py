@@ -41,8 +41,9 @@ class _Iterator(Iterator[Any]):
         self._index_sampler = loader.batch_sampler if self._batched else loader.sampler
         self._indices = iter(self._index_sampler)
         self._num_yielded = self._submitted = 0
-        # PyTorch draws its workers' seed here. Doing the same gives the same shuffle from the same seed.
-        torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
+        # PyTorch draws a seed here whenever it starts workers. Doing the same gives the same shuffle.
+        if not (loader.persistent_workers and loader._passes):
+            torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
         if _is_pytorchs(self._index_sampler) and _is_pytorchs(
             getattr(self._index_sampler, "sampler", loader.sampler)
         ):
