@@ -70,8 +70,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mds_schedule_append": (c_int, c_void_p, c_void_p, c_size_t),
     "mds_schedule_publish": (c_int, c_void_p),
     "mds_schedule_finish": (None, c_void_p),
-    "mds_schedule_length": (c_uint64, c_void_p),
-    "mds_schedule_position": (c_uint64, c_void_p),
     "mds_schedule_free": (None, c_void_p),
     "mds_withdraw": (c_int, c_void_p, c_uint32, c_char_p),
     "mds_report_batches": (None, c_void_p, c_uint32, c_uint64, c_uint64, c_uint64),
@@ -129,13 +127,12 @@ class Samples:
 
     def __init__(self, listed: _Samples) -> None:
         self.classes = [os.fsdecode(listed.classes[i]) for i in range(listed.class_count)]
-        self.files = _copy("I", listed.files, listed.count)
         self.labels = _copy("I", listed.labels, listed.count)
         self.offsets = _copy("Q", listed.offsets, listed.count + 1)
         self.paths = _copy("B", listed.paths, self.offsets[-1])
 
     def __len__(self) -> int:
-        return len(self.files)
+        return len(self.labels)
 
     def path(self, sample: int) -> str:
         """Relative to the folder. `sample` counts from 0."""
@@ -207,14 +204,6 @@ class Schedule:
 
     def finish(self) -> None:
         self._lib.mds_schedule_finish(self._handle)
-
-    @property
-    def length(self) -> int:
-        return int(self._lib.mds_schedule_length(self._handle))
-
-    @property
-    def position(self) -> int:
-        return int(self._lib.mds_schedule_position(self._handle))
 
 
 def sampler_order(

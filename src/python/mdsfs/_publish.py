@@ -6,6 +6,7 @@ import bisect
 import contextlib
 import itertools
 import os
+import sys
 import threading
 import warnings
 import weakref
@@ -21,9 +22,12 @@ _numbers = itertools.count()
 
 
 def own_rank() -> tuple[int, int]:
-    """This process's rank and the world size, as torchrun or Slurm gives them."""
+    """This process's rank and the world size, from its process group, or else torchrun or Slurm."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
     for rank, size in ("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"):
-        if os.environ.get(rank, "").isdigit() and os.environ.get(size, "").isdigit():
+        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
             return int(os.environ[rank]), int(os.environ[size])
     return 0, 1
 

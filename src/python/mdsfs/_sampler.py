@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence, Sized
 from types import FrameType
 from typing import Any
 
-import torch.distributed
 import torch.utils.data
 
 from ._libmds import sampler_order
@@ -52,9 +51,8 @@ class Sampler(torch.utils.data.DistributedSampler):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-            rank = own_rank()[0] if rank is None else rank
-            num_replicas = own_rank()[1] if num_replicas is None else num_replicas
+        rank = own_rank()[0] if rank is None else rank
+        num_replicas = own_rank()[1] if num_replicas is None else num_replicas
         super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)
         self.epoch = 0
         self._start = 0  # of the next pass

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import _libmds
 from .._mounts import Mounts
+from .._publish import own_rank
 from . import predictor
 from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint, fork_budget
 
@@ -31,16 +32,6 @@ def _sampler_of(loader: Any) -> Any:
     return sampler
 
 
-def _rank_and_world_size() -> tuple[int, int]:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    if rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size):
-        return int(rank), int(world_size)
-    return 0, 1
-
-
 class Watch:
     """A pass is the life of one iterator over the sampler: an epoch, or the whole run if it is endless.
 
@@ -49,7 +40,8 @@ class Watch:
 
     def __init__(self, loader: Any) -> None:
         self.active = not predictor.is_child()
-        self.rank, self._world_size = _rank_and_world_size()
+        self.rank, world_size = own_rank()
+        self._world_size = max(world_size, self.rank + 1)
         self.roots: dict[str, _libmds.Folder] = {}  # of the mounts that it reads from
         self._pid = os.getpid()
         # Numbers are used again, so a loader made anew each epoch replaces a forerunner's schedule.
