@@ -41,7 +41,7 @@ def packing(bench, name, dataset):
 
 
 def first_epoch(bench, link, folder):
-    dataset = bench.photos(1000)
+    dataset = bench.photos()
 
     def epoch(packed):
         before = link.relay.counts().bytes_down

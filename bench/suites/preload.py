@@ -156,8 +156,9 @@ def training(bench):
         remote = partial(train_remotely, bench, link, dataset, epochs=2)
         results = bench.measure({"local": partial(train, dataset), "mdsfs": remote})
         local = results["local"]["last"]
-        label, note = f"10 ms: second epoch, {name}, CPU-bound", f"local: {local.median:.0f} images/s"
-        bench.row(label, results["mdsfs"]["last"] / local, "× local", at_least=0.95, note=note)
+        for epoch, key, target in ("first", "first", None), ("second", "last", 0.95):
+            label, note = f"10 ms: {epoch} epoch, {name}, CPU-bound", f"local: {local.median:.0f} images/s"
+            bench.row(label, results["mdsfs"][key] / local, "× local", at_least=target, note=note)
 
 
 def run(bench):
