@@ -221,11 +221,11 @@ static int check_complete(const struct unpack *u, const struct shard *shard, str
 	uint64_t found = count_series(u, shard->file, series);
 	struct error lack;
 
-	if (found >= series.total || shard->file->folder->archive_left_out)
+	if (found >= series.total)
 		return 0;
 	error_set(&lack, 0, "%s: its series has only %s of its %s shards", place_of(u, shard).text,
 	          units_count(found).text, units_count(series.total).text);
-	if (!includes_choose_archives(u->request->options))
+	if (!shard->file->folder->archive_left_out && !includes_choose_archives(u->request->options))
 		return error_set(u->error, -ENOENT,
 		                 "%s; copy the rest, or take just those with --include '*%s'", lack.text,
 		                 extension_of(shard->file->name));
