@@ -9,7 +9,6 @@
 #include "preload/member.h"
 #include "preload/skeleton.h"
 
-#define RESTARTS_TO_OUTLAST 20
 #define GRACE_AFTER_SIGNAL_MS 1000
 
 /* A folder, or anything under FUSE. */
@@ -109,7 +108,7 @@ static int open_by_server(const struct view *view, uint32_t node, int flags)
 	struct control_message message;
 	int status = -ECONNRESET;
 
-	for (int attempt = 0; status == -ECONNRESET && attempt < RESTARTS_TO_OUTLAST; attempt++)
+	for (int attempt = 0; status == -ECONNRESET && attempt < CONTROL_RESTARTS_TO_OUTLAST; attempt++)
 		status = exchange(view, node, &message);
 	if (status < 0)
 		return status == -ECONNRESET ? -EIO : status;

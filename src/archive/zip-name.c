@@ -1,5 +1,5 @@
-#include "archive/utf8.h"
 #include "archive/zip.h"
+#include "base/utf8.h"
 
 /* The upper half of code page 437. */
 static const uint16_t cp437[128] = {
@@ -17,15 +17,7 @@ static const uint16_t cp437[128] = {
 
 static void add_cp437(struct buffer *out, uint8_t byte)
 {
-	unsigned point = byte < 0x80 ? byte : cp437[byte - 0x80];
-
-	if (point < 0x80)
-		buffer_add_be(out, point, 1);
-	else if (point < 0x800)
-		buffer_add_be(out, 0xc080 | (point >> 6) << 8 | (point & 0x3f), 2);
-	else
-		buffer_add_be(out, 0xe08080 | (point >> 12) << 16 | (point >> 6 & 0x3f) << 8 | (point & 0x3f),
-		              3);
+	utf8_add(out, byte < 0x80 ? byte : cp437[byte - 0x80]);
 }
 
 /* Many programs write UTF-8 without setting its flag, and other text is almost never valid UTF-8 by chance.

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #define FIXED_SIZE offsetof(struct control_message, text)
-#define RESTARTS_TO_OUTLAST 20
 
 union rights {
 	struct cmsghdr header;
@@ -101,7 +100,7 @@ int control_call(const char *socket_path, const struct control_message *request,
 
 	reply->fd_count = 0;
 	reply->text[0] = '\0';
-	for (int attempt = 0; status == -ECONNRESET && attempt < RESTARTS_TO_OUTLAST; attempt++) {
+	for (int attempt = 0; status == -ECONNRESET && attempt < CONTROL_RESTARTS_TO_OUTLAST; attempt++) {
 		int socket = control_connect(socket_path);
 
 		if (socket < 0)

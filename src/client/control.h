@@ -12,6 +12,7 @@
 #define CONTROL_VERSION 1
 #define CONTROL_MAX_FDS 2
 #define CONTROL_PATH_SIZE 108
+#define CONTROL_RESTARTS_TO_OUTLAST 20 /* of the server, in one request */
 
 /* On every file and folder of a mount, through either front end. */
 #define CONTROL_XATTR "user.mdsfs.control"   /* the socket's path */

@@ -12,8 +12,6 @@
 #include "engine/walk.h"
 #include "libmds/path-list.h"
 
-#define RESTARTS_TO_OUTLAST 20
-
 struct settings {
 	const char *from;
 	bool null, quiet;
@@ -77,7 +75,7 @@ static int warm(const struct client *client, const struct buffer *files, bool qu
 	uint64_t start = clock_now();
 	int status = fd < 0 ? fd : -ECONNRESET;
 
-	for (int attempt = 0; status == -ECONNRESET && attempt < RESTARTS_TO_OUTLAST; attempt++)
+	for (int attempt = 0; status == -ECONNRESET && attempt < CONTROL_RESTARTS_TO_OUTLAST; attempt++)
 		status = ask(client, fd, quiet ? NULL : &progress, &reply);
 	progress_end(&progress);
 	if (status < 0)

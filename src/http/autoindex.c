@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "base/utf8.h"
 #include "http/json-record.h"
 #include "http/text.h"
 
@@ -84,7 +85,7 @@ static size_t add_entity(struct buffer *out, const char *text)
 		unsigned long code = strtoul(digits, NULL, hex ? 16 : 10);
 
 		if (count && digits[count] == ';' && code && code <= 0x10ffff) {
-			text_add_utf8(out, (uint32_t)code);
+			utf8_add(out, (uint32_t)code);
 			return 2 + hex + count + 1;
 		}
 	}

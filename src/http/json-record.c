@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "http/text.h"
+#include "base/utf8.h"
 
 static int peek(struct cursor *in)
 {
@@ -42,7 +42,7 @@ static void read_escape(struct cursor *in, struct buffer *out, uint32_t *pending
 	if (letter != 'u' || strspn(digits, "0123456789abcdefABCDEF") != 4 || !unit)
 		cursor_fail(in);
 	else
-		text_add_utf16(out, unit, pending);
+		utf8_add_unit(out, unit, pending);
 }
 
 static void read_string(struct cursor *in, struct buffer *out)

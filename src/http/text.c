@@ -4,48 +4,18 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/cursor.h"
 #include "base/file.h"
 #include "base/mem.h"
-
-void text_add_utf8(struct buffer *out, uint32_t code_point)
-{
-	static const uint8_t leads[] = {0x00, 0xc0, 0xe0, 0xf0};
-	unsigned more = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-
-	buffer_add_le(out, leads[more] | code_point >> 6 * more, 1);
-	while (more--)
-		buffer_add_le(out, 0x80 | (code_point >> 6 * more & 0x3f), 1);
-}
-
-void text_add_utf16(struct buffer *out, uint32_t unit, uint32_t *pending)
-{
-	if (*pending && unit >> 10 == 0x37)
-		unit = 0x10000 + ((*pending & 0x3ff) << 10) + (unit & 0x3ff);
-	*pending = unit >> 10 == 0x36 ? unit : 0;
-	if (!*pending)
-		text_add_utf8(out, unit);
-}
-
-static void convert_utf16(struct buffer *text)
-{
-	struct cursor in = cursor_make(text->data, text->size);
-	bool little = cursor_le(&in, 2) == 0xfeff;
-	struct buffer out = {0};
-	uint32_t pending = 0;
-
-	buffer_extend(&out, 0);
-	while (in.left >= 2)
-		text_add_utf16(&out, (uint32_t)(little ? cursor_le(&in, 2) : cursor_be(&in, 2)), &pending);
-	buffer_free(text);
-	*text = out;
-}
+#include "base/utf8.h"
 
 bool text_tidy(struct buffer *text)
 {
+	AUTO_BUFFER struct buffer saved = *text;
+
+	*text = (struct buffer){0};
 	buffer_extend(text, 0);
-	if (!strncmp(text->data, "\xff\xfe", 2) || !strncmp(text->data, "\xfe\xff", 2))
-		convert_utf16(text);
+	if (saved.size)
+		utf8_add_saved(text, saved.data, saved.size);
 	if (strlen(text->data) != text->size)
 		return false;
 

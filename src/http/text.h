@@ -12,8 +12,5 @@ bool text_tidy(struct buffer *text);
 int text_read_file(const char *path, struct buffer *text);
 /* Cuts spaces and tabs from the end, and returns what follows those at the start. */
 char *text_trim(char *text);
-void text_add_utf8(struct buffer *out, uint32_t code_point);
-/* The same, but a pair of UTF-16 surrogates makes one character. `pending` starts at 0. */
-void text_add_utf16(struct buffer *out, uint32_t unit, uint32_t *pending);
 /* A path that still holds after the process changes its folder. The caller frees it. */
 char *text_absolute_path(const char *path);

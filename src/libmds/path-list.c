@@ -6,41 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/cursor.h"
 #include "base/file.h"
+#include "base/utf8.h"
 
 #define UTF8_MARK "\xef\xbb\xbf"
 #define BLANKS " \t\r\x1a" /* the last is the end-of-file mark of DOS */
-
-static void add_utf8(struct buffer *text, uint32_t point)
-{
-	static const uint8_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-	unsigned more = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
-
-	buffer_add_be(text, leads[more] | point >> 6 * more, 1);
-	while (more--)
-		buffer_add_be(text, 0x80 | (point >> 6 * more & 0x3f), 1);
-}
-
-/* Windows PowerShell's `>` writes UTF-16, with a byte order mark. Anything else is taken as it is. */
-static void decode(struct buffer *text, const void *data, size_t size)
-{
-	struct cursor input = cursor_make(data, size);
-	uint64_t mark = cursor_be(&input, 2);
-	uint64_t (*take)(struct cursor *, unsigned) = mark == 0xfeff ? cursor_be : cursor_le;
-
-	if (mark != 0xfeff && mark != 0xfffe) {
-		buffer_add(text, data, size);
-		return;
-	}
-	while (input.left) {
-		uint32_t point = (uint32_t)take(&input, 2);
-
-		if (point >= 0xd800 && point < 0xdc00)
-			point = 0x10000 + ((point & 0x3ff) << 10 | ((uint32_t)take(&input, 2) & 0x3ff));
-		add_utf8(text, point);
-	}
-}
 
 /* A relative path is tried from the dataset's folder, then from the working folder, as `find` prints it. */
 static uint32_t find_file(struct mds_folder *folder, const char *path)
@@ -104,7 +74,7 @@ int path_list_parse(struct buffer *files, struct mds_folder *folder, const void 
 	if (null)
 		buffer_add(&text, data, size);
 	else
-		decode(&text, data, size);
+		utf8_add_saved(&text, data, size);
 	if (!null && memchr(text.data, '\0', text.size))
 		return error_set(error, -EINVAL,
 		                 "%s: this isn't text with one path a line; if paths end in NUL, add --null",

@@ -3,26 +3,14 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/utf8.h"
+
 /* Returns the length of the character at `text`, or 0 if it isn't valid UTF-8. */
 static size_t decode(const unsigned char *text, uint32_t *code)
 {
-	static const uint32_t lowest[] = {0, 0, 0x80, 0x800, 0x10000};
-	size_t length = *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
+	struct cursor c = cursor_make(text, strnlen((const char *)text, 4));
 
-	*code = *text;
-	if (*text < 0x80)
-		return 1;
-	if (*text < 0xc0 || *text > 0xf4)
-		return 0;
-	*code &= 0x7fU >> length;
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		*code = *code << 6 | (text[i] & 0x3fU);
-	}
-	bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
-
-	return *code < lowest[length] || *code > 0x10ffff || surrogate ? 0 : length;
+	return utf8_take(&c, code) ? (size_t)((const unsigned char *)c.at - text) : 0;
 }
 
 /* With the marks that reverse the direction of whatever follows a name. */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "archive/msgpack.h"
-#include "archive/utf8.h"
+#include "base/utf8.h"
 #include "pack/writer.h"
 
 #define FIELDS 3

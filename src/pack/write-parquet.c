@@ -6,8 +6,8 @@
 
 #include "archive/parquet-spec.h"
 #include "archive/thrift.h"
-#include "archive/utf8.h"
 #include "archive/varint.h"
+#include "base/utf8.h"
 #include "pack/writer.h"
 
 #define GROUP_BYTES MIB

@@ -8,9 +8,9 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "archive/utf8.h"
 #include "archive/zip.h"
 #include "base/mem.h"
+#include "base/utf8.h"
 
 #define LOCAL_CRC_OFFSET 14
 #define VERSION_PLAIN 20

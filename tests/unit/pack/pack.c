@@ -5,8 +5,8 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "archive/utf8.h"
 #include "base/file.h"
+#include "base/utf8.h"
 #include "pack/verify.h"
 
 static char folder[] = "/tmp/mdsfs-pack-XXXXXX";

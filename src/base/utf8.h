@@ -1,0 +1,16 @@
+/* Telling UTF-8 from other bytes, and writing it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/cursor.h"
+
+/* Takes one character. False if it isn't well-formed. */
+bool utf8_take(struct cursor *c, uint32_t *code);
+/* How many of the first bytes are well-formed. */
+size_t utf8_prefix(const char *text, size_t length);
+
+void utf8_add(struct buffer *out, uint32_t code);
+/* The same, but a pair of UTF-16 surrogates makes one character. `pending` starts at 0. */
+void utf8_add_unit(struct buffer *out, uint32_t unit, uint32_t *pending);
+/* Adds a file's text, which is converted if it starts with a UTF-16 byte order mark, as PowerShell's does. */
+void utf8_add_saved(struct buffer *out, const void *data, size_t size);
