@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
@@ -280,8 +281,13 @@ static void tell_kernel_to_forget(const struct forgetting *forgetting)
 static void forget_run(struct loop_job *job)
 {
 	struct forgetting *forgetting = container_of(job, struct forgetting, job);
+	unsigned kept = (unsigned)forgetting->front->config.fd;
 	pid_t child = fork();
 
+	if (child == 0) {
+		syscall(SYS_close_range, 0, kept - 1, 0);
+		syscall(SYS_close_range, kept + 1, ~0U, 0);
+	}
 	if (child <= 0)
 		tell_kernel_to_forget(forgetting);
 	if (child == 0)

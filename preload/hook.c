@@ -29,11 +29,19 @@ static const struct {
                {"glob", "GLIBC_2.27"},
                {"glob64", "GLIBC_2.27"}};
 
+/* Not strcmp: a sanitizer's runtime calls us while it starts, before its own strcmp works. */
+static bool is_same_name(const char *a, const char *b)
+{
+	for (; *a && *a == *b; a++)
+		b++;
+	return *a == *b;
+}
+
 /* Another library's `found`, which stands between us and libc, is kept. */
 static void *current_version(const char *name, void *found)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(revised); i++) {
-		if (strcmp(name, revised[i].name) != 0)
+		if (!is_same_name(name, revised[i].name))
 			continue;
 		void *current = dlvsym(RTLD_NEXT, name, revised[i].version);
 		Dl_info first, second;

@@ -73,6 +73,18 @@ def cpu_bound(rows, name, dataset, first_target, second_target):
     return bars
 
 
+def fuse_floor(bench, pngs):
+    """What is left of local speed when the server does nothing, since each file costs three requests."""
+    program = bench.enter_context(bench.scratch()) / "bare-fuse"
+    flags = harness.run("pkg-config", "--cflags", "--libs", "fuse3").stdout.split()
+    harness.run("cc", "-O2", "-o", program, harness.ROOT / "bench/bare-fuse.c", *flags)
+    with peers.mounted(lambda folder, _: [program, pngs.path, folder]) as bare:
+        train(pngs, bare)
+        results = bench.measure({"local": partial(train, pngs), "bare FUSE": partial(train, pngs, bare)})
+    ratio = results["bare FUSE"]["first"] / results["local"]["first"]
+    bench.row("the limit: second epoch, PNGs, through a FUSE server that does nothing", ratio, "× local")
+
+
 def fill_rate(link, dataset):
     """Bytes a second, with the login and the listing, as for tar."""
     with link.mount(dataset.path) as mount:
@@ -140,3 +152,4 @@ def run(bench):
         filling(rows, photos)
         slow_disk(rows, slow)
         mounting(rows)
+    fuse_floor(bench, pngs)

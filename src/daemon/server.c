@@ -132,6 +132,15 @@ static void describe_mount(struct server *server)
 	         cache_path(server->cache));
 }
 
+static int open_cache(const struct server *server, struct cache **cache, struct error *error)
+{
+	const struct daemon_options *options = server->session->options;
+	struct cache_config config = {options->cache_folder, options->cache_size, server->source->identity,
+	                              server->source->name};
+
+	return cache_open(&config, cache, error);
+}
+
 static int open_source_and_cache(struct server *server, struct error *error)
 {
 	struct session *session = server->session;
@@ -149,9 +158,7 @@ static int open_source_and_cache(struct server *server, struct error *error)
 
 	if (status < 0)
 		return status;
-	struct cache_config cache = {options->cache_folder, options->cache_size, server->source->identity,
-	                             server->source->name};
-	status = cache_open(&cache, &server->cache, error);
+	status = open_cache(server, &server->cache, error);
 	if (status < 0)
 		return status;
 	const char *path = cache_path(server->cache);
@@ -271,14 +278,27 @@ static void finish(struct server *server)
 	cache_close(server->cache);
 }
 
+/* The next server takes up the new folder. Returns only if none can be made. */
+static void replace_deleted_cache(struct server *server)
+{
+	struct error ignored;
+	struct cache *cache;
+
+	if (open_cache(server, &cache, &ignored) < 0)
+		return;
+	log_line("%s was deleted, and has been made again", cache_path(cache));
+	for (uint32_t node = 0; node < engine_index(server->engine)->count; node++)
+		server->session->shared->states[node] = OBJECT_UNKNOWN;
+	_exit(1);
+}
+
 static void serve(struct server *server)
 {
-	while (!server->stopping) {
+	for (bool tried = false; !server->stopping || service_is_forgetting(server->service);) {
 		loop_run_once(server->loop);
-		if (cache_is_gone(server->cache) && server->channel >= 0) {
-			log_line("%s was deleted; the next server will make it again",
-			         cache_path(server->cache));
-			_exit(1);
+		if (!tried && cache_is_gone(server->cache) && server->channel >= 0 && !server->stopping) {
+			replace_deleted_cache(server);
+			tried = true;
 		}
 	}
 }

@@ -32,5 +32,7 @@ void server_check_lease(struct server *server);
 /* The control socket (service.c). */
 struct service *service_new(struct server *server);
 bool service_is_refreshing(const struct service *service);
+/* The end of a refresh, in which the kernel may wait for requests that only the loop can answer. */
+bool service_is_forgetting(const struct service *service);
 /* Hangs up on every client. Takes NULL. Not while refreshing. */
 void service_free(struct service *service);

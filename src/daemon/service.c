@@ -23,7 +23,7 @@ struct service {
 	struct loop_timer resume;
 	struct list connections;
 	uint64_t count, most; /* of connections: fetching, caching and replying need descriptors too */
-	bool refreshing;
+	bool refreshing, forgetting;
 	uint64_t changes[3]; /* the reply to the refresh under way */
 };
 
@@ -135,7 +135,7 @@ static void end_refresh(struct service *service, int status, const char *why)
 
 	memcpy(reply.values, service->changes, sizeof(service->changes));
 	snprintf(reply.text, sizeof(reply.text), "%s", why ? why : "");
-	service->refreshing = false;
+	service->refreshing = service->forgetting = false;
 	list_for_each (link, &service->connections) {
 		struct connection *c = container_of(link, struct connection, link);
 
@@ -176,6 +176,7 @@ static void refresh_listed(void *context, int fd, const char *why)
 	service->changes[0] = index->header->files;
 	service->changes[1] = added;
 	service->changes[2] = old_files + added - min_u64(index->header->files, (uint64_t)old_files + added);
+	service->forgetting = true;
 	if (server->front)
 		front_forget(server->front, server->index_fd, kernel_forgot, service);
 	else
@@ -377,6 +378,11 @@ struct service *service_new(struct server *server)
 bool service_is_refreshing(const struct service *service)
 {
 	return service && service->refreshing;
+}
+
+bool service_is_forgetting(const struct service *service)
+{
+	return service->forgetting;
 }
 
 void service_free(struct service *service)

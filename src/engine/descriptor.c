@@ -78,6 +78,16 @@ static int open_cache_file(struct engine *e, uint32_t node)
 	return -1;
 }
 
+/* The room that it needs may be pinned by another, so it waits for one to finish. */
+static void park(struct engine_op *op)
+{
+	struct descriptors *all = &op->range.engine->descriptors;
+
+	op->stepping = false;
+	all->running--;
+	list_append(&all->parked, &op->link);
+}
+
 /* Returns false if the op has to go through the file again. */
 static bool end_pass(struct engine_op *op)
 {
@@ -92,6 +102,8 @@ static bool end_pass(struct engine_op *op)
 		op_finish_open(op, op_status(op), -1, 0);
 	else if (fits_memory(op))
 		op_get(op, copy_range(op));
+	else if (status == -ENOSPC && op->range.engine->descriptors.running > 1)
+		park(op);
 	else if (++op->passes == MAX_PASSES)
 		refuse_for_size(op);
 	else
@@ -150,6 +162,7 @@ static void start_large(struct engine_op *op, uint64_t missing)
 	bool member = object_is_member(&e->index.nodes[op->node]);
 
 	op->admitted = true;
+	e->descriptors.running++;
 	e->keep.pins[op->node]++;
 	if (!fits_memory(op) && (member || (missing && size_of(op) > cache_usage(e->config.cache).limit))) {
 		op->open.outcome = OPEN_MISS;
@@ -179,38 +192,82 @@ static bool take_budget(struct engine_op *op)
 
 bool descriptor_release(struct engine_op *op)
 {
-	if (op->admitted)
-		op->range.engine->keep.pins[op->node]--;
+	struct engine *e = op->range.engine;
+
+	if (!op->admitted)
+		return false;
+	e->keep.pins[op->node]--;
+	e->descriptors.running--;
 	if (op->budget)
 		*op->budget -= op->taken;
-	return op->budget;
+	return true;
+}
+
+static bool is_cached(const struct engine_op *op)
+{
+	struct engine *e = op->range.engine;
+
+	return object_least_state(&e->objects, object_extent(&e->index, op->node)) >= OBJECT_UNCHECKED;
+}
+
+/* Or, with the link down, each in the queue would wait out a whole timeout in its turn. */
+static bool has_timed_out(const struct engine_op *op)
+{
+	struct engine *e = op->range.engine;
+
+	return e->values->source.down && !is_cached(op) &&
+	       clock_now() - max_u64(op->start, e->descriptors.up_at) > e->config.timeout;
+}
+
+static void admit_waiting(struct engine *e)
+{
+	while (!list_empty(&e->descriptors.waiting)) {
+		struct engine_op *op = list_first(&e->descriptors.waiting, struct engine_op, link);
+		uint64_t missing = missing_from_cache(op);
+		bool given_up = !op->done || has_timed_out(op);
+
+		if (!given_up && missing && !take_budget(op))
+			return;
+		list_remove(&op->link);
+		if (!given_up) {
+			start_large(op, missing);
+			continue;
+		}
+		if (op->done) {
+			engine_log(e, op->node, "the source can't be reached");
+			e->values->errors++;
+		}
+		op_finish(op, (struct engine_result){.status = -EIO, .fd = -1});
+	}
+}
+
+static void resume_parked(struct engine *e)
+{
+	struct list parked;
+
+	/* Set apart first, since one may be parked again at once. */
+	list_append(&e->descriptors.parked, &parked);
+	list_remove(&e->descriptors.parked);
+	list_for_each (link, &parked) {
+		struct engine_op *op = container_of(link, struct engine_op, link);
+
+		list_remove(link);
+		e->descriptors.running++;
+		op_get(op, step_range(op, 0));
+	}
 }
 
 void descriptors_admit(struct engine *e)
 {
 	struct descriptors *all = &e->descriptors;
 
-	if (all->admitting)
+	/* An op that finishes at once calls this again, from inside. */
+	if (all->calls++)
 		return;
-	all->admitting = true;
-	while (!list_empty(&all->waiting)) {
-		struct engine_op *op = list_first(&all->waiting, struct engine_op, link);
-		uint64_t missing = missing_from_cache(op);
-		/* Or, with the link down, each would wait out a whole timeout in its turn. */
-		bool given_up = !op->done || (missing && e->values->source.down &&
-		                              clock_now() - op->start > e->config.timeout);
-
-		if (!given_up && missing && !take_budget(op))
-			break;
-		list_remove(&op->link);
-		if (given_up) {
-			e->values->errors += op->done != NULL;
-			op_finish(op, (struct engine_result){.status = -EIO, .fd = -1});
-		} else {
-			start_large(op, missing);
-		}
+	for (; all->calls; all->calls--) {
+		resume_parked(e);
+		admit_waiting(e);
 	}
-	all->admitting = false;
 }
 
 struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
@@ -227,7 +284,7 @@ struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32
 		if (object_is_member(&e->index.nodes[node]))
 			object_show(&e->objects, e->index.nodes[node].container);
 		op_begin_open(op, copy_range(op));
-	} else if (!missing_from_cache(op)) {
+	} else if (!missing_from_cache(op) || (e->values->source.down && is_cached(op))) {
 		start_large(op, 0);
 	} else {
 		list_append(&e->descriptors.waiting, &op->link);

@@ -139,6 +139,8 @@ static void tick(struct loop_timer *timer)
 
 	if (e->active || e->fetches.running)
 		e->active_at = now;
+	if (!e->values->source.down)
+		e->descriptors.up_at = now;
 	engine_metrics(e);
 	fetch_expire(e, now, false);
 	warm_report(e, true);
@@ -224,6 +226,7 @@ int engine_new(const struct engine_config *config, int index_fd, struct engine *
 	prefetch_init(e);
 	list_init(&e->warms);
 	list_init(&e->descriptors.waiting);
+	list_init(&e->descriptors.parked);
 	list_init(&e->disk_queue);
 
 	int status = engine_set_index(e, index_fd);

@@ -16,7 +16,7 @@ struct engine_op {
 	bool starting, finished;
 
 	/* For a large file's descriptor. */
-	struct list link; /* in `waiting` */
+	struct list link; /* in `waiting` or `parked` */
 	uint64_t *budget, taken;
 	unsigned passes;
 	bool admitted, stepping, step_done;
@@ -24,9 +24,10 @@ struct engine_op {
 
 /* Large files that are being opened as descriptors. Each has to be here whole, so they take turns. */
 struct descriptors {
-	struct list waiting;
+	struct list waiting, parked;
+	unsigned running, calls;
+	uint64_t up_at;        /* when the source was last seen to be up */
 	uint64_t memory, disk; /* the sizes of those under way */
-	bool admitting;
 };
 
 struct engine_op *op_new(struct engine *e, uint32_t node, uint32_t reader, engine_done *done, void *context);

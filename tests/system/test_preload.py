@@ -261,9 +261,10 @@ list(ThreadPoolExecutor(int(sys.argv[1])).map(check, int(sys.argv[2]) * os.listd
 """
 
 
-@pytest.mark.parametrize("cache, memory", [("24M", "8M"), ("1M", "16M")])
+@pytest.mark.parametrize("cache, memory", [("24M", "8M"), ("1M", "16M"), ("10M", "11M")])
 def test_large_files_that_are_opened_at_once_take_turns(twins, cache, memory):
-    harness.write_files(twins.source / "many", {str(n): str(n).encode().ljust(6 << 20) for n in range(8)})
+    files = {str(n): str(n).encode().ljust((5 + n % 2 * 2) << 20) for n in range(8)}
+    harness.write_files(twins.source / "many", files)
     twins.run(PYTHON, "-c", OPEN_ALL, 6, 4, options=["--cache-size", cache, "--memory", memory])
 
 
