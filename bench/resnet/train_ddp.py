@@ -36,6 +36,7 @@ def main():
         if rank == 0:
             recipe.report_validation(epoch, totals)
         decay.step()
+    del model  # were it the last to hold the group, it could deadlock with gloo's threads
     dist.destroy_process_group()
 
 
