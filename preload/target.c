@@ -273,14 +273,17 @@ static void note_dead_end(uint64_t key)
 /* How much of `path` there is up to the end of a part with a mount's name; 0 if it has none. */
 static size_t mention(const char *path)
 {
-	for (unsigned i = 0; i < mounts.name_count; i++) {
-		size_t length = mounts.names[i].length;
-
-		for (const char *at = path; (at = strstr(at, mounts.names[i].text)); at++)
-			if ((at == path || at[-1] == '/') && (at[length] == '/' || !at[length]))
-				return (size_t)(at - path) + length;
+	/* Every call pays for this. strchrnul is vectorised, and strstr often isn't. */
+	for (const char *part = path, *end;; part = end + 1) {
+		end = strchrnul(part, '/');
+		for (const struct mount_path *name = mounts.names; name < mounts.names + mounts.name_count;
+		     name++)
+			if (name->length == (size_t)(end - part) &&
+			    memcmp(name->text, part, name->length) == 0)
+				return (size_t)(end - path);
+		if (!*end)
+			return 0;
 	}
-	return 0;
 }
 
 bool target_is_descriptor_link(const char *path)
