@@ -147,18 +147,24 @@ def train_remotely(bench, link, dataset, **settings):
 
 def training(bench):
     link, photos = bench.link(10), bench.photos()
-    local = bench.local_with_gpu(photos)
-    ours = bench.measure({"mdsfs": partial(train_remotely, bench, link, photos, gpu=True)})["mdsfs"]
-    label, note = "10 ms: first epoch, photos, GPU step", f"local: {local.median:.0f} images/s"
-    bench.row(label, ours["first"] / local, "× local", at_least=0.95, note=note)
 
-    for name, dataset in ("photos", bench.photos(1000)), ("PNGs", bench.pngs(10_000)):
-        remote = partial(train_remotely, bench, link, dataset, epochs=2)
-        results = bench.measure({"local": partial(train, dataset), "mdsfs": remote})
-        local = results["local"]["last"]
-        for epoch, key, target in ("first", "first", None), ("second", "last", 0.95):
-            label, note = f"10 ms: {epoch} epoch, {name}, CPU-bound", f"local: {local.median:.0f} images/s"
-            bench.row(label, results["mdsfs"][key] / local, "× local", at_least=target, note=note)
+    def side_by_side(dataset, **settings):
+        """The local job starts afresh too, since a forked one has a head start."""
+        local = partial(train, dataset, prefix=["env"], **settings)
+        return bench.measure(
+            {"local": local, "mdsfs": partial(train_remotely, bench, link, dataset, **settings)}
+        )
+
+    def add(label, results, key, target=None):
+        local = results["local"][key]
+        note = f"local: {local.median:.0f} images/s"
+        bench.row(f"10 ms: {label}", results["mdsfs"][key] / local, "× local", at_least=target, note=note)
+
+    add("first epoch, photos, GPU step", side_by_side(photos, gpu=True), "first", 0.95)
+    for name, dataset in ("photos", photos), ("PNGs", bench.pngs(10_000)):
+        results = side_by_side(dataset, epochs=2)
+        add(f"first epoch, {name}, CPU-bound", results, "first")
+        add(f"second epoch, {name}, CPU-bound", results, "last", 0.95)
 
 
 def run(bench):
