@@ -23,6 +23,8 @@ struct top_options {
 /* Signal handlers use these. They do the restoring themselves, as a request to the mount may be blocked. */
 static struct termios cooked;
 static bool has_keyboard;
+/* SIGWINCH gets through only during the wait, or a resize just before it would be missed. */
+static sigset_t waiting_mask;
 
 /* The other screen, with no cursor and no wrapping. */
 static void enter_screen(void)
@@ -66,7 +68,11 @@ static void take_terminal(void)
 {
 	static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH};
 	struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_NODEFER};
+	sigset_t resize;
 
+	sigemptyset(&resize);
+	sigaddset(&resize, SIGWINCH);
+	sigprocmask(SIG_BLOCK, &resize, &waiting_mask);
 	setlocale(LC_CTYPE, "");
 	has_keyboard = tcgetattr(STDIN_FILENO, &cooked) == 0;
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
@@ -112,8 +118,9 @@ static bool wait_until(uint64_t deadline, const struct live *live, bool screen)
 	struct pollfd keyboard = {.fd = has_keyboard ? STDIN_FILENO : -1, .events = POLLIN};
 
 	for (uint64_t now = clock_now(); now < deadline; now = clock_now()) {
-		int ready =
-		    poll(&keyboard, 1, (int)divide_up(min_u64(deadline - now, 60 * SECOND), MILLISECOND));
+		struct timespec left = {(time_t)((deadline - now) / SECOND),
+		                        (long)((deadline - now) % SECOND)};
+		int ready = ppoll(&keyboard, 1, &left, screen ? &waiting_mask : NULL);
 		char key;
 
 		if (ready > 0 && (read(STDIN_FILENO, &key, 1) != 1 || key == 'q' || key == 'Q'))
