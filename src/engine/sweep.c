@@ -21,7 +21,8 @@ struct warm {
 	uint64_t pieces; /* under way */
 	struct warm_progress progress;
 	int status;
-	bool stopped;
+	uint64_t kept, kept_before; /* bytes, in this pass and the last */
+	bool stopped, lacked_room;
 	struct error error;
 	void (*report)(void *context, int status, const struct warm_progress *progress, const char *why);
 	void *context;
@@ -181,6 +182,8 @@ static void piece_done(struct range *range)
 	char path[INDEX_PATH_SIZE];
 
 	warm->pieces--;
+	warm->kept += range->status == 0 ? range->extent.length : 0;
+	warm->lacked_room |= range->status == -ENOSPC;
 	warm->progress.bytes_done =
 	    min_u64(warm->progress.bytes_done + range->extent.length, warm->progress.bytes);
 	*(range->status < 0 ? &warm->progress.files_failed : &warm->progress.files_done) += piece->files;
@@ -236,10 +239,29 @@ bool warm_step(struct engine *e)
 	return false;
 }
 
+/* A write that is under way counts against the room twice, so the last files may be refused though they fit.
+ * Hence a warm that lacked room goes again, for as long as that gets it further. */
+static void go_again_if_it_helps(struct warm *warm)
+{
+	if (warm->pieces || !warm->lacked_room || warm->kept <= warm->kept_before || !warm->report ||
+	    warm->engine->closing)
+		return;
+	warm->kept_before = warm->kept;
+	warm->kept = warm->next = 0;
+	warm->stopped = warm->lacked_room = false;
+	warm->status = 0;
+	warm->error.text[0] = '\0';
+	warm->sweep = (struct sweep){0};
+	warm->progress = (struct warm_progress){.bytes = warm->progress.bytes};
+	prefetch_soon(warm->engine);
+}
+
 void warm_report(struct engine *e, bool progress_too)
 {
 	list_for_each (link, &e->warms) {
 		struct warm *warm = container_of(link, struct warm, link);
+
+		go_again_if_it_helps(warm);
 		bool finished = warm->stopped && !warm->pieces;
 
 		if (warm->report && (finished || progress_too))
