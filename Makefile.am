@@ -4,12 +4,12 @@ ARFLAGS = cr
 AR_FLAGS = cr
 
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/src -I$(top_srcdir) $(URING_CFLAGS) $(XXHASH_CFLAGS) \
-	$(FUSE_CFLAGS) $(ZLIB_CFLAGS) $(ZSTD_CFLAGS) $(SNAPPY_CFLAGS) $(LMDB_CFLAGS) $(HTTP_CFLAGS)
+	$(JANSSON_CFLAGS) $(FUSE_CFLAGS) $(ZLIB_CFLAGS) $(ZSTD_CFLAGS) $(SNAPPY_CFLAGS) $(LMDB_CFLAGS) $(HTTP_CFLAGS)
 # Libraries that load into other people's processes can't bring a sanitizer's runtime with them.
 GUEST_CFLAGS = -std=gnu11 -pthread $(WARN_CFLAGS)
 AM_CFLAGS = $(GUEST_CFLAGS) $(SANITIZE_CFLAGS)
-CORE_LIBS = libcore.a $(URING_LIBS) $(XXHASH_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(SNAPPY_LIBS) $(LMDB_LIBS) \
-	$(HTTP_LIBS) -lm
+CORE_LIBS = libcore.a $(URING_LIBS) $(XXHASH_LIBS) $(JANSSON_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(SNAPPY_LIBS) \
+	$(LMDB_LIBS) $(HTTP_LIBS) -lm
 
 bin_PROGRAMS = mdsfs
 noinst_PROGRAMS =
@@ -35,21 +35,22 @@ UNIT_TESTS =
 
 include src/base/part.am
 include src/io/part.am
+include src/abi/part.am
+include src/stats/part.am
+include src/cache/part.am
 include src/client/part.am
+include src/source/part.am
+include src/archive/part.am
+include src/scan/part.am
+include src/pack/part.am
+include src/engine/part.am
+include fuse/part.am
+include src/report/part.am
 include src/daemon/part.am
 include src/run/part.am
-include src/engine/part.am
-include src/cache/part.am
-include src/index/part.am
-include src/source/part.am
-include src/http/part.am
-include src/archive/part.am
-include src/pack/part.am
-include src/metrics/part.am
+include src/cmd/part.am
 include src/libmds/part.am
 include src/python/part.am
-include src/cli/part.am
-include fuse/part.am
 include preload/part.am
 include tests/part.am
 include bench/part.am

@@ -18,6 +18,8 @@ PKG_CHECK_MODULES([URING], [liburing >= 2.2], [],
 	[AC_MSG_ERROR([liburing is missing: install liburing-dev, or run ./bootstrap build])])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [],
 	[AC_MSG_ERROR([xxhash is missing: install libxxhash-dev, or run ./bootstrap build])])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [],
+	[AC_MSG_ERROR([jansson is missing: install libjansson-dev, or run ./bootstrap build])])
 
 AC_ARG_WITH([fuse], [AS_HELP_STRING([--without-fuse], [build only the preload front end])], [], [with_fuse=yes])
 MDSFS_OPTIONAL([fuse], [FUSE], [fuse3 >= 3.14], [libfuse3-dev])

@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "abi/shared.h"
 #include "base/clock.h"
-#include "client/shared.h"
-#include "metrics/metrics.h"
+#include "stats/metrics.h"
 
 #define READERS 8
 

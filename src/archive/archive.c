@@ -8,7 +8,7 @@
 #include "archive/remote.h"
 #include "archive/stream.h"
 #include "base/mem.h"
-#include "index/thread.h"
+#include "base/thread.h"
 
 #define EXPANSION_READ_AHEAD (16 * MIB)
 

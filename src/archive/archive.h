@@ -2,8 +2,8 @@
  * archive/format.h is the other side, which finds the members. */
 #pragma once
 
+#include "abi/index.h"
 #include "base/error.h"
-#include "index/index.h"
 
 struct cache;
 struct loop;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "archive/reader.h"
-#include "index/snapshot.h"
+#include "scan/snapshot.h"
 
 /* index_node.codec. The numbers are a stored format. */
 enum archive_codec {

@@ -2,8 +2,8 @@
 #include "archive/format.h"
 
 #include "archive/records.h"
-#include "archive/tar.h"
-#include "archive/zip.h"
+#include "archive/tar/tar.h"
+#include "archive/zip/zip.h"
 
 const struct archive_format *const archive_formats[] = {
     &tar_format, &zip_format, &parquet_format, &lmdb_format, &msgpack_format, NULL,

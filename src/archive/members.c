@@ -7,7 +7,7 @@
 
 #include "archive/stream.h"
 #include "base/units.h"
-#include "index/tree.h"
+#include "scan/tree.h"
 
 #define MAX_EXTENSION 15
 

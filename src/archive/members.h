@@ -2,7 +2,7 @@
 #pragma once
 
 #include "archive/format.h"
-#include "index/spool.h"
+#include "scan/spool.h"
 
 enum member_type {
 	MEMBER_FILE = INDEX_FILE,

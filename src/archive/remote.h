@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
+#include "abi/index.h"
 #include "archive/reader.h"
-#include "index/index.h"
 #include "source/source.h"
 
 struct cache;

@@ -2,7 +2,7 @@
 
 #include "archive/shard.h"
 #include "base/mem.h"
-#include "index/writer.h"
+#include "scan/writer.h"
 
 struct candidate {
 	struct index_key key;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "archive/members.h"
-#include "index/listing.h"
+#include "scan/listing.h"
 
 struct shard {
 	const struct held_file *file;

@@ -13,9 +13,9 @@
  */
 #pragma once
 
+#include "abi/index.h"
 #include "base/buffer.h"
 #include "base/cursor.h"
-#include "index/index.h"
 
 #define SIDE_INDEX_TRAILER_SIZE 56
 #define SIDE_INDEX_MAX_SIZE GIB

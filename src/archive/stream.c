@@ -11,7 +11,7 @@
 #include <zstd_errors.h>
 #endif
 
-#include "archive/zip.h"
+#include "archive/zip/zip.h"
 #include "base/mem.h"
 #include "base/units.h"
 #include "cache/cache.h"

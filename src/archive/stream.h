@@ -2,8 +2,8 @@
  * STREAM_UNKNOWN, and reader_piece finds the end. Checksums are checked there, so read on to it. */
 #pragma once
 
+#include "abi/index.h"
 #include "archive/reader.h"
-#include "index/index.h"
 
 #define STREAM_UNKNOWN UINT64_MAX
 

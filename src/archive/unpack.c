@@ -9,8 +9,8 @@
 #include "archive/shard.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/thread.h"
 #include "base/units.h"
-#include "index/thread.h"
 
 #define READ_AHEAD (64 * MIB) /* for all scans together */
 

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "index/listing.h"
+#include "scan/listing.h"
 
 /* In bytes of archives; another thread may watch. */
 struct unpack_progress {

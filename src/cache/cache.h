@@ -7,8 +7,8 @@
  */
 #pragma once
 
+#include "abi/index.h"
 #include "base/error.h"
-#include "index/index.h"
 
 #define CACHE_BLOCK (64 * KIB)
 /* A file at the source above this size is sparse. An INDEX_PAGE is always whole, an INDEX_STREAMED node

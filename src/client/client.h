@@ -1,10 +1,10 @@
 /* Finding the mount that a path is in, and mapping what it shares. Allocates nothing; needs only libc. */
 #pragma once
 
+#include "abi/control.h"
+#include "abi/index.h"
+#include "abi/shared.h"
 #include "base/error.h"
-#include "client/control.h"
-#include "client/shared.h"
-#include "index/index.h"
 
 struct client {
 	char socket_path[CONTROL_PATH_SIZE];

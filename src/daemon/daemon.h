@@ -3,9 +3,9 @@
 
 #include <limits.h>
 
-#include "cli/options.h"
-#include "client/control.h"
-#include "index/snapshot.h"
+#include "abi/control.h"
+#include "base/options.h"
+#include "scan/snapshot.h"
 
 enum daemon_front {
 	FRONT_FUSE,         /* mount, or fail */

@@ -4,10 +4,10 @@
 
 #include <signal.h>
 
-#include "client/shared.h"
+#include "abi/shared.h"
 #include "daemon/place.h"
 #include "engine/follow.h"
-#include "metrics/metrics.h"
+#include "stats/metrics.h"
 
 struct front_journal;
 

@@ -7,8 +7,8 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "abi/control.h"
 #include "base/mem.h"
-#include "client/control.h"
 
 #define HASH_STEP MIB
 

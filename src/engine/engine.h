@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "abi/shared.h"
 #include "cache/cache.h"
-#include "client/shared.h"
-#include "metrics/metrics.h"
+#include "stats/metrics.h"
 
 struct engine;
 struct engine_op;

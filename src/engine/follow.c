@@ -3,9 +3,9 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "abi/walk.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "engine/walk.h"
 
 #define NOWHERE UINT64_MAX
 /* A reader may skip this many entries, less one, and still be in order. */

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "client/schedule.h"
-#include "index/index.h"
+#include "abi/index.h"
+#include "abi/schedule.h"
 
 #define FOLLOW_MAX_TRACKS 128
 /* How far from the position, either way, a reader is looked for. */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "abi/index.h"
 #include "base/mem.h"
-#include "index/index.h"
 
 /* Not realloc and memset: pages of these arrays that are never written cost no memory. */
 static void *grown(void *old, size_t old_size, size_t size)

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "client/shared.h"
+#include "abi/shared.h"
 
 struct keep {
 	uint32_t count;

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "abi/shared.h"
 #include "cache/cache.h"
-#include "client/shared.h"
 
 struct sparse {
 	struct sparse *next;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "engine/object.h"
-#include "metrics/metrics.h"
+#include "stats/metrics.h"
 
 struct engine;
 

@@ -4,7 +4,7 @@
 #include "base/list.h"
 #include "engine/engine.h"
 #include "engine/range.h"
-#include "metrics/metrics.h"
+#include "stats/metrics.h"
 
 struct engine_op {
 	struct range range;

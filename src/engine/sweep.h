@@ -2,9 +2,9 @@
  * a pass over the data. Neighbours in an archive are fetched together. For the loop's thread. */
 #pragma once
 
+#include "abi/walk.h"
 #include "base/list.h"
 #include "engine/object.h"
-#include "engine/walk.h"
 
 struct engine;
 

@@ -1,8 +1,8 @@
 /* What the files of libmds share. Like them it stays clear of base/mem.h, which ends the process. */
 #pragma once
 
+#include "abi/schedule.h"
 #include "client/client.h"
-#include "client/schedule.h"
 #include "libmds/mds.h"
 
 struct mds_folder {

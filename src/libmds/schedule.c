@@ -1,4 +1,4 @@
-/* The writer's side of client/schedule.h. Entries are written above `published`, where the server doesn't
+/* The writer's side of abi/schedule.h. Entries are written above `published`, where the server doesn't
  * look, and one release store then shows them all. */
 #include <errno.h>
 #include <fcntl.h>

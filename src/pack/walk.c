@@ -6,9 +6,9 @@
 #include <signal.h>
 #include <string.h>
 
+#include "abi/index.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "index/index.h"
 
 /* One folder on the way down from the root. */
 struct level {

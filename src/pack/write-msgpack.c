@@ -1,7 +1,7 @@
 /* A stream of maps with `path`, `label` and `image`. */
 #include <string.h>
 
-#include "archive/msgpack.h"
+#include "archive/msgpack/msgpack.h"
 #include "base/utf8.h"
 #include "pack/writer.h"
 

@@ -4,9 +4,9 @@
 #include <endian.h>
 #include <string.h>
 
-#include "archive/parquet-spec.h"
-#include "archive/thrift.h"
-#include "archive/varint.h"
+#include "archive/parquet/spec.h"
+#include "archive/parquet/thrift.h"
+#include "archive/parquet/varint.h"
 #include "base/utf8.h"
 #include "pack/writer.h"
 

@@ -2,7 +2,7 @@
  * directly: readers stop before it, and appending to the archive overwrites its start. */
 #include <string.h>
 
-#include "archive/tar.h"
+#include "archive/tar/tar.h"
 #include "base/mem.h"
 #include "pack/writer.h"
 

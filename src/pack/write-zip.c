@@ -8,7 +8,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "archive/zip.h"
+#include "archive/zip/zip.h"
 #include "base/mem.h"
 #include "base/utf8.h"
 

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "http/autoindex.h"
+#include "source/web/autoindex.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "index/verify.h"
+#include "scan/verify.h"
 
 static void read_node(const struct index *index, uint32_t number)
 {

@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "http/credentials.h"
-#include "http/text.h"
+#include "source/http/text.h"
+#include "source/s3/credentials.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

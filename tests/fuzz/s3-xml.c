@@ -1,7 +1,7 @@
 /* S3's listings and errors. */
 #include <assert.h>
 
-#include "http/s3-xml.h"
+#include "source/s3/xml.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,4 +1,4 @@
-#include "archive/tar.h"
+#include "archive/tar/tar.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "archive/zip.h"
+#include "archive/zip/zip.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "archive/parquet-codec.h"
-#include "archive/parquet-integers.h"
-#include "archive/parquet-spec.h"
-#include "archive/thrift.h"
+#include "archive/parquet/codec.h"
+#include "archive/parquet/integers.h"
+#include "archive/parquet/spec.h"
+#include "archive/parquet/thrift.h"
 
 #define BYTES(text) cursor_make(text, sizeof(text) - 1)
 

@@ -3,9 +3,9 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "../index/fake-source.h"
+#include "../scan/fake-source.h"
 #include "base/mem.h"
-#include "index/thread.h"
+#include "base/thread.h"
 
 #define FILE_SIZE (40 * MIB + 123)
 

@@ -1,8 +1,8 @@
 /* An index of one folder of equal files, and seeded shuffles of it, with no I/O. */
 #pragma once
 
+#include "abi/index.h"
 #include "base/mem.h"
-#include "index/index.h"
 
 #define FLAT_FILE_SIZE 1000
 

@@ -1,0 +1,51 @@
+#include "abi/walk.h"
+
+void walk_start(struct walk *w, uint32_t folder)
+{
+	w->depth = 0;
+	w->levels[0].folder = folder;
+	w->levels[0].next = 0;
+}
+
+void walk_start_after(struct walk *w, const struct index *index, uint32_t file)
+{
+	w->depth = -1;
+	for (uint32_t node = file; node != INDEX_ROOT; node = index->nodes[node].parent)
+		w->depth++;
+	uint32_t node = file;
+	for (int level = w->depth; level >= 0; level--, node = index->nodes[node].parent) {
+		const struct index_node *record = &index->nodes[node];
+
+		w->levels[level].folder = record->parent;
+		w->levels[level].next =
+		    index_rank(index, record->parent, index_name(index, node), record->name_length) + 1;
+	}
+}
+
+uint32_t walk_next(struct walk *w, const struct index *index)
+{
+	while (w->depth >= 0) {
+		uint32_t folder = w->levels[w->depth].folder;
+
+		if (w->levels[w->depth].next >= index->nodes[folder].size) {
+			w->depth--;
+			continue;
+		}
+		uint32_t node = index_children(index, folder)[w->levels[w->depth].next++];
+		if (index->nodes[node].kind == INDEX_FILE)
+			return node;
+		if (index->nodes[node].kind == INDEX_FOLDER) {
+			w->depth++;
+			w->levels[w->depth].folder = node;
+			w->levels[w->depth].next = 0;
+		}
+	}
+	return INDEX_NONE;
+}
+
+bool walk_is_inside(const struct index *index, uint32_t node, uint32_t folder)
+{
+	while (node != folder && node != INDEX_ROOT)
+		node = index->nodes[node].parent;
+	return node == folder;
+}

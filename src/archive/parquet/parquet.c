@@ -1,0 +1,248 @@
+/* A Parquet file's rows as samples. Where an image lies shows only in its page, so a file from another writer
+ * is read through once. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "archive/parquet/schema.h"
+#include "archive/parquet/spec.h"
+#include "base/mem.h"
+
+#define TAIL_SIZE 8
+#define MAX_FOOTER_SIZE GIB
+
+struct image {
+	uint64_t offset;
+	uint32_t size, unit;
+	const char *extension;
+};
+
+struct label {
+	bool is_null;
+	int64_t number;
+	size_t start, length; /* in table.texts */
+};
+
+struct table {
+	struct archive_scan *scan;
+	struct parquet_schema schema;
+	uint64_t footer_offset, rows_done;
+	/* Of the row group in hand. */
+	struct buffer images, labels, texts;
+};
+
+static int damaged_footer(const struct table *t)
+{
+	return error_set(t->scan->error, -EBADMSG, "its footer is damaged");
+}
+
+static int encrypted(const struct table *t)
+{
+	return error_set(t->scan->error, -ENOTSUP, "it is encrypted");
+}
+
+static int take_image(void *context, const struct parquet_cell *cell)
+{
+	struct table *t = context;
+	struct image image = {cell->offset, (uint32_t)cell->bytes.left, cell->unit,
+	                      records_extension(cell->bytes)};
+
+	if (cell->is_null)
+		return error_set(t->scan->error, -ENOTSUP,
+		                 "row %" PRIu64
+		                 " has no bytes in column '%s'; images must be in the file, not "
+		                 "named by a path",
+		                 t->rows_done + t->images.size / sizeof(image), t->schema.image.name);
+	buffer_add(&t->images, &image, sizeof(image));
+	return 0;
+}
+
+static int take_label(void *context, const struct parquet_cell *cell)
+{
+	struct table *t = context;
+	struct label label = {cell->is_null, cell->number, t->texts.size, cell->bytes.left};
+
+	if (label.length > INDEX_MAX_NAME)
+		return error_set(t->scan->error, -ENAMETOOLONG,
+		                 "row %" PRIu64 " has a label of over %d bytes, too long for a folder's name",
+		                 t->rows_done + t->labels.size / sizeof(label), INDEX_MAX_NAME);
+	buffer_add(&t->texts, cell->bytes.at, label.length);
+	buffer_add(&t->labels, &label, sizeof(label));
+	return 0;
+}
+
+static int find_chunk(const struct table *t, const struct thrift_struct *group,
+                      const struct parquet_column *column, struct parquet_chunk *chunk)
+{
+	const struct thrift_value *chunks = &group->field[GROUP_CHUNKS];
+	struct cursor list = chunks->bytes;
+	struct thrift_struct outer, meta;
+
+	for (size_t i = 0; i <= column->number; i++)
+		if ((int64_t)i >= chunks->number || !thrift_read_struct(&list, &outer))
+			return damaged_footer(t);
+	if (outer.field[CHUNK_CRYPTO].type != THRIFT_ABSENT)
+		return encrypted(t);
+	if (outer.field[CHUNK_FILE_PATH].bytes.left > 0)
+		return error_set(t->scan->error, -ENOTSUP, "its rows are in other files");
+	if (!thrift_open(&outer.field[CHUNK_COLUMN], &meta))
+		return damaged_footer(t);
+
+	/* Writers differ on what these hold when there is no dictionary, or when it is the first page. */
+	uint64_t data = (uint64_t)meta.field[COLUMN_DATA_OFFSET].number;
+	uint64_t dictionary = (uint64_t)meta.field[COLUMN_DICTIONARY_OFFSET].number;
+	*chunk = (struct parquet_chunk){.column = column,
+	                                .offset = dictionary > 0 && dictionary < data ? dictionary : data,
+	                                .length = (uint64_t)meta.field[COLUMN_STORED_SIZE].number,
+	                                .rows = (uint64_t)group->field[GROUP_ROWS].number,
+	                                .compression = meta.field[COLUMN_COMPRESSION].number};
+	if (chunk->offset > t->footer_offset || chunk->length > t->footer_offset - chunk->offset ||
+	    meta.field[COLUMN_TYPE].number != column->type ||
+	    (uint64_t)meta.field[COLUMN_VALUES].number != chunk->rows)
+		return damaged_footer(t);
+	return 0;
+}
+
+/* In the file's order, to go on with the reader's read-ahead. */
+static int read_columns(struct table *t, const struct thrift_struct *group)
+{
+	struct parquet_chunk images = {0};
+	struct parquet_chunk labels = {0};
+	int status = find_chunk(t, group, &t->schema.image, &images);
+
+	if (status == 0 && t->schema.has_label)
+		status = find_chunk(t, group, &t->schema.label, &labels);
+	if (status == 0 && labels.offset < images.offset)
+		status = parquet_read_chunk(t->scan, &labels, take_label, t);
+	if (status == 0)
+		status = parquet_read_chunk(t->scan, &images, take_image, t);
+	if (status == 0 && labels.offset >= images.offset)
+		status = parquet_read_chunk(t->scan, &labels, take_label, t);
+	return status;
+}
+
+static int add_row(const struct table *t, uint64_t row)
+{
+	const struct image *image = (const struct image *)(void *)t->images.data + row;
+	struct archive_extent extent = records_raw_extent(image->offset, image->size);
+	struct archive_sample sample = {.row = t->rows_done + row, .extension = image->extension};
+
+	extent.unit = image->unit;
+	if (t->schema.has_label) {
+		const struct label *label = (const struct label *)(void *)t->labels.data + row;
+		int64_t type = t->schema.label.type;
+
+		if (!label->is_null)
+			sample.label_kind =
+			    type == PARQUET_INT32 || type == PARQUET_INT64 ? LABEL_NUMBER : LABEL_TEXT;
+		sample.label_number = label->number;
+		sample.label_text = t->texts.data + label->start;
+		sample.label_length = label->length;
+	}
+	return scan_add_sample(t->scan, &sample, &extent);
+}
+
+static int read_group(struct table *t, const struct thrift_struct *group)
+{
+	uint64_t rows = (uint64_t)group->field[GROUP_ROWS].number;
+
+	if (rows == 0)
+		return 0;
+	if (rows > parquet_most_rows(t->scan) - t->rows_done)
+		return error_set(t->scan->error, -EFBIG,
+		                 "it claims %" PRIu64 " rows, far more than it has bytes", rows);
+	buffer_cut(&t->images, 0);
+	buffer_cut(&t->labels, 0);
+	buffer_cut(&t->texts, 0);
+
+	int status = read_columns(t, group);
+	for (uint64_t row = 0; status == 0 && row < rows; row++)
+		status = add_row(t, row);
+	t->rows_done += rows;
+	return status;
+}
+
+static int read_table(struct table *t)
+{
+	struct archive_scan *scan = t->scan;
+	uint64_t size = scan->reader->size - TAIL_SIZE - t->footer_offset;
+	AUTO_FREE void *bytes = mem_alloc(size);
+	struct cursor footer = cursor_make(bytes, size);
+	struct thrift_struct file, group;
+	int status = reader_read(scan->reader, t->footer_offset, bytes, size, scan->error);
+
+	if (status < 0)
+		return status;
+	if (!thrift_read_struct(&footer, &file) || file.field[FILE_ROW_GROUPS].type != THRIFT_LIST)
+		return damaged_footer(t);
+	status = parquet_read_schema(scan, &file.field[FILE_SCHEMA], &t->schema);
+
+	struct thrift_value groups = file.field[FILE_ROW_GROUPS];
+	for (int64_t i = 0; status == 0 && i < groups.number; i++)
+		status =
+		    thrift_read_struct(&groups.bytes, &group) ? read_group(t, &group) : damaged_footer(t);
+	if (status == 0 && t->rows_done != (uint64_t)file.field[FILE_ROWS].number)
+		return damaged_footer(t);
+	return status;
+}
+
+static int find_footer(struct table *t)
+{
+	struct reader *reader = t->scan->reader;
+	uint8_t bytes[TAIL_SIZE] = {0};
+	struct cursor tail = cursor_make(bytes, sizeof(bytes));
+
+	if (reader->size >= PARQUET_MAGIC_SIZE + TAIL_SIZE) {
+		int status = reader_read(reader, reader->size - TAIL_SIZE, bytes, TAIL_SIZE, t->scan->error);
+
+		if (status < 0)
+			return status;
+	}
+
+	uint64_t size = cursor_le(&tail, 4);
+	if (records_text_is(tail, PARQUET_ENCRYPTED_MAGIC))
+		return encrypted(t);
+	if (!records_text_is(tail, PARQUET_MAGIC))
+		return error_set(t->scan->error, -EBADMSG,
+		                 "it is cut short, or isn't Parquet: it has no footer");
+	if (size == 0 || size > MAX_FOOTER_SIZE || size > reader->size - PARQUET_MAGIC_SIZE - TAIL_SIZE)
+		return damaged_footer(t);
+	t->footer_offset = reader->size - TAIL_SIZE - size;
+	return 0;
+}
+
+static int parquet_scan(struct archive_scan *scan)
+{
+	struct table t = {.scan = scan};
+	int status = find_footer(&t);
+
+	if (status == 0 && records_columns_are_usual(scan))
+		status = records_load_side_index(scan, t.footer_offset, 0);
+	/* Reading the rows instead would give the files other names. */
+	if (status == RECORDS_UNUSABLE)
+		return error_set(scan->error, -EBADMSG,
+		                 "its side index is damaged, or is from a later mdsfs");
+	if (status == RECORDS_ABSENT)
+		status = read_table(&t);
+	buffer_free(&t.images);
+	buffer_free(&t.labels);
+	buffer_free(&t.texts);
+	return status < 0 ? status : 0;
+}
+
+static bool parquet_claims(const char *name)
+{
+	return archive_name_ends_with(name, ".parquet") || archive_name_ends_with(name, ".parq") ||
+	       archive_name_ends_with(name, ".pq");
+}
+
+/* What Spark and Dask leave beside their parts. */
+static bool parquet_hides(const char *name)
+{
+	return strcmp(name, "_SUCCESS") == 0 || strcmp(name, "._SUCCESS.crc") == 0 ||
+	       strcmp(name, "_metadata") == 0 || strcmp(name, "_common_metadata") == 0 ||
+	       archive_name_ends_with(name, ".parquet.crc");
+}
+
+const struct archive_format parquet_format = {
+    .name = "parquet", .claims = parquet_claims, .hides = parquet_hides, .scan = parquet_scan};

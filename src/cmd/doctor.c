@@ -1,0 +1,263 @@
+/* mdsfs doctor: whether this machine and a source are fit for training, before any mount. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/statvfs.h>
+
+#include "base/file.h"
+#include "base/mem.h"
+#include "cache/folder.h"
+#include "cmd/command.h"
+#include "daemon/daemon.h"
+#include "report/survey.h"
+#include "report/terminal.h"
+
+#define TEXT_COLUMN 18
+#define TEST_BLOCK (128 * KIB)
+#define TEST_BLOCKS 256
+#define TEST_TIME (500 * MILLISECOND) /* for each direction */
+#define SLOW_READ (5 * MILLISECOND)
+#define PHOTO_SIZE (110 * KIB) /* the mean of ImageNet's */
+
+enum grade {
+	GRADE_OK,
+	GRADE_WARN, /* it works, but not as well as it could */
+	GRADE_FAIL,
+};
+
+struct doctor {
+	struct source_options source;
+	const char *cache_folder;
+	uint64_t duration;
+	bool failed;
+};
+
+static volatile sig_atomic_t stop;
+
+static PRINTF_LIKE(4, 5) void say(struct doctor *d, const char *topic, enum grade grade, const char *format,
+                                  ...)
+{
+	static const char *const words[] = {"ok", "warn", "FAIL"};
+	AUTO_BUFFER struct buffer out = {0};
+	struct terminal t = {.out = &out, .width = SIZE_MAX, .height = SIZE_MAX};
+	char text[8192];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	t.colour = isatty(STDOUT_FILENO) && terminal_wants_colour();
+	terminal_print(&t, grade == GRADE_OK ? INK_GOOD : INK_BAD, "%-6s", words[grade]);
+	terminal_print(&t, INK_STRONG, "%s", topic);
+	terminal_pad_to(&t, TEXT_COLUMN);
+	terminal_print(&t, INK_PLAIN, "%s", text);
+	puts(out.data);
+	fflush(stdout);
+	d->failed |= grade == GRADE_FAIL;
+}
+
+#ifdef HAVE_FUSE
+static bool is_on_path(const char *program)
+{
+	for (const char *at = getenv("PATH"); at && *at; at += *at == ':') {
+		size_t length = strcspn(at, ":");
+		AUTO_FREE char *path = mem_printf("%.*s/%s", (int)length, at, program);
+
+		if (access(path, X_OK) == 0)
+			return true;
+		at += length;
+	}
+	return false;
+}
+
+static void check_fuse(struct doctor *d)
+{
+	AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+
+	if (device < 0)
+		say(d, "FUSE", GRADE_WARN,
+		    "/dev/fuse: %s. Load the fuse module, or give the container --device /dev/fuse; mdsfs "
+		    "run works "
+		    "without it.",
+		    strerror(errno));
+	else if (geteuid() != 0 && !is_on_path("fusermount3"))
+		say(d, "FUSE", GRADE_WARN,
+		    "fusermount3 is missing. Install fuse3; mdsfs run works without it.");
+	else
+		say(d, "FUSE", GRADE_OK, "/dev/fuse opens%s",
+		    geteuid() ? ", and fusermount3 is installed" : "");
+}
+#else
+static void check_fuse(struct doctor *d)
+{
+	say(d, "FUSE", GRADE_WARN, "this mdsfs was built without it; mdsfs run works all the same.");
+}
+#endif
+
+static void check_io_uring(struct doctor *d)
+{
+	struct error why = {""};
+	struct loop *loop;
+
+	if (loop_new("io_uring", &loop, &why) < 0) {
+		say(d, "io_uring", GRADE_WARN, "%s. Mounts will use threads by themselves.", why.text);
+		return;
+	}
+	loop_free(loop);
+	say(d, "io_uring", GRADE_OK, "available");
+}
+
+struct disk_speed {
+	uint64_t write_rate, read_time;
+};
+
+/* Past the page cache, and out of order, as an epoch reads a cache that is larger than memory. */
+static int time_disk(int fd, uint64_t most_blocks, struct disk_speed *speed)
+{
+	AUTO_FREE char *block = mem_zero(1, TEST_BLOCK);
+	uint64_t start = clock_now(), blocks = 0, reads = 0;
+	int status = getrandom(block, TEST_BLOCK, 0) < 0 ? -errno : 0; /* some file systems compress */
+
+	if (status < 0)
+		return status;
+	do
+		status = file_write_at(fd, block, TEST_BLOCK, blocks++ * TEST_BLOCK);
+	while (status == 0 && blocks < most_blocks && clock_now() < start + TEST_TIME);
+	if (status == 0 && fdatasync(fd) < 0)
+		status = -errno;
+	if (status < 0)
+		return status;
+	speed->write_rate = tally_rate(blocks * TEST_BLOCK, clock_now() - start);
+	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+	start = clock_now();
+	do /* a prime stride visits each block once */
+		status = file_read_at(fd, block, TEST_BLOCK, reads++ * 1009 % blocks * TEST_BLOCK);
+	while (status == 0 && reads < blocks && clock_now() < start + TEST_TIME);
+	speed->read_time = (clock_now() - start) / reads;
+	return status;
+}
+
+static int test_disk(const char *folder, uint64_t free_bytes, struct disk_speed *speed)
+{
+	AUTO_FREE char *path = mem_printf("%s/doctor-XXXXXX", folder);
+	AUTO_CLOSE int fd = mkostemp(path, O_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	unlink(path);
+	return time_disk(fd, clamp_u64(free_bytes / 4 / TEST_BLOCK, 1, TEST_BLOCKS), speed);
+}
+
+static void check_cache_disk(struct doctor *d)
+{
+	struct error why = {""};
+	char path[PATH_MAX];
+	AUTO_CLOSE int root = folder_open(d->cache_folder, true, path, &why);
+	struct disk_speed speed = {0};
+	struct statvfs disk;
+
+	if (root < 0) {
+		say(d, "Cache disk", GRADE_FAIL, "%s", why.text);
+		return;
+	}
+	uint64_t free_bytes = fstatvfs(root, &disk) == 0 ? (uint64_t)disk.f_bavail * disk.f_frsize : 0;
+	int status = test_disk(path, free_bytes, &speed);
+	bool slow = speed.read_time > SLOW_READ;
+
+	*strrchr(path, '/') = '\0'; /* what --cache-dir names, without the layout's version */
+	if (status < 0)
+		say(d, "Cache disk", GRADE_FAIL, "%s: %s; choose another folder with --cache-dir", path,
+		    strerror(-status));
+	else
+		say(d, "Cache disk", slow ? GRADE_WARN : GRADE_OK,
+		    "%s: %s free, writes %s/s, reads a photo in %s%s", path, units_size(free_bytes).text,
+		    units_size(speed.write_rate).text, units_duration(speed.read_time).text,
+		    slow ? ". That is slow: put --cache-dir on a local SSD." : "");
+}
+
+static void report_link(struct doctor *d, const struct survey *s)
+{
+	AUTO_BUFFER struct buffer link = {0};
+	bool archives = s->mean_size > SURVEY_PIECE;
+	uint64_t size = archives ? PHOTO_SIZE : s->mean_size;
+
+	buffer_printf(&link, "%s: %s/s", s->name, units_size(s->bandwidth).text);
+	if (s->connections)
+		buffer_printf(&link, " on %s connection%s", units_count(s->connections).text,
+		              s->connections == 1 ? "" : "s");
+	if (s->round_trip)
+		buffer_printf(&link, ", %s round trip", units_duration(s->round_trip).text);
+	say(d, "Link", GRADE_OK, "%s", link.data);
+	say(d, "Samples", GRADE_OK, "the link can feed %s samples a second, at %s each%s",
+	    units_count((s->bandwidth + size / 2) / size).text, units_size(size).text,
+	    archives ? " (assumed: these files look like archives)" : "");
+	if (!archives)
+		say(d, "Latency", GRADE_OK,
+		    "a file takes %s, so with no schedule each worker gets %s a second",
+		    units_duration(s->single_time).text, units_count(tally_rate(1, s->single_time)).text);
+}
+
+static void on_signal(int number)
+{
+	stop = number;
+}
+
+static void check_link(struct doctor *d)
+{
+	struct sigaction action = {.sa_handler = on_signal};
+	struct error why = {""};
+	struct survey survey;
+
+	/* An ssh master and its folder mustn't be left behind. */
+	sigaction(SIGINT, &action, NULL);
+	sigaction(SIGTERM, &action, NULL);
+	if (survey_take(&d->source, d->duration, &stop, &survey, &why) < 0)
+		say(d, "Link", GRADE_FAIL, "%s", why.text);
+	else if (survey.files == 0)
+		say(d, "Link", GRADE_WARN, "%s answers, but no file was found there to measure with.",
+		    survey.name);
+	else
+		report_link(d, &survey);
+}
+
+static int run(int argc, char **argv, struct error *error)
+{
+	static const struct option_spec specs[] = {
+	    OPTION("cache-dir", OPTION_TEXT, struct doctor, cache_folder, "DIR",
+	           "the cache folder (MDSFS_CACHE_DIR, or ~/.cache/mdsfs)"),
+	    OPTION("duration", OPTION_DURATION, struct doctor, duration, "TIME",
+	           "how long to load the link (3s)"),
+	    {0},
+	};
+	struct daemon_options defaults = DAEMON_DEFAULTS;
+	struct doctor doctor = {.source = defaults.source, .duration = 3 * SECOND};
+	struct command_line line = {
+	    .name = "mdsfs doctor",
+	    .operands = "[SOURCE]",
+	    .summary = "Check FUSE, io_uring and the cache disk. With SOURCE, also measure the link, and say "
+	               "how many\n"
+	               "samples a second it can feed.",
+	    .max_operands = 1,
+	    .groups = (struct option_group[]){{specs, &doctor}, {source_option_specs, &doctor.source}, {0}},
+	};
+	int status = options_parse(&line, argc, argv, error);
+
+	if (status != 0)
+		return status < 0 ? status : 0;
+	check_fuse(&doctor);
+	check_io_uring(&doctor);
+	check_cache_disk(&doctor);
+	if (line.operand_count) {
+		doctor.source.address = line.operand[0];
+		check_link(&doctor);
+	} else {
+		puts("\nTo measure a link too: mdsfs doctor SOURCE");
+	}
+	return doctor.failed;
+}
+
+const struct command doctor_command = {"doctor", "check this machine and a link", run};

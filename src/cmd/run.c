@@ -1,0 +1,321 @@
+/* mdsfs run: serves a dataset for the life of a command. */
+#include <errno.h>
+#include <libgen.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "cmd/command.h"
+#include "daemon/place.h"
+#include "preload/environment.h"
+#include "report/show.h"
+#include "run/environment.h"
+#include "run/job.h"
+
+struct run_options {
+	bool no_fuse, no_preload, no_hook, quiet;
+	const char *report;
+};
+
+struct dataset {
+	struct client client; /* attached */
+	char *point;
+	uint64_t opens_before;
+};
+
+struct run {
+	struct run_options options;
+	struct daemon_options daemon;
+	char **arguments; /* the whole command line, as it was before parsing */
+	struct layout layout;
+	int hold; /* on the daemon for SOURCE, or -1 */
+	struct daemon_place place;
+	struct dataset datasets[PRELOAD_MAX_MOUNTS];
+	unsigned count;
+};
+
+#define RUN(name, kind, field, value, help) OPTION(name, kind, struct run_options, field, value, help)
+
+static const struct option_spec run_option_specs[] = {
+    RUN("no-fuse", OPTION_FLAG, no_fuse, NULL, "don't mount: serve DIR by the preload library alone"),
+    RUN("no-preload", OPTION_FLAG, no_preload, NULL, "serve DIR by FUSE alone"),
+    RUN("no-hook", OPTION_FLAG, no_hook, NULL, "don't learn the order from PyTorch's loaders"),
+    RUN("quiet", OPTION_FLAG, quiet, NULL, "print no summary, and nothing from the hook"),
+    RUN("report", OPTION_TEXT, report, "FILE", "write an HTML report at the end"),
+    {0},
+};
+
+static int check_report_path(const char *path, struct error *error)
+{
+	AUTO_FREE char *copy = mem_string(path);
+	struct stat info;
+	bool exists = stat(path, &info) == 0;
+
+	if (exists && S_ISDIR(info.st_mode))
+		errno = EISDIR;
+	else if (*path && access(exists ? path : dirname(copy), W_OK) == 0)
+		return 0;
+	return error_set(error, -EINVAL, "--report %s: %s; name a file that you can write", path,
+	                 strerror(errno));
+}
+
+static bool has_mount_options(const struct daemon_options *given)
+{
+	static const struct daemon_options defaults = DAEMON_DEFAULTS;
+
+	/* Both have static storage, so their padding is zero. */
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison) */
+	return memcmp(given, &defaults, sizeof(defaults)) != 0;
+}
+
+static int check_usage(const struct run *run, const struct command_line *line, struct error *error)
+{
+	const struct run_options *options = &run->options;
+
+	if (!line->command || !line->command[0] || line->operand_count == 1 || line->operand_count > 2)
+		return error_set(error, -EINVAL, "usage: mdsfs run %s; see mdsfs run --help", line->operands);
+	if (options->no_fuse && options->no_preload)
+		return error_set(error, -EINVAL,
+		                 "--no-fuse and --no-preload leave nothing to serve DIR; drop one");
+	if (line->operand_count == 0 && (options->no_fuse || has_mount_options(&run->daemon)))
+		return error_set(
+		    error, -EINVAL,
+		    "--no-fuse and mount's options need SOURCE and DIR; a mount that exists keeps its own");
+	return options->report ? check_report_path(options->report, error) : 0;
+}
+
+/* Returns 1 after --help. */
+static int parse(struct run *run, int argc, char **argv, char ***command, struct error *error)
+{
+	const struct option_group groups[] = {{run_option_specs, &run->options},
+	                                      {daemon_option_specs, &run->daemon},
+	                                      {snapshot_option_specs, &run->daemon.snapshot},
+	                                      {source_option_specs, &run->daemon.source},
+	                                      {0}};
+	struct command_line line = {.name = "mdsfs run",
+	                            .operands = "[SOURCE DIR] -- COMMAND...",
+	                            .summary =
+	                                "Serves SOURCE at DIR while COMMAND runs, and fetches samples in the "
+	                                "order that it will read them.\n"
+	                                "With no SOURCE, does the same for the mounts that you already have.",
+	                            .max_operands = argc,
+	                            .takes_command = true,
+	                            .groups = groups};
+	int status = options_parse(&line, argc, argv, error);
+
+	if (status == 0)
+		status = check_usage(run, &line, error);
+	if (status == 0 && line.operand_count) {
+		run->daemon.source.address = line.operand[0];
+		run->daemon.mount_point = line.operand[1];
+	}
+	*command = line.command;
+	return status;
+}
+
+static uint64_t count_opens(const char *point)
+{
+	char number[32] = "";
+
+	return getxattr(point, "user.mdsfs.opens", number, sizeof(number) - 1) > 0
+	           ? strtoull(number, NULL, 10)
+	           : 0;
+}
+
+static int attach(struct dataset *dataset, const struct daemon_place *place, struct error *error)
+{
+	memcpy(dataset->client.socket_path, place->socket_path, CONTROL_PATH_SIZE);
+	int status = client_attach(&dataset->client, error);
+
+	if (status == 0)
+		dataset->point = mem_string(place->mount_point);
+	return status;
+}
+
+/* We may have inherited the preload library from a launcher whose daemon for DIR has ended, or is on another
+ * node. In a daemon that we started, it would ask that daemon about DIR, and wait for ever. The library reads
+ * its mounts only once, so this starts us again without that one. */
+static int shed_stale_mount(const struct run *run, struct error *error)
+{
+	if (place_is_claimed(&run->place) || !environment_drop_mount(run->place.mount_point))
+		return 0;
+	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+	execv(program ? program : "/proc/self/exe", run->arguments);
+	return error_set(error, -errno,
+	                 "can't start mdsfs again: %s; run it outside the mdsfs run that had %s",
+	                 strerror(errno), run->place.mount_point);
+}
+
+static int serve_source(struct run *run, struct error *error)
+{
+	const struct run_options *options = &run->options;
+	struct dataset *dataset = &run->datasets[0];
+	int status = daemon_locate(run->daemon.mount_point, &run->place, error);
+
+	if (status == 0)
+		status = shed_stale_mount(run, error);
+	if (status == 0)
+		status = environment_check_mount(run->place.mount_point, !options->no_fuse, error);
+	if (status < 0)
+		return status;
+	run->daemon.front = options->no_fuse      ? FRONT_NONE
+	                    : options->no_preload ? FRONT_FUSE
+	                                          : FRONT_FUSE_OR_NONE;
+	status = daemon_hold(&run->daemon, error);
+	if (status < 0)
+		return status;
+	run->hold = status;
+	status = attach(dataset, &run->place, error);
+	if (status < 0)
+		return status;
+	run->count = 1;
+	if (options->no_preload && !dataset->client.shared->fuse)
+		return error_set(
+		    error, -EEXIST,
+		    "another mdsfs run is serving %s with no FUSE; drop --no-preload, or use another DIR",
+		    dataset->point);
+	if (!options->no_fuse && !options->quiet && !dataset->client.shared->fuse)
+		log_line("%s isn't mounted with FUSE, so only this command sees it; mdsfs doctor says why",
+		         dataset->point);
+	return 0;
+}
+
+/* The socket follows from the path, so a bind mount has none, and is left to the kernel. */
+static void adopt_mount(struct run *run, const char *point)
+{
+	struct dataset *dataset = &run->datasets[run->count];
+	struct daemon_place place;
+
+	if (environment_check_mount(point, true, NULL) < 0 || daemon_locate(point, &place, NULL) < 0 ||
+	    attach(dataset, &place, NULL) < 0)
+		return;
+	dataset->opens_before = count_opens(point);
+	run->count++;
+}
+
+static void adopt_mounts(struct run *run)
+{
+	FILE *table = setmntent("/proc/self/mounts", "re");
+	AUTO_FREE char *ours = mem_printf("user_id=%u", getuid());
+	char text[4 * PATH_MAX];
+	struct mntent entry;
+
+	while (table && run->count < PRELOAD_MAX_MOUNTS && getmntent_r(table, &entry, text, sizeof(text)))
+		if (strcmp(entry.mnt_type, "fuse.mdsfs") == 0 && hasmntopt(&entry, ours))
+			adopt_mount(run, entry.mnt_dir);
+	if (table)
+		endmntent(table);
+	if (!run->count && !run->options.quiet && !getenv(PRELOAD_MOUNT "0"))
+		log_line("you have no mdsfs mount, so the command runs as it would have; give SOURCE and DIR "
+		         "to serve one");
+}
+
+static int prepare_environment(struct run *run, struct error *error)
+{
+	environment_set_hook(&run->layout, !run->options.no_hook, run->options.quiet);
+	if (run->options.no_preload || !run->count)
+		return 0;
+	for (unsigned i = 0; i < run->count; i++) {
+		const struct dataset *dataset = &run->datasets[i];
+		int status =
+		    environment_add_mount(&dataset->client, dataset->point, run->daemon.mount_point, error);
+
+		/* A mount that we only found is still there for the kernel to serve. */
+		if (status < 0 && run->hold >= 0)
+			return status;
+	}
+	return environment_add_preload(&run->layout, &run->datasets[0].client, error);
+}
+
+static int prepare(struct run *run, struct error *error)
+{
+	int status = layout_find(&run->layout, error);
+
+	if (status < 0)
+		return status;
+	if (!run->options.no_preload && access(run->layout.preload_library, R_OK) < 0)
+		return error_set(error, -ENOENT, "%s: %s; install mdsfs again, or use --no-preload",
+		                 run->layout.preload_library, strerror(errno));
+	if (run->daemon.mount_point)
+		status = serve_source(run, error);
+	else
+		adopt_mounts(run);
+	return status < 0 ? status : prepare_environment(run, error);
+}
+
+/* Of mounts that were already there, only those that were read are shown, and the report is of the busiest.
+ * A failure here doesn't change the command's status. */
+static void show_results(const struct run *run)
+{
+	const struct dataset *busiest = NULL;
+	uint64_t most = 0;
+	struct error error;
+
+	for (const struct dataset *dataset = run->datasets; dataset < run->datasets + run->count; dataset++) {
+		uint64_t opens = run->hold >= 0 ? 1 : count_opens(dataset->point);
+
+		opens -= min_u64(opens, dataset->opens_before);
+		if (opens && !run->options.quiet && show_summary(&dataset->client, stderr, &error) < 0)
+			log_line("no summary: %s", error.text);
+		if (!busiest || opens > most) {
+			busiest = dataset;
+			most = opens;
+		}
+	}
+	if (run->options.report && !busiest)
+		log_line("no report: there was no mount to report on");
+	else if (run->options.report && show_report(&busiest->client, run->options.report, &error) < 0)
+		log_line("no report: %s", error.text);
+}
+
+static void finish(struct run *run)
+{
+	for (unsigned i = 0; i < run->count; i++) {
+		client_detach(&run->datasets[i].client);
+		free(run->datasets[i].point);
+	}
+	if (run->hold >= 0)
+		daemon_release(run->place.mount_point, run->hold);
+	layout_free(&run->layout);
+}
+
+static char **copy_arguments(int argc, char **argv)
+{
+	char **copy = mem_zero((size_t)argc + 2, sizeof(*copy));
+
+	copy[0] = program_invocation_name;
+	for (int i = 0; i < argc; i++)
+		copy[i + 1] = argv[i];
+	return copy;
+}
+
+static int run_main(int argc, char **argv, struct error *error)
+{
+	static struct run run = {.daemon = DAEMON_DEFAULTS, .hold = -1};
+	int wait_status = 0;
+	char **command;
+
+	run.arguments = copy_arguments(argc, argv);
+	int status = parse(&run, argc, argv, &command, error);
+
+	if (status)
+		return status < 0 ? status : 0;
+	status = job_check(command[0]);
+	if (status)
+		return status;
+	job_obey_signals_as_init();
+	status = prepare(&run, error);
+	if (status == 0)
+		status = job_run(command, &wait_status, error);
+	if (status == 0)
+		show_results(&run);
+	finish(&run);
+	return status < 0 ? status : job_pass_on_status(wait_status);
+}
+
+const struct command run_command = {"run", "serve a dataset while a command runs, in the order that it reads",
+                                    run_main};

@@ -1,6 +1,0 @@
-/* The report: one HTML page that loads nothing and runs nothing. */
-#pragma once
-
-#include "metrics/record.h"
-
-void page_add(struct buffer *out, const struct record *r);

@@ -1,0 +1,21 @@
+/* Getting a mount's metrics, and showing them: what `stats`, `top`, `report` and `run` have in common. */
+#pragma once
+
+#include <stdio.h>
+
+#include "base/buffer.h"
+#include "client/client.h"
+#include "stats/record.h"
+
+/* Two or three lines about the run, ending in the verdict. Both need only client->socket_path. */
+int show_summary(const struct client *client, FILE *out, struct error *error);
+/* Writes the HTML report to `path`, as show_save does. */
+int show_report(const struct client *client, const char *path, struct error *error);
+
+/* client_find, but also for a DIR that is served with no FUSE, and so has no xattrs out here. */
+int show_find(struct client *client, const char *path, struct error *error);
+/* The caller frees `*record`. */
+int show_fetch(const struct client *client, enum record_request request, struct record **record,
+               struct error *error);
+/* Replaces a file by rename, so that nobody sees half of it. NULL or "-" is stdout. */
+int show_save(const char *path, const struct buffer *content, struct error *error);

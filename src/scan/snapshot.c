@@ -1,0 +1,177 @@
+#include "scan/snapshot.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "archive/unpack.h"
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/progress.h"
+#include "base/thread.h"
+#include "base/units.h"
+#include "scan/writer.h"
+
+#define PROGRESS_INTERVAL (125 * MILLISECOND)
+
+/* The listing runs on the loop. Then the tree passes to a thread, which unpacks archives and writes the
+ * index. That isn't one of the loop's jobs, because it waits for the loop. */
+struct snapshot {
+	struct snapshot_request *request;
+	struct tree *tree;
+	struct listing listing;
+	struct unpack_progress unpacked;
+	bool building;
+	pthread_t builder;
+	struct loop_job built;
+	struct loop_timer tick;
+	struct progress progress;
+	int status;
+	struct error error;
+};
+
+static void add_setting(struct buffer *text, char tag, const char *value)
+{
+	buffer_add(text, &tag, 1);
+	buffer_add(text, value, strlen(value) + 1);
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Their order makes no difference to a listing. */
+static void add_globs(struct buffer *text, char tag, const struct buffer *globs)
+{
+	AUTO_BUFFER struct buffer sorted = {0};
+	size_t count = globs->size / sizeof(char *);
+
+	buffer_add(&sorted, globs->data, globs->size);
+	qsort(sorted.data, count, sizeof(char *), compare_texts);
+	for (size_t i = 0; i < count; i++)
+		add_setting(text, tag, ((const char **)sorted.data)[i]);
+}
+
+uint64_t snapshot_settings(const struct snapshot_options *options)
+{
+	AUTO_BUFFER struct buffer text = {0};
+
+	add_setting(&text, 'u', options->unpack ? "yes" : "no");
+	add_globs(&text, '+', &options->include);
+	add_globs(&text, '-', &options->exclude);
+	if (options->image_column)
+		add_setting(&text, 'i', options->image_column);
+	if (options->label_column)
+		add_setting(&text, 'l', options->label_column);
+	return XXH3_64bits(text.data, text.size);
+}
+
+static void show_progress(struct loop_timer *timer)
+{
+	struct snapshot *s = container_of(timer, struct snapshot, tick);
+	uint64_t total = s->unpacked.total, done = s->unpacked.done;
+
+	if (s->building && done < total)
+		progress_bar(&s->progress, "Indexing archives", done, total);
+	else if (s->building)
+		progress_show(&s->progress, "Writing the index");
+	else if (s->tree->file_count + s->tree->folder_count > 1)
+		progress_show(&s->progress, "Listing: %s files in %s folders",
+		              units_count(s->tree->file_count).text, units_count(s->tree->folder_count).text);
+	loop_timer_start(s->request->loop, timer, PROGRESS_INTERVAL);
+}
+
+static void release_tree(struct snapshot *s)
+{
+	listing_free(&s->listing);
+	tree_free(s->tree);
+	s->tree = NULL;
+}
+
+static void finish(struct snapshot *s)
+{
+	loop_timer_stop(s->request->loop, &s->tick);
+	progress_end(&s->progress);
+	release_tree(s);
+	s->request->done(s->request, s->status, s->status < 0 ? s->error.text : NULL);
+	free(s);
+}
+
+static int build(struct snapshot *s)
+{
+	struct snapshot_request request = *s->request;
+	const char *identity = request.source->identity;
+	struct index_writing writing = {
+	    .fd = request.fd,
+	    .source = XXH3_64bits(identity, strlen(identity)),
+	    .settings = snapshot_settings(request.options),
+	    .kept = request.keep_numbers ? request.saved : NULL,
+	};
+
+	if (request.saved && (request.saved->header->source != writing.source ||
+	                      request.saved->header->settings != writing.settings))
+		request.saved = NULL;
+	int status = unpack_archives(&request, s->tree, &s->listing.held, &s->unpacked, &s->error);
+	if (status < 0)
+		return status;
+	if (request.options->include.size && !s->tree->root->has_files)
+		return error_set(&s->error, -ENOENT, "%s: no file matches --include", request.source->name);
+	return index_write(s->tree, &writing, &s->error);
+}
+
+static void *run_builder(void *argument)
+{
+	struct snapshot *s = argument;
+
+	s->status = build(s);
+	release_tree(s);
+#ifdef __GLIBC__
+	malloc_trim(0); /* or the daemon would keep the listing's memory for as long as it runs */
+#endif
+	loop_post(s->request->loop, &s->built);
+	return NULL;
+}
+
+static void on_built(struct loop_job *job)
+{
+	struct snapshot *s = container_of(job, struct snapshot, built);
+
+	pthread_join(s->builder, NULL);
+	finish(s);
+}
+
+static void on_listed(struct listing *listing, int status)
+{
+	struct snapshot *s = container_of(listing, struct snapshot, listing);
+
+	if (status == 0) {
+		s->building = true;
+		status = thread_start(&s->builder, run_builder, s);
+		if (status == 0)
+			return;
+		error_set(&s->error, status, "can't start a thread: %s", strerror(-status));
+	}
+	s->status = status;
+	finish(s);
+}
+
+void snapshot_take(struct snapshot_request *request)
+{
+	struct snapshot *s = mem_new(struct snapshot);
+
+	s->request = request;
+	s->tree = tree_new(request->source->name, request->options);
+	s->built.done = on_built;
+	s->tick.fire = show_progress;
+	s->listing = (struct listing){.request = request,
+	                              .tree = s->tree,
+	                              .holds = unpack_holds,
+	                              .done = on_listed,
+	                              .error = &s->error};
+	if (request->show_progress)
+		loop_timer_start(request->loop, &s->tick, PROGRESS_INTERVAL);
+	listing_start(&s->listing);
+}

@@ -1,0 +1,37 @@
+/* Taking a snapshot: listing a source in parallel, reading its archives' tables, and writing the index.
+ * On the loop's thread, which stays free to serve readers meanwhile. */
+#pragma once
+
+#include "abi/index.h"
+#include "base/buffer.h"
+#include "source/source.h"
+
+struct cache;
+
+/* What the user typed. */
+struct snapshot_options {
+	struct buffer include, exclude; /* globs, as arrays of const char * */
+	bool unpack;
+	const char *image_column, *label_column;
+};
+
+struct snapshot_request {
+	const struct snapshot_options *options;
+	struct loop *loop;
+	struct source *source;
+	uint64_t timeout;    /* for each request to the source */
+	struct cache *cache; /* keeps the bytes that are read through to index an archive; may be NULL */
+	const struct index
+	    *saved;         /* an earlier index, whose members serve for unchanged archives; may be NULL */
+	bool keep_numbers;  /* a refresh: every node of `saved` keeps its number */
+	bool show_progress; /* on stderr, if that is a terminal */
+	int fd;             /* an empty file, open for reading and writing, that receives the index */
+	/* Runs once. -ENOSPC and the like if `fd` couldn't be written; -EKEYREJECTED as for source_list. */
+	void (*done)(struct snapshot_request *request, int status, const char *why);
+};
+
+/* The request and all it points to stay alive until `done`. */
+void snapshot_take(struct snapshot_request *request);
+
+/* What goes into index_header.settings. */
+uint64_t snapshot_settings(const struct snapshot_options *options);

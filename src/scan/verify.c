@@ -1,0 +1,241 @@
+/* The checksum is the XXH3 of the header, with its checksum zero, plus the XXH3 of each 4 MiB of the rest,
+ * seeded with its place; so the pieces can be hashed in any order. */
+#include "scan/verify.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "archive/format.h"
+#include "base/thread.h"
+#include "scan/tree.h"
+
+#define HASH_PIECE (4 * MIB)
+#define CHECK_PIECE 65536
+#define MAX_THREADS 8
+
+/* A job over the items [0, count), a piece at a time. The sums are read only after the threads are joined. */
+struct sweep {
+	const struct index *index;
+	bool (*run)(struct sweep *sweep, uint64_t start, uint64_t end);
+	uint64_t count, piece;
+	_Atomic uint64_t next;
+	atomic_bool failed;
+	_Atomic uint64_t hash, files, folders, bytes, children;
+};
+
+static void *sweep_pieces(void *argument)
+{
+	struct sweep *sweep = argument;
+	uint64_t start;
+
+	while (!sweep->failed && (start = atomic_fetch_add(&sweep->next, sweep->piece)) < sweep->count)
+		if (!sweep->run(sweep, start, min_u64(start + sweep->piece, sweep->count)))
+			sweep->failed = true;
+	return NULL;
+}
+
+static bool sweep_run(struct sweep *sweep, bool (*run)(struct sweep *, uint64_t, uint64_t), uint64_t count,
+                      uint64_t piece)
+{
+	sweep->run = run;
+	sweep->count = count;
+	sweep->piece = piece;
+	sweep->next = 0;
+	thread_team((unsigned)min_u64(count / piece / 2, MAX_THREADS), sweep_pieces, sweep);
+	return !sweep->failed;
+}
+
+static bool hash_piece(struct sweep *sweep, uint64_t start, uint64_t end)
+{
+	sweep->hash += XXH3_64bits_withSeed((const char *)sweep->index->nodes + start, end - start, start);
+	return true;
+}
+
+uint64_t index_checksum(const struct index *index)
+{
+	struct index_header header = *index->header;
+	struct sweep sweep = {.index = index};
+
+	header.checksum = 0;
+	sweep_run(&sweep, hash_piece, index->mapped - sizeof(header), HASH_PIECE);
+	return sweep.hash + XXH3_64bits(&header, sizeof(header));
+}
+
+static bool fits(uint64_t offset, uint64_t length, uint64_t size)
+{
+	return offset <= size && length <= size - offset;
+}
+
+static bool check_names(struct sweep *sweep, uint64_t start, uint64_t end)
+{
+	const char *names = sweep->index->names + start;
+
+	return !memchr(names, '/', end - start) && !memchr(names, '\0', end - start);
+}
+
+static bool has_sound_name(const struct index *index, const struct index_node *node)
+{
+	if (!fits(node->name, node->name_length, index->header->names_size))
+		return false;
+	if (node->name_length == 0)
+		return node->container && node->flags & INDEX_UNLISTED;
+	return node->name_length > 2 || memcmp(index->names + node->name, "..", node->name_length) != 0;
+}
+
+/* The length of a folder's path with a slash after it, or more than any path if it is no sound folder. */
+static size_t prefix_length(const struct index *index, uint32_t folder)
+{
+	size_t length = 0;
+
+	for (unsigned depth = 1; folder != INDEX_ROOT; depth++) {
+		const struct index_node *node = &index->nodes[folder];
+
+		if (node->kind != INDEX_FOLDER || node->parent >= folder || depth > INDEX_MAX_DEPTH)
+			return INDEX_PATH_SIZE;
+		length += node->name_length + 1U;
+		folder = node->parent;
+	}
+	return length;
+}
+
+static bool is_sound_folder(const struct index *index, uint32_t number)
+{
+	const struct index_node *node = &index->nodes[number];
+
+	if (node->flags && (node->flags != INDEX_UNLISTED || node->size))
+		return false;
+	return !node->container && node->codec == INDEX_RAW && node->length <= node->size &&
+	       fits(node->offset, node->size, index->header->listed);
+}
+
+static bool is_sound_member(const struct index *index, uint32_t number)
+{
+	const struct index_node *node = &index->nodes[number];
+	unsigned storage = node->flags & ~(unsigned)INDEX_UNLISTED;
+
+	if (node->container >= number || node->codec >= CODEC_COUNT)
+		return false;
+	const struct index_node *container = &index->nodes[node->container];
+	if (container->kind != INDEX_FILE || !fits(node->offset, node->length, container->size))
+		return false;
+	/* Only pages and streams hold members, and they alone have no names. */
+	if (container->container && container->name_length)
+		return false;
+	/* They lie directly in a file at the source, so containers nest two deep at most. */
+	if (container->container && (storage || !(container->flags & (INDEX_PAGE | INDEX_STREAMED))))
+		return false;
+	if (node->codec == INDEX_RAW && node->size != node->length)
+		return false;
+	if (storage == INDEX_STREAMED)
+		return node->codec != INDEX_RAW;
+	if (storage && node->flags != (INDEX_PAGE | INDEX_UNLISTED))
+		return false;
+	return (node->codec == INDEX_RAW && !storage) ||
+	       max_u64(node->size, node->length) <= INDEX_MAX_DECODED;
+}
+
+static bool is_sound_file(const struct index *index, uint32_t number)
+{
+	const struct index_node *node = &index->nodes[number];
+
+	if (node->kind > INDEX_BROKEN || node->size > TREE_MAX_FILE_SIZE)
+		return false;
+	if (node->container)
+		return is_sound_member(index, number);
+	return node->codec == INDEX_RAW && !(node->flags & ~(INDEX_UNLISTED | INDEX_SOURCE));
+}
+
+static bool check_nodes(struct sweep *sweep, uint64_t start, uint64_t end)
+{
+	const struct index *index = sweep->index;
+	uint64_t files = 0, folders = 0, bytes = 0, children = 0;
+	uint32_t parent = INDEX_ROOT;
+	size_t prefix = 0;
+
+	for (uint32_t number = (uint32_t)max_u64(start, 1); number < end; number++) {
+		const struct index_node *node = &index->nodes[number];
+		bool listed = !(node->flags & INDEX_UNLISTED);
+
+		if (node->parent >= number || !has_sound_name(index, node))
+			return false;
+		if (node->parent != parent) {
+			parent = node->parent;
+			prefix = prefix_length(index, parent);
+		}
+		if (prefix + node->name_length >= INDEX_PATH_SIZE)
+			return false;
+		if (node->kind == INDEX_FOLDER) {
+			if (!is_sound_folder(index, number))
+				return false;
+			folders += listed;
+			children += node->size;
+		} else {
+			if (!is_sound_file(index, number))
+				return false;
+			files += listed;
+			bytes += listed ? node->size : 0;
+		}
+	}
+	sweep->files += files;
+	sweep->folders += folders;
+	sweep->bytes += bytes;
+	sweep->children += children;
+	return true;
+}
+
+static bool sorts_before(const struct index *index, uint32_t first, uint32_t second)
+{
+	const struct index_node *a = &index->nodes[first], *b = &index->nodes[second];
+	int order =
+	    memcmp(index->names + a->name, index->names + b->name, min_u64(a->name_length, b->name_length));
+
+	return order < 0 || (order == 0 && a->name_length < b->name_length);
+}
+
+/* Each entry lies in its own parent's range. The ranges' sizes add up to the number of entries, so it follows
+ * that a range holds nothing else. */
+static bool check_listed(struct sweep *sweep, uint64_t start, uint64_t end)
+{
+	const struct index *index = sweep->index;
+
+	for (uint64_t at = start; at < end; at++) {
+		uint32_t child = index->listed[at];
+
+		if (child == INDEX_ROOT || child >= index->count ||
+		    index->nodes[child].flags & INDEX_UNLISTED)
+			return false;
+		const struct index_node *folder = &index->nodes[index->nodes[child].parent];
+		if (at < folder->offset || at - folder->offset >= folder->size)
+			return false;
+		if (at > folder->offset && (index->listed[at - 1] >= index->count ||
+		                            !sorts_before(index, index->listed[at - 1], child)))
+			return false;
+	}
+	return true;
+}
+
+bool index_is_sound(const struct index *index)
+{
+	const struct index_header *header = index->header;
+	const struct index_node *root = &index->nodes[INDEX_ROOT];
+	struct sweep sweep = {.index = index, .folders = 1, .children = root->size};
+
+	if (root->kind != INDEX_FOLDER || root->flags || root->parent || root->name_length ||
+	    root->name > header->names_size || !is_sound_folder(index, INDEX_ROOT))
+		return false;
+	if (!sweep_run(&sweep, check_nodes, index->count, CHECK_PIECE))
+		return false;
+	if (sweep.files != header->files || sweep.folders != header->folders ||
+	    sweep.bytes != header->bytes || sweep.children != header->listed ||
+	    sweep.files + sweep.folders - 1 != header->listed)
+		return false;
+	return sweep_run(&sweep, check_listed, header->listed, CHECK_PIECE) &&
+	       sweep_run(&sweep, check_names, header->names_size, HASH_PIECE);
+}
+
+int index_verify(const struct index *index)
+{
+	return index_checksum(index) == index->header->checksum && index_is_sound(index) ? 0 : -EBADMSG;
+}

@@ -1,0 +1,442 @@
+/* Numbers go to the kept nodes, then new folders, new containers, and new files in the order of a sorted
+ * walk. So a parent or a container always has a lower number than what is in it. Files are written as they
+ * are numbered; what comes before them is written last, when the folders' children are known. */
+#include "scan/writer.h"
+
+#include <errno.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "scan/verify.h"
+
+#define WRITE_SIZE (256 * KIB)
+
+/* A folder or a container. */
+struct early_node {
+	uint32_t number;
+	struct index_node node;
+};
+
+struct child {
+	const char *name;
+	size_t name_length;
+	const struct index_node *file; /* or else */
+	struct tree_folder *folder;
+};
+
+struct writer {
+	struct tree *tree;
+	const struct index *kept;
+	struct index_header header;
+	struct error *error;
+	uint8_t *still_listed; /* a bit for each kept node */
+	uint64_t replaced;     /* members that a newer copy hides */
+	struct buffer early;   /* of struct early_node */
+	struct spool_list listed, names;
+	struct buffer files, children; /* of the folder at hand */
+	int fd, write_failure;
+	struct buffer out;
+	uint64_t out_offset;
+};
+
+static void flush(struct writer *w)
+{
+	if (!w->write_failure)
+		w->write_failure = file_write_at(w->fd, w->out.data, w->out.size, w->out_offset);
+	w->out_offset += w->out.size;
+	buffer_cut(&w->out, 0);
+}
+
+static void put(struct writer *w, const void *data, size_t size)
+{
+	for (size_t at = 0; at < size; at += WRITE_SIZE) {
+		buffer_add(&w->out, (const char *)data + at, min_u64(size - at, WRITE_SIZE));
+		if (w->out.size >= WRITE_SIZE)
+			flush(w);
+	}
+}
+
+static void seek_node(struct writer *w, uint32_t number)
+{
+	flush(w);
+	w->out_offset = sizeof(struct index_header) + (uint64_t)number * sizeof(struct index_node);
+}
+
+static int put_list(struct writer *w, struct spool_list *list)
+{
+	int status;
+
+	flush(w);
+	while ((status = spool_take(w->tree->spool, list, &w->out, w->error)) > 0)
+		flush(w);
+	return status;
+}
+
+static uint32_t add_name(struct writer *w, const char *name, size_t length)
+{
+	uint32_t offset = (uint32_t)w->header.names_size;
+
+	if (length)
+		spool_add(w->tree->spool, &w->names, name, length, NULL, 0, 1);
+	w->header.names_size += length;
+	return offset;
+}
+
+static bool is_kept(const struct writer *w, uint32_t number)
+{
+	return w->kept && number < w->kept->count;
+}
+
+static void add_early(struct writer *w, uint32_t number, struct index_node node, const char *name)
+{
+	struct early_node early = {number, node};
+
+	early.node.name =
+	    is_kept(w, number) ? w->kept->nodes[number].name : add_name(w, name, node.name_length);
+	buffer_add(&w->early, &early, sizeof(early));
+}
+
+static int compare_names(const char *a, size_t a_length, const char *b, size_t b_length)
+{
+	int order = memcmp(a, b, min_u64(a_length, b_length));
+
+	return order ? order : (a_length > b_length) - (a_length < b_length);
+}
+
+static int compare_folders(const void *a, const void *b)
+{
+	return strcmp((*(struct tree_folder *const *)a)->name, (*(struct tree_folder *const *)b)->name);
+}
+
+/* Files with one name stay in the order they came in. */
+static int compare_children(const void *first, const void *second)
+{
+	const struct child *a = first, *b = second;
+	int order = compare_names(a->name, a->name_length, b->name, b->name_length);
+
+	return order ? order
+	             : ((uintptr_t)a->file > (uintptr_t)b->file) - ((uintptr_t)a->file < (uintptr_t)b->file);
+}
+
+static int compare_early(const void *first, const void *second)
+{
+	const struct early_node *a = first, *b = second;
+
+	return (a->number > b->number) - (a->number < b->number);
+}
+
+/* ImageFolder refuses an empty class, so a folder that was only searched for --include's sake is dropped. */
+static bool is_listed(const struct tree_folder *folder)
+{
+	return folder->has_files || folder->verdict == FILTER_KEEP || !folder->parent;
+}
+
+/* One that is dropped stays in the index, unlisted, if it is part of an archive's path. */
+static bool is_written(const struct tree_folder *folder)
+{
+	return is_listed(folder) || folder->has_archives;
+}
+
+static uint32_t kept_child(const struct writer *w, const struct tree_folder *folder, const char *name,
+                           size_t length)
+{
+	return folder->saved_number == INDEX_NONE ? INDEX_NONE
+	                                          : index_child(w->kept, folder->saved_number, name, length);
+}
+
+static void number_folders(struct writer *w, struct tree_folder *folder, uint32_t saved)
+{
+	struct tree_folder **folders = (struct tree_folder **)folder->folders.data;
+	size_t count = folder->folders.size / sizeof(void *);
+
+	if (saved != INDEX_NONE && w->kept->nodes[saved].kind != INDEX_FOLDER)
+		saved = INDEX_NONE;
+	folder->saved_number = saved;
+	folder->number = saved == INDEX_NONE ? w->header.count++ : saved;
+	if (count)
+		qsort(folders, count, sizeof(void *), compare_folders);
+	for (size_t i = 0; i < count; i++)
+		if (is_written(folders[i]))
+			number_folders(w, folders[i],
+			               kept_child(w, folder, folders[i]->name, folders[i]->name_length));
+}
+
+static uint32_t container_count(const struct writer *w)
+{
+	return (uint32_t)(w->tree->containers.size / sizeof(struct tree_container));
+}
+
+static uint32_t container_number(const struct writer *w, uint32_t place)
+{
+	return place ? tree_container(w->tree, place)->number : 0;
+}
+
+static struct tree_container *archive_of(const struct writer *w, const struct index_node *member)
+{
+	struct tree_container *container = tree_container(w->tree, member->container);
+
+	return container->name ? container : tree_container(w->tree, container->node.container);
+}
+
+static void number_containers(struct writer *w)
+{
+	for (uint32_t place = 1; place <= container_count(w); place++) {
+		struct tree_container *container = tree_container(w->tree, place);
+
+		container->number =
+		    w->kept && container->saved_number ? container->saved_number : w->header.count++;
+	}
+}
+
+int64_t index_archive_stamp(uint64_t member_count, uint64_t group)
+{
+	return (int64_t)XXH3_64bits_withSeed(&member_count, sizeof(member_count), group);
+}
+
+static void write_containers(struct writer *w)
+{
+	for (uint32_t place = 1; place <= container_count(w); place++) {
+		const struct tree_container *container = tree_container(w->tree, place);
+		struct index_node node = container->node;
+
+		node.flags |= INDEX_UNLISTED;
+		node.parent = is_kept(w, container->number) ? w->kept->nodes[container->number].parent
+		                                            : container->folder->number;
+		node.container = container_number(w, node.container);
+		if (container->name)
+			node.mtime = index_archive_stamp(container->member_count, container->group);
+		add_early(w, container->number, node, container->name);
+	}
+}
+
+static int gather_children(struct writer *w, struct tree_folder *folder)
+{
+	buffer_cut(&w->files, 0);
+	buffer_cut(&w->children, 0);
+	int status = spool_take_all(w->tree->spool, &folder->files, &w->files, w->error);
+	if (status < 0)
+		return status;
+	for (size_t at = 0; at < w->files.size;) {
+		const struct index_node *file = (const struct index_node *)(w->files.data + at);
+		struct child child = {(const char *)(file + 1), file->name_length, file, NULL};
+
+		buffer_add(&w->children, &child, sizeof(child));
+		at += sizeof(*file) + divide_up(file->name_length, 8) * 8;
+	}
+	for (size_t i = 0; i < folder->folders.size / sizeof(void *); i++) {
+		struct tree_folder *inner = ((struct tree_folder **)folder->folders.data)[i];
+		struct child child = {inner->name, inner->name_length, NULL, inner};
+
+		if (is_listed(inner))
+			buffer_add(&w->children, &child, sizeof(child));
+	}
+	if (w->children.size)
+		qsort(w->children.data, w->children.size / sizeof(struct child), sizeof(struct child),
+		      compare_children);
+	return 0;
+}
+
+static bool same_file(const struct index_node *a, const struct index_node *b)
+{
+	return a->size == b->size && a->mtime == b->mtime && a->version == b->version &&
+	       a->offset == b->offset && a->length == b->length && a->container == b->container &&
+	       a->kind == b->kind && a->codec == b->codec && a->flags == b->flags;
+}
+
+static int clash(struct writer *w, const struct tree_folder *folder, const struct child *child,
+                 const struct tree_container *first, const struct tree_container *second)
+{
+	const char *other = child->folder ? "a folder" : "a loose file";
+	char path[INDEX_PATH_SIZE];
+	struct error where;
+
+	if (first && first == second)
+		error_set(&where, 0, "is in %s twice", first->name);
+	else if (first && second)
+		error_set(&where, 0, "is in both %s and %s", first->name, second->name);
+	else if (first || second)
+		error_set(&where, 0, "is a file in %s, and also %s", (first ? first : second)->name, other);
+	else
+		error_set(&where, 0, "is both a file and a folder");
+	tree_path(folder, child->name, child->name_length, path);
+	return error_set(w->error, -EEXIST, "%s: names clash: %.400s %s; leave one out with --exclude",
+	                 w->tree->source_name, path, where.text);
+}
+
+/* Whether `second`, which is a file, may take the place of `first`. A listing that was retried repeats its
+ * files, and `tar --update` adds a newer copy. */
+static int check_repeat(struct writer *w, const struct tree_folder *folder, const struct child *first,
+                        const struct child *second)
+{
+	const struct tree_container *a =
+	    first->file && first->file->container ? archive_of(w, first->file) : NULL;
+	const struct tree_container *b = second->file->container ? archive_of(w, second->file) : NULL;
+
+	if (first->folder || a != b)
+		return clash(w, folder, first, a, b);
+	if (!a || same_file(first->file, second->file))
+		return 0;
+	if (second->file->mtime <= first->file->mtime)
+		return clash(w, folder, first, a, b);
+	if (w->replaced++ == 0)
+		log_line(
+		    "%s: %s has a newer copy of %.*s, and perhaps of others; as with tar, only that shows",
+		    w->tree->source_name, a->name, (int)first->name_length, first->name);
+	return 0;
+}
+
+static uint32_t number_file(struct writer *w, const struct tree_folder *folder, const struct child *child)
+{
+	uint32_t saved = kept_child(w, folder, child->name, child->name_length);
+	struct index_node node = *child->file;
+
+	node.parent = folder->number;
+	if (node.container)
+		archive_of(w, &node)->member_count++;
+	node.container = container_number(w, node.container);
+	w->header.files++;
+	w->header.bytes += node.size;
+	if (saved != INDEX_NONE && same_file(&node, &w->kept->nodes[saved])) {
+		w->still_listed[saved / 8] |= (uint8_t)(1 << saved % 8);
+		return saved;
+	}
+	node.name = add_name(w, child->name, child->name_length);
+	put(w, &node, sizeof(node));
+	return w->header.count++;
+}
+
+static int list_children(struct writer *w, const struct tree_folder *folder, struct index_node *node)
+{
+	const struct child *children = (const struct child *)w->children.data;
+	size_t count = w->children.size / sizeof(*children);
+
+	for (size_t i = 0; i < count; i++) {
+		const struct child *child = &children[i], *next = child + 1;
+
+		if (i + 1 < count &&
+		    !compare_names(child->name, child->name_length, next->name, next->name_length)) {
+			int status = check_repeat(w, folder, child, next);
+
+			if (status < 0)
+				return status;
+			continue;
+		}
+		uint32_t number = child->folder ? child->folder->number : number_file(w, folder, child);
+		spool_add(w->tree->spool, &w->listed, &number, sizeof(number), NULL, 0, 1);
+		node->size++;
+		node->length += child->folder != NULL;
+	}
+	w->header.listed += (uint32_t)node->size;
+	return 0;
+}
+
+static int write_folder(struct writer *w, struct tree_folder *folder, bool listed)
+{
+	struct index_node node = {.kind = INDEX_FOLDER, .mtime = folder->mtime, .offset = w->header.listed};
+	int status = listed ? gather_children(w, folder) : 0;
+
+	if (listed && status == 0)
+		status = list_children(w, folder, &node);
+	node.parent = folder->parent ? folder->parent->number : INDEX_ROOT;
+	node.name_length = folder->name_length;
+	node.flags = listed ? 0 : INDEX_UNLISTED;
+	node.version = container_number(w, folder->left_empty_by);
+	w->header.folders += listed;
+	add_early(w, folder->number, node, folder->name);
+	for (size_t i = 0; status == 0 && i < folder->folders.size / sizeof(void *); i++) {
+		struct tree_folder *inner = ((struct tree_folder **)folder->folders.data)[i];
+
+		if (is_written(inner))
+			status = write_folder(w, inner, is_listed(inner));
+	}
+	return status;
+}
+
+static void write_early_nodes(struct writer *w, uint32_t count)
+{
+	const struct early_node *early = (const struct early_node *)w->early.data;
+	const struct early_node *end = early + w->early.size / sizeof(*early);
+
+	qsort(w->early.data, (size_t)(end - early), sizeof(*early), compare_early);
+	seek_node(w, 0);
+	for (uint32_t number = 0; number < count; number++) {
+		if (early < end && early->number == number) {
+			put(w, &early++->node, sizeof(struct index_node));
+			continue;
+		}
+		struct index_node node = w->kept->nodes[number];
+		if (!(w->still_listed[number / 8] >> number % 8 & 1))
+			node.flags |= INDEX_UNLISTED;
+		if (node.kind == INDEX_FOLDER)
+			node.size = node.offset = node.length = 0;
+		put(w, &node, sizeof(node));
+	}
+}
+
+static int seal(struct writer *w)
+{
+	struct index index;
+	int status = w->write_failure;
+
+	if (status == 0)
+		status = file_write_at(w->fd, &w->header, sizeof(w->header), 0);
+	if (status == 0)
+		status = index_map(&index, w->fd);
+	if (status == 0) {
+		w->header.checksum = index_checksum(&index);
+		index_unmap(&index);
+		status = file_write_at(w->fd, &w->header, sizeof(w->header), 0);
+	}
+	return status < 0 ? error_set(w->error, status, "can't write the index: %s", strerror(-status)) : 0;
+}
+
+static int write_all(struct writer *w)
+{
+	number_folders(w, w->tree->root, w->kept ? INDEX_ROOT : INDEX_NONE);
+	number_containers(w);
+	uint32_t first_file = w->header.count;
+	seek_node(w, first_file);
+	int status = write_folder(w, w->tree->root, true);
+	if (status < 0)
+		return status;
+	write_containers(w);
+	if (w->header.count > INDEX_MAX_NODES || w->header.names_size > UINT32_MAX)
+		return error_set(w->error, -EFBIG,
+		                 "%s: more than 2^30 files, or 4 GiB of names; mount a part of it",
+		                 w->tree->source_name);
+	write_early_nodes(w, first_file);
+	seek_node(w, w->header.count);
+	status = put_list(w, &w->listed);
+	if (w->kept)
+		put(w, w->kept->names, w->kept->header->names_size);
+	if (status == 0)
+		status = put_list(w, &w->names);
+	return status;
+}
+
+int index_write(struct tree *tree, const struct index_writing *writing, struct error *error)
+{
+	struct writer w = {.tree = tree, .kept = writing->kept, .fd = writing->fd, .error = error};
+
+	memcpy(w.header.magic, INDEX_MAGIC, sizeof(w.header.magic));
+	w.header.version = INDEX_VERSION;
+	w.header.source = writing->source;
+	w.header.settings = writing->settings;
+	if (w.kept) {
+		w.header.count = w.kept->count;
+		w.header.names_size = w.kept->header->names_size;
+	}
+	w.still_listed = mem_zero(w.header.count / 8 + 1, 1);
+	int status = write_all(&w);
+	spool_drop(tree->spool, &w.listed);
+	spool_drop(tree->spool, &w.names);
+	buffer_free(&w.out);
+	buffer_free(&w.children);
+	buffer_free(&w.files);
+	buffer_free(&w.early);
+	free(w.still_listed);
+	return status < 0 ? status : seal(&w);
+}

@@ -1,0 +1,17 @@
+/* Turning a tree into an index file. The bytes depend on what is in the tree, not on the order it came in. */
+#pragma once
+
+#include "scan/tree.h"
+
+struct index_writing {
+	int fd; /* an empty file, open for reading and writing */
+	uint64_t source, settings;
+	const struct index *kept; /* an index whose nodes all keep their numbers, or NULL */
+};
+
+/* Uses up the tree's files. -EEXIST if two things have one name. Blocks. */
+int index_write(struct tree *tree, const struct index_writing *writing, struct error *error);
+
+/* An archive is never listed, so its node's mtime is free to hold this: proof that the index lists all of the
+ * archive's members, which after a refresh it may not. */
+int64_t index_archive_stamp(uint64_t member_count, uint64_t group);

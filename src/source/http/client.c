@@ -1,0 +1,545 @@
+/* A pending request is on exactly one list: a queue, `running` (it has a handle), or `resting` (its back-off
+ * timer is armed). A `done` may cancel or submit any request, so no list is walked across one. */
+#include "source/http/client.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "source/http/pace.h"
+
+#define DEFAULT_CONNECTIONS 256
+#define MOST_CONNECTIONS 4096
+#define OLD_SERVER_CONNECTIONS 5 /* the listen queue of Python's http.server */
+#define ENGINE_DESCRIPTORS 100
+#define DESCRIPTORS_PER_CONNECTION 3 /* while its name is being resolved */
+#define MOST_REDIRECTS 10
+#define FIRST_BACKOFF (50 * MILLISECOND)
+#define LONGEST_BACKOFF (5 * SECOND)
+#define FIRST_CONTACT_RETRIES 4
+#define STALL (15 * SECOND)
+#define LONGEST_PAUSE (5 * SECOND)
+#define PATROL_INTERVAL (250 * MILLISECOND)
+
+struct http_client {
+	struct source_config config;
+	struct http_service *service;
+	const char *name;
+	struct transport *transport;
+	struct pace pace;
+	struct list urgent, queued, running, resting;
+	unsigned running_count;
+	struct loop_timer starter, patrol;
+	struct http_message message;
+	uint64_t last_success, failing_since;
+	struct error last_failure;
+	bool reached;
+	bool may_be_paused; /* spares looking for a paused request where there never was one */
+};
+
+static struct http_request *first_of(const struct list *list)
+{
+	return list_empty(list) ? NULL : list_first(list, struct http_request, link);
+}
+
+static void move_to(struct list *list, struct http_request *request)
+{
+	list_remove(&request->link);
+	list_append(list, &request->link);
+}
+
+static void stop_attempt(struct http_request *request)
+{
+	if (request->handle) {
+		transport_stop(request);
+		request->client->running_count--;
+	}
+}
+
+static void start_soon(struct http_client *client)
+{
+	loop_timer_start(client->config.loop, &client->starter, 0);
+}
+
+void http_client_cancel(struct http_request *request)
+{
+	struct http_client *client = request->client;
+
+	if (!client)
+		return;
+	stop_attempt(request);
+	loop_timer_stop(client->config.loop, &request->backoff);
+	list_remove(&request->link);
+	request->client = NULL;
+	start_soon(client);
+}
+
+static void complete(struct http_request *request, int status, const char *why)
+{
+	http_client_cancel(request);
+	request->done(request, status, why);
+}
+
+static void time_out(struct http_request *request)
+{
+	struct error why;
+
+	error_set(&why, 0, "gave up after %s: %s", units_duration(request->patience).text,
+	          request->client->last_failure.text);
+	complete(request, -ETIMEDOUT, why.text);
+}
+
+/* Time spent in the queue of a server that is working doesn't count against a request. */
+static uint64_t deadline_of(const struct http_request *request)
+{
+	if (request->failures)
+		return request->deadline;
+	return max_u64(request->deadline, request->client->last_success + request->patience);
+}
+
+static void requeue(struct http_request *request)
+{
+	struct http_client *client = request->client;
+
+	list_remove(&request->link);
+	list_prepend(request->urgent ? &client->urgent : &client->queued, &request->link);
+	start_soon(client);
+}
+
+static void on_rested(struct loop_timer *timer)
+{
+	struct http_request *request = container_of(timer, struct http_request, backoff);
+
+	if (clock_now() >= request->deadline)
+		time_out(request);
+	else
+		requeue(request);
+}
+
+static bool at_first_contact(const struct http_client *client)
+{
+	return !client->reached && !client->config.patient;
+}
+
+/* A few failures among successes are routine, so the source is down only once nothing has worked for a while.
+ */
+static void note_failure(struct http_client *client, const struct http_request *request, const char *why)
+{
+	uint64_t now = clock_now();
+
+	error_set(&client->last_failure, 0, "%s", why);
+	if (!client->pace.failures)
+		client->failing_since = request->stalls ? max_u64(request->heard, client->last_success) : now;
+	/* One file that is refused again and again says nothing about the others. */
+	if (!request->failures || request->response.code < 400)
+		pace_failed(&client->pace);
+	if (now - client->failing_since >= SECOND && !client->config.stats->down &&
+	    !at_first_contact(client)) {
+		client->config.stats->down = true;
+		log_line("%s: connection lost: %s; trying again", client->name, why);
+	}
+}
+
+static void note_success(struct http_client *client)
+{
+	client->last_success = clock_now();
+	pace_succeeded(&client->pace);
+	if (client->config.stats->down) {
+		client->config.stats->down = false;
+		client->config.stats->reconnects++;
+		log_line("%s: reconnected", client->name);
+		http_client_wake(client);
+	}
+}
+
+static void retry_later(struct http_request *request, int status, const char *why)
+{
+	struct http_client *client = request->client;
+	uint64_t now = clock_now();
+	uint64_t asked = request->response.retry_after;
+
+	note_failure(client, request, why);
+	if (at_first_contact(client) &&
+	    (request->failures >= FIRST_CONTACT_RETRIES || asked > LONGEST_BACKOFF)) {
+		complete(request, status, why);
+		return;
+	}
+	request->deadline = deadline_of(request);
+	if (request->range_start > request->resumed_at) { /* it got further than last time */
+		request->deadline = max_u64(request->deadline, request->heard + request->patience);
+		request->failures = 0;
+	}
+	request->resumed_at = request->range_start;
+	client->pace.hold_until = max_u64(client->pace.hold_until, now + asked);
+	client->config.stats->retries++;
+	/* A redirect may have led to a machine that is gone, or to a link that has expired. */
+	free(request->location);
+	request->location = NULL;
+	request->redirects = 0;
+
+	uint64_t delay = asked + backoff_delay(request->failures++, FIRST_BACKOFF, LONGEST_BACKOFF);
+	move_to(&client->resting, request);
+	loop_timer_start(client->config.loop, &request->backoff,
+	                 now < request->deadline ? min_u64(delay, request->deadline - now) : 0);
+}
+
+static void unreachable(struct http_request *request, int status, const char *why)
+{
+	if (at_first_contact(request->client))
+		complete(request, status, why);
+	else
+		retry_later(request, status, why);
+}
+
+static void redirect(struct http_request *request, const char *location)
+{
+	if (++request->redirects > MOST_REDIRECTS) {
+		complete(request, -ELOOP, "the server redirects in a circle");
+		return;
+	}
+	free(request->location);
+	request->location = location ? mem_string(location) : NULL;
+	requeue(request);
+}
+
+static void refused(struct http_request *request, const char *location)
+{
+	struct http_client *client = request->client;
+	int code = request->response.code;
+	struct error why;
+	int status = http_describe_code(code, &why);
+	int verdict = client->service->refused(client->service, request, &why);
+
+	if (verdict == HTTP_LATER || (verdict == HTTP_NO_OPINION && http_code_may_pass(code))) {
+		if (status == -EBUSY)
+			pace_overloaded(&client->pace, client->running_count, request->started, clock_now());
+		retry_later(request, status, why.text);
+	} else if (verdict == HTTP_AGAIN) {
+		redirect(request, NULL);
+	} else if (verdict == HTTP_NO_OPINION && location) {
+		redirect(request, location);
+	} else {
+		note_success(client);
+		complete(request, verdict < 0 ? verdict : status, why.text);
+	}
+}
+
+static void on_finished(struct http_request *request, const struct transport_result *result)
+{
+	struct http_client *client = request->client;
+	bool answered = result->outcome == TRANSPORT_ANSWERED;
+
+	client->running_count--;
+	start_soon(client);
+	if (result->slow_connect || (!answered && !request->response.code && !pace_in_doubt(&client->pace)))
+		pace_overloaded(&client->pace, client->running_count, request->started, clock_now());
+	if (request->response.old && !client->config.options->connections)
+		pace_limit(&client->pace, OLD_SERVER_CONNECTIONS);
+
+	if (result->outcome == TRANSPORT_UNUSABLE) {
+		complete(request, result->status, result->why.text);
+	} else if (result->outcome == TRANSPORT_UNREACHABLE) {
+		unreachable(request, result->status, result->why.text);
+	} else if (!answered) {
+		retry_later(request, result->status, result->why.text);
+	} else if (!http_code_is_success(request->response.code)) {
+		refused(request, result->redirect);
+	} else {
+		client->reached = true;
+		note_success(client);
+		complete(request, 0, NULL);
+	}
+}
+
+/* Returns false if the service isn't ready. */
+static bool start(struct http_client *client, struct http_request *request)
+{
+	struct http_message *message = &client->message;
+	const char *location = request->location ? request->location : request->url;
+	AUTO_URL struct url target = {0};
+	struct error why;
+
+	if (location && url_parse(location, &target) < 0) {
+		complete(request, -EPROTO, "the server redirects to something other than an HTTP address");
+		return true;
+	}
+	buffer_cut(&message->url, 0);
+	buffer_cut(&message->headers, 0);
+	message->user = message->password = message->netrc = NULL;
+	int status =
+	    client->service->address(client->service, request, location ? &target : NULL, message, &why);
+	if (status == -EINPROGRESS)
+		return false;
+
+	request->response = (struct http_response){0};
+	pace_started(&client->pace, clock_now());
+	if (status == -EPERM) {
+		complete(request, status, why.text);
+	} else if (status < 0) {
+		unreachable(request, status, why.text);
+	} else {
+		move_to(&client->running, request);
+		client->running_count++;
+		transport_start(client->transport, request, message);
+	}
+	return true;
+}
+
+static void evict(struct http_request *request)
+{
+	request->evicted = true;
+	complete(request, 0, NULL);
+}
+
+static bool evict_paused(struct http_client *client)
+{
+	if (!client->may_be_paused)
+		return false;
+	list_for_each (link, &client->running) {
+		struct http_request *request = container_of(link, struct http_request, link);
+
+		if (transport_paused(request)) {
+			evict(request);
+			return true;
+		}
+	}
+	return false;
+}
+
+/* What to try next, given the `first` in line. When nothing gets through, the fault may lie with the files
+ * that have failed, or with every first attempt; so every other probe is the newest of those that failed
+ * least. */
+static struct http_request *choose(struct http_client *client, struct http_request *first)
+{
+	struct list *queues[] = {&client->urgent, &client->queued};
+	struct http_request *best = NULL;
+
+	if (!pace_in_doubt(&client->pace) || client->pace.probes % 2 == 0)
+		return first;
+	for (size_t i = 0; i < ARRAY_SIZE(queues); i++) {
+		for (struct list *link = queues[i]->prev; link != queues[i]; link = link->prev) {
+			struct http_request *request = container_of(link, struct http_request, link);
+
+			if (!best || request->failures < best->failures)
+				best = request;
+		}
+	}
+	return best ? best : first;
+}
+
+static void on_start(struct loop_timer *timer)
+{
+	struct http_client *client = container_of(timer, struct http_client, starter);
+	uint64_t now = clock_now();
+	struct http_request *request;
+
+	while ((request = first_of(list_empty(&client->urgent) ? &client->queued : &client->urgent))) {
+		uint64_t when = pace_next_start(&client->pace, client->running_count, request->urgent);
+
+		if (when == UINT64_MAX) {
+			if (!evict_paused(client))
+				return;
+		} else if (when > now) {
+			loop_timer_start(client->config.loop, timer, when - now);
+			return;
+		} else if (!start(client, choose(client, request))) {
+			return;
+		}
+	}
+}
+
+/* The limit doubles after a stall, in case the server is only slow to begin, as with a huge listing. */
+static bool stalled(const struct http_request *request, uint64_t now)
+{
+	uint64_t silence = now - request->heard;
+	uint64_t limit = clamp_u64(request->patience / 4, SECOND, STALL);
+
+	if (transport_paused(request))
+		return silence > LONGEST_PAUSE;
+	return silence > limit << min_u64(request->stalls, request->receive ? 1 : 4) ||
+	       (silence > limit && now > deadline_of(request));
+}
+
+static void end_stall(struct http_request *request, uint64_t now)
+{
+	struct error why;
+
+	if (transport_paused(request)) {
+		evict(request);
+		return;
+	}
+	stop_attempt(request);
+	request->stalls++;
+	transport_distrust(request->client->transport);
+	error_set(&why, 0, "the server sent nothing for %s", units_duration(now - request->heard).text);
+	unreachable(request, -ETIMEDOUT, why.text);
+}
+
+static void collect_expired(struct list *queue, struct list *overdue, uint64_t now)
+{
+	list_for_each (link, queue) {
+		struct http_request *request = container_of(link, struct http_request, link);
+
+		if (now > deadline_of(request))
+			move_to(overdue, request);
+	}
+}
+
+static void on_patrol(struct loop_timer *timer)
+{
+	struct http_client *client = container_of(timer, struct http_client, patrol);
+	uint64_t now = clock_now();
+	struct http_request *request;
+	struct list overdue;
+
+	list_init(&overdue);
+	list_for_each (link, &client->running) {
+		request = container_of(link, struct http_request, link);
+		/* A long download shows that the server works. */
+		if (http_code_is_success(request->response.code))
+			client->last_success = max_u64(client->last_success, request->heard);
+		if (stalled(request, now))
+			move_to(&overdue, request);
+	}
+	if (now - client->last_success > PATROL_INTERVAL) {
+		collect_expired(&client->urgent, &overdue, now);
+		collect_expired(&client->queued, &overdue, now);
+	}
+	while ((request = first_of(&overdue))) {
+		if (request->handle)
+			end_stall(request, now);
+		else
+			time_out(request);
+	}
+	start_soon(client);
+	if (!list_empty(&client->urgent) || !list_empty(&client->queued) || !list_empty(&client->running) ||
+	    !list_empty(&client->resting))
+		loop_timer_start(client->config.loop, timer, PATROL_INTERVAL);
+}
+
+void http_client_submit(struct http_client *client, struct http_request *request)
+{
+	free(request->location);
+	request->location = NULL;
+	request->client = client;
+	request->backoff.fire = on_rested;
+	request->deadline = clock_now() + request->patience;
+	request->resumed_at = request->range_start;
+	request->failures = request->stalls = request->redirects = 0;
+	client->may_be_paused |= request->may_pause;
+	list_append(request->urgent ? &client->urgent : &client->queued, &request->link);
+	start_soon(client);
+	if (!client->patrol.armed)
+		loop_timer_start(client->config.loop, &client->patrol, PATROL_INTERVAL);
+}
+
+void http_client_hurry(struct http_request *request)
+{
+	if (request->client && !request->urgent && !request->handle && !request->backoff.armed) {
+		move_to(&request->client->urgent, request);
+		start_soon(request->client);
+	}
+	request->urgent = true;
+}
+
+void http_client_note_progress(struct http_request *request)
+{
+	request->deadline = clock_now() + request->patience;
+	request->failures = 0;
+}
+
+void http_client_resume(struct http_request *request)
+{
+	if (transport_paused(request))
+		transport_resume(request);
+}
+
+void http_client_wake(struct http_client *client)
+{
+	pace_wake(&client->pace);
+	list_for_each (link, &client->resting) {
+		struct http_request *request = container_of(link, struct http_request, link);
+
+		loop_timer_start(client->config.loop, &request->backoff, 0);
+	}
+	start_soon(client);
+}
+
+void http_client_ready(struct http_client *client)
+{
+	start_soon(client);
+}
+
+bool http_client_reached(const struct http_client *client)
+{
+	return client->reached;
+}
+
+static unsigned connection_limit(const struct source_options *options)
+{
+	uint64_t wanted = options->connections ? options->connections : DEFAULT_CONNECTIONS;
+	struct rlimit files = {.rlim_cur = RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	uint64_t spare = max_u64(files.rlim_cur, ENGINE_DESCRIPTORS) - ENGINE_DESCRIPTORS;
+	return (unsigned)min_u64(wanted, clamp_u64(spare / DESCRIPTORS_PER_CONNECTION, 4, MOST_CONNECTIONS));
+}
+
+int http_client_new(const struct source_config *config, struct http_service *service, const char *name,
+                    const char *ca_file, struct http_client **result, struct error *error)
+{
+	struct transport_config settings = {
+	    .loop = config->loop,
+	    .stats = config->stats,
+	    .ca_file = ca_file,
+	    .connections = connection_limit(config->options),
+	    .finished = on_finished,
+	};
+	struct transport *transport;
+	int status = transport_new(&settings, &transport, error);
+
+	if (status < 0)
+		return status;
+	struct http_client *client = *result = mem_new(struct http_client);
+
+	client->config = *config;
+	client->service = service;
+	client->name = name;
+	client->transport = transport;
+	client->starter.fire = on_start;
+	client->patrol.fire = on_patrol;
+	error_set(&client->last_failure, 0, "no answer from the server");
+	pace_init(&client->pace, settings.connections);
+	list_init(&client->urgent);
+	list_init(&client->queued);
+	list_init(&client->running);
+	list_init(&client->resting);
+	return 0;
+}
+
+void http_client_close(struct http_client *client)
+{
+	struct http_request *request;
+
+	while ((request = first_of(&client->running)) || (request = first_of(&client->resting)) ||
+	       (request = first_of(&client->urgent)) || (request = first_of(&client->queued)))
+		complete(request, -ECANCELED, "the source was closed");
+}
+
+void http_client_free(struct http_client *client)
+{
+	if (!client)
+		return;
+	http_client_close(client);
+	loop_timer_stop(client->config.loop, &client->starter);
+	loop_timer_stop(client->config.loop, &client->patrol);
+	transport_free(client->transport);
+	buffer_free(&client->message.url);
+	buffer_free(&client->message.headers);
+	free(client);
+}

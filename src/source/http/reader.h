@@ -1,0 +1,24 @@
+/* Reading byte ranges of files over HTTP, checked against the listed size and version. A long range is
+ * fetched in parts, side by side, and a part that breaks off goes on from where it stopped. */
+#pragma once
+
+#include "source/http/client.h"
+
+struct http_reader {
+	struct http_client *client;
+	struct loop *loop;
+	struct source_stats *stats;
+	const char *name; /* for the log */
+	/* How to take a Content-Encoding on this file. By default it is part of the file. */
+	enum http_coding (*coding)(const struct http_reader *reader, const char *path);
+
+	struct list downloads, sweeps; /* empty once the client is closed */
+	bool ranges_ignored;           /* has been seen to happen */
+};
+
+/* Makes the client, as http_client_new does. The owner frees that. */
+int http_reader_open(struct http_reader *reader, const struct source_config *config,
+                     struct http_service *service, const char *name, const char *ca_file,
+                     struct error *error);
+void http_reader_read(struct http_reader *reader, struct source_read *read);
+void http_reader_hurry(struct http_reader *reader, const struct source_read *read);

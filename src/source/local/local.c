@@ -1,0 +1,367 @@
+/* A plain path as a source: a local disk, NFS, Lustre. A read is an open, reads, a stat and a close. */
+#include "source/local/local.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/mem.h"
+#include "source/types.h"
+
+#define DEEPEST 256
+/* Urgent reads may go this far beyond the depth. */
+#define URGENT_ROOM 16
+#define SWEEP_PERIOD (500 * MILLISECOND)
+#define MAX_LINKS 40
+#define ZFS_MAGIC 0x2fc12fc1
+
+struct reading {
+	struct list link;
+	struct loop_op op;
+	struct folder *folder;
+	struct source_read *request; /* NULL once it has been answered */
+	char *path;
+	char *landing; /* on a network file system the kernel reads into this, so that the request can be
+	                  given up */
+	int fd;
+	uint64_t started_at, received;
+	struct statx status;
+};
+
+static struct reading *reading_of(struct loop_op *op)
+{
+	return container_of(op, struct reading, op);
+}
+
+char *folder_full_path(const struct folder *f, const char *path)
+{
+	const char *root = f->source.name;
+
+	return *path ? mem_printf("%s/%s", strcmp(root, "/") == 0 ? "" : root, path) : mem_string(root);
+}
+
+static void answer(struct reading *r, int status)
+{
+	struct source_read *request = r->request;
+	const char *why = status == -ESTALE      ? "it has changed or gone since it was listed"
+	                  : status == -ETIMEDOUT ? "the file system did not answer in time"
+	                                         : strerror(-status);
+
+	r->request = NULL;
+	if (request)
+		request->done(request, status, status < 0 ? why : NULL);
+}
+
+static void free_reading(struct reading *r)
+{
+	list_remove(&r->link);
+	free(r->path);
+	free(r->landing);
+	free(r);
+}
+
+static void start_readings(struct folder *f);
+
+static void closed(struct loop_op *op, int result UNUSED)
+{
+	struct folder *f = reading_of(op)->folder;
+
+	free_reading(reading_of(op));
+	f->active_count--;
+	start_readings(f);
+}
+
+static void finish(struct reading *r, int status)
+{
+	answer(r, status);
+	if (r->fd < 0) {
+		closed(&r->op, 0);
+		return;
+	}
+	r->op.done = closed;
+	loop_close(r->folder->config.loop, &r->op, r->fd);
+}
+
+static void checked(struct loop_op *op, int result)
+{
+	struct reading *r = reading_of(op);
+	const struct statx *now = &r->status;
+
+	if (result == 0 && r->request &&
+	    (r->received < r->request->length || now->stx_size != r->request->size ||
+	     folder_version(now->stx_mtime.tv_sec, now->stx_mtime.tv_nsec) != r->request->version))
+		result = -ESTALE;
+	if (result == 0 && r->request && r->landing)
+		memcpy(r->request->data, r->landing, r->received);
+	finish(r, result);
+}
+
+static bool is_local(const struct statfs *system)
+{
+	static const uint32_t local[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+	                                 F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
+	                                 OVERLAYFS_SUPER_MAGIC};
+
+	for (size_t i = 0; i < ARRAY_SIZE(local); i++)
+		if ((uint32_t)system->f_type == local[i])
+			return true;
+	return false;
+}
+
+static void check_version(struct reading *r)
+{
+	struct folder *f = r->folder;
+
+	/* io_uring hands every statx to a thread, which on a local disk costs more than all the rest. */
+	if (!f->remote &&
+	    statx(r->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &r->status) == 0) {
+		dev_t device = makedev(r->status.stx_dev_major, r->status.stx_dev_minor);
+		struct statfs system;
+
+		if (device != f->device)
+			f->remote = fstatfs(r->fd, &system) < 0 || !is_local(&system);
+		f->device = device;
+		if (!f->remote) {
+			checked(&r->op, 0);
+			return;
+		}
+	}
+	r->op.done = checked;
+	loop_statx(f->config.loop, &r->op, r->fd, "", AT_EMPTY_PATH, &r->status);
+}
+
+static void read_rest(struct reading *r)
+{
+	const struct source_read *request = r->request;
+	char *into = r->landing ? r->landing : request->data;
+
+	loop_read(r->folder->config.loop, &r->op, r->fd, into + r->received, request->length - r->received,
+	          request->offset + r->received);
+}
+
+static void received(struct loop_op *op, int result)
+{
+	struct reading *r = reading_of(op);
+
+	if (result < 0 || !r->request || r->folder->closing) {
+		finish(r, r->folder->closing ? -ECANCELED : result == -EISDIR ? -ESTALE : result);
+		return;
+	}
+	r->received += result;
+	r->folder->config.stats->bytes += result;
+	if (result > 0 && r->received < r->request->length)
+		read_rest(r);
+	else
+		check_version(r);
+}
+
+static void opened(struct loop_op *op, int result)
+{
+	struct reading *r = reading_of(op);
+	struct folder *f = r->folder;
+	struct source_stats *stats = f->config.stats;
+
+	if ((result == -EMFILE || result == -ENFILE) && r->request && f->active_count > 1) {
+		f->depth = max_u64(f->active_count-- / 2, 1);
+		list_remove(&r->link);
+		list_prepend(&f->ordinary, &r->link);
+		return;
+	}
+	r->fd = result;
+	if (result < 0 || !r->request) {
+		finish(r, result == -ENOENT || result == -ENOTDIR ? -ESTALE : result);
+		return;
+	}
+	uint64_t took = max_u64(clock_now() - r->started_at, 1);
+
+	stats->round_trip =
+	    stats->round_trip ? min_u64(stats->round_trip + stats->round_trip / 64, took) : took;
+	r->landing = f->remote ? mem_alloc(r->request->length) : NULL;
+	op->done = received;
+	read_rest(r);
+}
+
+static void start_from(struct folder *f, struct list *queue, size_t depth)
+{
+	while (!list_empty(queue) && f->active_count < depth) {
+		struct reading *r = list_first(queue, struct reading, link);
+
+		list_remove(&r->link);
+		list_append(&f->active, &r->link);
+		f->active_count++;
+		r->op = (struct loop_op){.done = opened, .remote = f->remote};
+		r->started_at = clock_now();
+		loop_openat(f->config.loop, &r->op, AT_FDCWD, r->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	}
+}
+
+static void start_readings(struct folder *f)
+{
+	if (f->closing)
+		return;
+	start_from(f, &f->urgent, f->depth + URGENT_ROOM);
+	start_from(f, &f->ordinary, f->depth);
+}
+
+static void fail_queued(struct list *queue, uint64_t due_by, int status)
+{
+	list_for_each (link, queue) {
+		struct reading *r = container_of(link, struct reading, link);
+
+		if (r->request->deadline <= due_by) {
+			answer(r, status);
+			free_reading(r);
+		}
+	}
+}
+
+/* A read that the kernel has begun owns its buffer, so it can't be given up if that is the request's. */
+static void fail_overdue(struct folder *f, uint64_t due_by, int status)
+{
+	fail_queued(&f->urgent, due_by, status);
+	fail_queued(&f->ordinary, due_by, status);
+	list_for_each (link, &f->active) {
+		struct reading *r = container_of(link, struct reading, link);
+
+		if ((r->op.done == opened || r->landing) && r->request && r->request->deadline <= due_by)
+			answer(r, status);
+	}
+}
+
+static void sweep(struct loop_timer *timer)
+{
+	struct folder *f = container_of(timer, struct folder, sweeper);
+
+	fail_overdue(f, clock_now(), -ETIMEDOUT);
+	if (f->active_count)
+		loop_timer_start(f->config.loop, timer, SWEEP_PERIOD);
+}
+
+static void folder_read(struct source *source, struct source_read *request)
+{
+	struct folder *f = folder_of(source);
+	struct reading *r = mem_new(struct reading);
+
+	r->folder = f;
+	r->request = request;
+	r->path = folder_full_path(f, request->path);
+	list_append(request->urgent ? &f->urgent : &f->ordinary, &r->link);
+	start_readings(f);
+	if (!f->sweeper.armed)
+		loop_timer_start(f->config.loop, &f->sweeper, SWEEP_PERIOD);
+}
+
+static void folder_close(struct source *source)
+{
+	struct folder *f = folder_of(source);
+
+	f->closing = true;
+	while (f->active_count || f->listings || !list_empty(&f->urgent) || !list_empty(&f->ordinary)) {
+		fail_overdue(f, UINT64_MAX, -ECANCELED);
+		if (f->active_count || f->listings)
+			loop_run_once(f->config.loop);
+	}
+	loop_timer_stop(f->config.loop, &f->sweeper);
+	free(source->name);
+	free(source->identity);
+	free(f);
+}
+
+/* Absolute, and without "." or repeated slashes. NULL sets errno. */
+static char *absolute_path(const char *address)
+{
+	AUTO_FREE char *here = address[0] == '/' ? mem_string("") : getcwd(NULL, 0);
+
+	if (!here)
+		return NULL;
+	char *path = mem_printf("%s/%s", here, address), *end = path;
+
+	for (const char *at = path; *at;) {
+		size_t length = 1 + strcspn(at + 1, "/");
+
+		if (length > 2 || (length == 2 && at[1] != '.'))
+			end = (char *)memmove(end, at, length) + length;
+		at += length;
+	}
+	end[end == path] = '\0';
+	return path;
+}
+
+/* As realpath, but where that fails, as behind a link to a file system that is down, the links that can be
+ * read are still followed. So --offline finds the same cache. Takes an absolute path. */
+static char *resolve_links(const char *path)
+{
+	char *whole = mem_string(path), text[PATH_MAX];
+
+	for (size_t end = strlen(whole), links = 0; end && links < MAX_LINKS;) {
+		AUTO_FREE char *head = mem_printf("%.*s", (int)end, whole);
+		AUTO_FREE char *real = realpath(head, NULL);
+		size_t parent = (size_t)(strrchr(head, '/') - head);
+		ssize_t length = real ? 0 : readlink(head, text, sizeof(text));
+		char *next;
+
+		if (length < 0) {
+			end = parent;
+			continue;
+		}
+		if (real)
+			next = mem_printf("%s%s", real[1] || !whole[end] ? real : "", whole + end);
+		else
+			next = mem_printf("%.*s%.*s%s", text[0] == '/' ? 0 : (int)parent + 1, head,
+			                  (int)length, text, whole + end);
+		free(whole);
+		if (real)
+			return next;
+		whole = absolute_path(next);
+		free(next);
+		end = strlen(whole);
+		links++;
+	}
+	return whole;
+}
+
+static int folder_open(const struct source_config *config, struct source **source, struct error *error)
+{
+	char *path = absolute_path(config->options->address);
+
+	if (!path)
+		return error_set(error, -errno,
+		                 "%s: cannot find the working folder (%s); give an absolute path",
+		                 config->options->address, strerror(errno));
+	struct folder *f = mem_new(struct folder);
+	struct statfs system;
+	struct rlimit descriptors = {.rlim_cur = 256};
+
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	f->source = (struct source){.type = &folder_source, .name = path, .identity = resolve_links(path)};
+	f->config = *config;
+	f->remote = statfs(path, &system) < 0 || !is_local(&system);
+	f->depth = clamp_u64(descriptors.rlim_cur / 4, 1, DEEPEST);
+	f->sweeper.fire = sweep;
+	list_init(&f->waiting_listings);
+	list_init(&f->urgent);
+	list_init(&f->ordinary);
+	list_init(&f->active);
+	*source = &f->source;
+	return 0;
+}
+
+static bool folder_claims(const char *address)
+{
+	return *address && !source_scheme_length(address) && !source_names_host(address);
+}
+
+const struct source_type folder_source = {
+    .claims = folder_claims,
+    .open = folder_open,
+    .probe = folder_probe,
+    .list = folder_list,
+    .read = folder_read,
+    .close = folder_close,
+};

@@ -1,0 +1,177 @@
+#include "source/s3/profile.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "source/http/text.h"
+
+const char *profile_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static char *locate_file(const char *variable, const char *usual)
+{
+	const char *path = profile_variable(variable) ? profile_variable(variable) : usual;
+	const char *home = profile_variable("HOME");
+
+	return home && !strncmp(path, "~/", 2) ? mem_printf("%s%s", home, path + 1)
+	                                       : text_absolute_path(path);
+}
+
+void profile_locate(struct profile_place *place, const char *name)
+{
+	if (!name)
+		name = profile_variable("AWS_PROFILE");
+	if (!name)
+		name = profile_variable("AWS_DEFAULT_PROFILE");
+	place->name = mem_string(name ? name : "default");
+	place->named = strcmp(place->name, "default") != 0;
+	place->credentials_file = locate_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
+	place->config_file = locate_file("AWS_CONFIG_FILE", "~/.aws/config");
+}
+
+void profile_place_free(struct profile_place *place)
+{
+	free(place->name);
+	free(place->credentials_file);
+	free(place->config_file);
+}
+
+static char *strip_quotes(char *text)
+{
+	size_t length = strlen(text);
+
+	if (length < 2 || (*text != '"' && *text != '\'') || strchr(text + 1, *text) != text + length - 1)
+		return text;
+	text[length - 1] = '\0';
+	return text + 1;
+}
+
+static char *strip_comment(char *value)
+{
+	for (char *at = value; *at; at++)
+		if ((*at == ' ' || *at == '\t') && (at[1] == '#' || at[1] == ';')) {
+			*at = '\0';
+			break;
+		}
+	return text_trim(value);
+}
+
+static bool is_section(char *title, const char *kind, const char *name)
+{
+	title[strcspn(title, "]")] = '\0';
+	title = text_trim(title);
+	if (kind) {
+		size_t length = strcspn(title, " \t");
+
+		if (length != strlen(kind) || strncmp(title, kind, length) != 0)
+			return false;
+		title = strip_quotes(text_trim(title + length));
+	}
+	return !strcmp(title, name);
+}
+
+bool profile_parse(const char *text, const char *kind, const char *name, struct buffer *settings)
+{
+	AUTO_FREE char *copy = mem_string(text);
+	const char *parent = NULL;
+	size_t parent_indent = 0;
+	bool inside = false, found = false;
+
+	for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
+		size_t indent = strspn(line, " \t");
+
+		line = text_trim(line);
+		if (*line == '[') {
+			inside = is_section(line + 1, kind, name);
+			found |= inside;
+			parent = NULL;
+			continue;
+		}
+		const char *key = text_trim(strsep(&line, "=:"));
+
+		if (!inside || !line || *key == '#' || *key == ';')
+			continue;
+		char *value = text_trim(line);
+
+		if (parent && indent <= parent_indent)
+			parent = NULL;
+		if (strcasecmp(key, "credential_process") !=
+		    0) /* whose quotes and comments are for the shell */
+			value = strip_quotes(strip_comment(value));
+		buffer_printf(settings, "%s%s%s%c%s%c", parent ? parent : "", parent ? "." : "", key, '\0',
+		              value, '\0');
+		if (!parent && !*value) {
+			parent = key;
+			parent_indent = indent;
+		}
+	}
+	return found;
+}
+
+const char *profile_setting(const struct buffer *settings, const char *name)
+{
+	const char *found = NULL;
+
+	for (size_t at = 0; at < settings->size;) {
+		const char *key = settings->data + at;
+		const char *value = key + strlen(key) + 1;
+
+		if (!strcasecmp(key, name))
+			found = *value ? value : NULL;
+		at += strlen(key) + strlen(value) + 2;
+	}
+	return found;
+}
+
+const char *profile_get(const struct profile *profile, const char *name)
+{
+	const char *value = profile_setting(&profile->credentials, name);
+
+	return value ? value : profile_setting(&profile->config, name);
+}
+
+static int read_optional(const char *path, struct buffer *text, struct error *error)
+{
+	int status = text_read_file(path, text);
+
+	buffer_extend(text, 0);
+	if (status == 0 || status == -ENOENT || status == -ENOTDIR)
+		return 0;
+	return error_set(error, status, "%s: %s", path,
+	                 status == -EILSEQ ? "not a text file" : strerror(-status));
+}
+
+int profile_read(const struct profile_place *place, struct profile *profile, struct error *error)
+{
+	AUTO_BUFFER struct buffer credentials = {0};
+	AUTO_BUFFER struct buffer config = {0};
+	int status = read_optional(place->credentials_file, &credentials, error);
+
+	if (status == 0)
+		status = read_optional(place->config_file, &config, error);
+	if (status < 0)
+		return status;
+	bool found = profile_parse(credentials.data, NULL, place->name, &profile->credentials);
+
+	if (!place->named)
+		profile_parse(config.data, NULL, place->name, &profile->config);
+	found |= profile_parse(config.data, "profile", place->name, &profile->config);
+	if (place->named && !found)
+		return error_set(error, -ENOENT, "there is no [%s] in %s, and no [profile %s] in %s",
+		                 place->name, place->credentials_file, place->name, place->config_file);
+	if (profile_get(profile, "services"))
+		profile_parse(config.data, "services", profile_get(profile, "services"), &profile->services);
+	return 0;
+}
+
+void profile_free(struct profile *profile)
+{
+	buffer_free(&profile->credentials);
+	buffer_free(&profile->config);
+	buffer_free(&profile->services);
+}

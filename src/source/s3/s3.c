@@ -1,0 +1,157 @@
+/* The source for s3://. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "source/http/measure.h"
+#include "source/s3/list.h"
+#include "source/s3/store.h"
+#include "source/types.h"
+
+struct s3 {
+	struct source source;
+	struct store store;
+	struct http_reader reader;
+};
+
+/* SOURCE is a folder if any key lies under it, and otherwise may be one object. */
+struct probe {
+	struct s3 *s3;
+	struct source_list *list;
+	struct source_list check;
+	struct measure measure;
+	int status; /* of the check, and why */
+	struct error error;
+};
+
+static struct s3 *s3_of(struct source *source)
+{
+	return container_of(source, struct s3, source);
+}
+
+static void end_probe(struct probe *probe, struct source_entry *entry)
+{
+	struct source_list *list = probe->list;
+
+	if (entry) {
+		entry->name = strrchr(probe->s3->source.name, '/') + 1;
+		list->entry(list, entry);
+		list->done(list, 0, NULL);
+	} else {
+		list->done(list, probe->status == -ENODATA ? -ENOENT : probe->status, probe->error.text);
+	}
+	measure_clear(&probe->measure);
+	free(probe);
+}
+
+static void on_measured(struct measure *measure, int status, const char *why, struct source_entry *entry)
+{
+	struct probe *probe = container_of(measure, struct probe, measure);
+
+	if (status < 0 && status != -ENOENT && status != -EACCES)
+		probe->status = error_set(&probe->error, status, "%s: %s", probe->s3->source.name, why);
+	end_probe(probe, status < 0 ? NULL : entry);
+}
+
+static void on_checked(struct source_list *check, int status, const char *why)
+{
+	struct probe *probe = container_of(check, struct probe, check);
+	struct s3 *s3 = probe->s3;
+
+	if (status == 0) {
+		end_probe(probe, &(struct source_entry){.kind = SOURCE_FOLDER});
+		return;
+	}
+	probe->status = error_set(&probe->error, status, "%s", why);
+	/* An object may be readable in a bucket that can't be listed. */
+	if (*s3->store.bucket.prefix && (status == -ENODATA || status == -EACCES))
+		measure_start(&probe->measure, &s3->reader, "", http_patience(check->deadline));
+	else
+		end_probe(probe, NULL);
+}
+
+static void s3_probe(struct source *source, struct source_list *list)
+{
+	struct probe *probe = mem_new(struct probe);
+
+	probe->s3 = s3_of(source);
+	probe->list = list;
+	probe->check = (struct source_list){.path = "", .deadline = list->deadline, .done = on_checked};
+	probe->measure.done = on_measured;
+	probe->measure.skip_head = true; /* a refused HEAD can't say why */
+	s3_list_check(&probe->s3->reader, &probe->s3->store.bucket, &probe->check);
+}
+
+static void s3_list(struct source *source, struct source_list *list)
+{
+	s3_list_folder(&s3_of(source)->reader, &s3_of(source)->store.bucket, list);
+}
+
+static void s3_read(struct source *source, struct source_read *read)
+{
+	http_reader_read(&s3_of(source)->reader, read);
+}
+
+static void s3_hurry(struct source *source, struct source_read *read)
+{
+	http_reader_hurry(&s3_of(source)->reader, read);
+}
+
+static void s3_wake(struct source *source)
+{
+	http_client_wake(s3_of(source)->reader.client);
+}
+
+static void s3_close(struct source *source)
+{
+	struct s3 *s3 = s3_of(source);
+
+	if (s3->reader.client)
+		http_client_close(s3->reader.client);
+	store_close(&s3->store);
+	http_client_free(s3->reader.client);
+	free(source->name);
+	free(source->identity);
+	free(s3);
+}
+
+static int s3_open(const struct source_config *config, struct source **source, struct error *error)
+{
+	if (config->options->manifest)
+		return error_set(error, -EINVAL,
+		                 "--manifest is for http(s) sources; to spare listing a bucket, use --index");
+	struct s3 *s3 = mem_new(struct s3);
+	const struct bucket *bucket = &s3->store.bucket;
+	int status = store_open(&s3->store, config, error);
+
+	if (status == 0) {
+		s3->source.type = &s3_source;
+		s3->source.name =
+		    mem_printf("s3://%s%s%s", bucket->name, *bucket->prefix ? "/" : "", bucket->prefix);
+		s3->source.identity = bucket_identity(bucket);
+		status = http_reader_open(&s3->reader, config, &s3->store.service, s3->source.name,
+		                          s3->store.ca_file, error);
+		s3->store.client = s3->reader.client;
+	}
+	if (status < 0)
+		s3_close(&s3->source);
+	else
+		*source = &s3->source;
+	return status;
+}
+
+static bool s3_claims(const char *address)
+{
+	return !strncasecmp(address, "s3://", strlen("s3://"));
+}
+
+const struct source_type s3_source = {
+    .claims = s3_claims,
+    .open = s3_open,
+    .probe = s3_probe,
+    .list = s3_list,
+    .read = s3_read,
+    .hurry = s3_hurry,
+    .wake = s3_wake,
+    .close = s3_close,
+};

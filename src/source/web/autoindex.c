@@ -1,0 +1,225 @@
+#include "source/web/autoindex.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "base/utf8.h"
+#include "source/http/json-record.h"
+#include "source/http/text.h"
+
+#define SPACE " \t\r\n\f"
+
+struct autoindex_item *autoindex_add(struct autoindex *listing, const char *name, size_t length, bool folder)
+{
+	if (listing->count == listing->capacity) {
+		listing->capacity = max_u64(2 * listing->capacity, 16);
+		listing->items = mem_resize(listing->items, listing->capacity, sizeof(*listing->items));
+	}
+	struct autoindex_item *item = &listing->items[listing->count++];
+
+	*item =
+	    (struct autoindex_item){.name = mem_zero(length + 1, 1), .size = HTTP_UNKNOWN, .folder = folder};
+	memcpy(item->name, name, length);
+	return item;
+}
+
+void autoindex_free(struct autoindex *listing)
+{
+	for (size_t i = 0; i < listing->count; i++)
+		free(listing->items[i].name);
+	free(listing->items);
+	*listing = (struct autoindex){0};
+}
+
+static bool is_name(const char *text, size_t length)
+{
+	return (length > 2 || strspn(text, ".") < length) && !memchr(text, '/', length);
+}
+
+static int parse_json(const char *page, struct autoindex *listing, struct error *error)
+{
+	enum {
+		NAME,
+		TYPE,
+		SIZE,
+		MTIME,
+		FIELDS
+	};
+	static const char *const names[FIELDS] = {"name", "type", "size", "mtime"};
+	struct buffer values[FIELDS] = {0};
+	struct cursor in = cursor_make(page, strlen(page));
+
+	json_record_accept(&in, '[');
+	while (!in.failed && !json_record_accept(&in, ']')) {
+		json_record_read(&in, names, values, FIELDS);
+		json_record_accept(&in, ',');
+		if (!is_name(values[NAME].data, values[NAME].size) || !values[TYPE].size)
+			cursor_fail(&in);
+		struct autoindex_item *item = autoindex_add(listing, values[NAME].data, values[NAME].size,
+		                                            !strcmp(values[TYPE].data, "directory"));
+
+		item->modified = http_parse_time(values[MTIME].data);
+		if (item->modified && !strcmp(values[TYPE].data, "file"))
+			item->size = http_parse_size(values[SIZE].data);
+	}
+	for (size_t i = 0; i < FIELDS; i++)
+		buffer_free(&values[i]);
+	return in.failed
+	           ? error_set(error, -EPROTO, "the server's JSON is not a folder listing in nginx's format")
+	           : 0;
+}
+
+/* Adds the character that the entity at `text` stands for, or else the "&". Returns how much it took. */
+static size_t add_entity(struct buffer *out, const char *text)
+{
+	static const char *const named[][2] = {
+	    {"&amp;", "&"}, {"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&apos;", "'"}, {"&", "&"},
+	};
+	size_t i = 0;
+
+	if (text[1] == '#') {
+		bool hex = text[2] == 'x' || text[2] == 'X';
+		const char *digits = text + 2 + hex;
+		size_t count = strspn(digits, hex ? "0123456789abcdefABCDEF" : "0123456789");
+		unsigned long code = strtoul(digits, NULL, hex ? 16 : 10);
+
+		if (count && digits[count] == ';' && code && code <= 0x10ffff) {
+			utf8_add(out, (uint32_t)code);
+			return 2 + hex + count + 1;
+		}
+	}
+	while (strncmp(text, named[i][0], strlen(named[i][0])) != 0)
+		i++;
+	buffer_add_text(out, named[i][1]);
+	return strlen(named[i][0]);
+}
+
+/* Reads the attributes of a tag, and returns where the tag ends. */
+static const char *read_href(const char *at, struct buffer *href)
+{
+	buffer_extend(href, 0);
+	buffer_cut(href, 0);
+	while (*(at += strspn(at, SPACE "/")) && *at != '>') {
+		size_t length = strcspn(at, SPACE "=>");
+		bool wanted = length == 4 && !strncasecmp(at, "href", 4);
+
+		at += length + strspn(at + length, SPACE);
+		if (*at != '=')
+			continue;
+		at += 1 + strspn(at + 1, SPACE);
+		const char *closing = *at == '"' ? "\"" : *at == '\'' ? "'" : NULL;
+		const char *value = closing ? at + 1 : at;
+		const char *end = value + strcspn(value, closing ? closing : SPACE ">");
+
+		while (wanted && value < end) {
+			if (*value == '&')
+				value += add_entity(href, value);
+			else
+				buffer_add(href, value++, 1);
+		}
+		at = closing && *end ? end + 1 : end;
+	}
+	return at;
+}
+
+/* `folder` is the page's path, decoded. Adds the link's target if that lies directly in the folder. */
+static void add_link(struct autoindex *listing, char *href, const struct url *base, const char *folder)
+{
+	AUTO_URL struct url absolute = {0};
+
+	href[strcspn(href, "?#")] = '\0';
+	if (url_parse(href, &absolute) == 0) {
+		if (!url_shares_trust(&absolute, base))
+			return;
+		href = absolute.path;
+	} else if (href[strcspn(href, ":/")] == ':') {
+		return; /* another scheme */
+	}
+	if (!url_decode(href))
+		return;
+	if (*href == '/') {
+		if (strncmp(href, folder, strlen(folder)) != 0)
+			return;
+		href += strlen(folder);
+	}
+	while (!strncmp(href, "./", 2))
+		href += 2;
+
+	size_t length = strcspn(href, "/");
+	bool is_folder = href[length] == '/';
+
+	if (is_name(href, length) && !href[length + is_folder])
+		autoindex_add(listing, href, length, is_folder);
+}
+
+static void parse_html(const char *page, const struct url *base, struct autoindex *listing)
+{
+	AUTO_BUFFER struct buffer href = {0};
+	AUTO_FREE char *folder = mem_string(base->path);
+
+	url_decode(folder);
+	for (const char *at = page; *at;) {
+		if (*at != '<') {
+			at++;
+		} else if (!strncmp(at, "<!--", 4)) {
+			while (*at && strncmp(at, "-->", 3) != 0)
+				at++;
+		} else if ((at[1] == 'a' || at[1] == 'A') && at[2] && strchr(SPACE, at[2])) {
+			at = read_href(at + 2, &href);
+			add_link(listing, href.data, base, folder);
+		} else {
+			at += 1 + strcspn(at + 1, "<");
+		}
+	}
+}
+
+static int compare_items(const void *left, const void *right)
+{
+	const struct autoindex_item *a = left, *b = right;
+	int order = strcmp(a->name, b->name);
+
+	return order ? order : b->folder - a->folder;
+}
+
+static void drop_repeats(struct autoindex *listing)
+{
+	size_t kept = 0;
+
+	if (listing->count)
+		qsort(listing->items, listing->count, sizeof(*listing->items), compare_items);
+	for (size_t i = 0; i < listing->count; i++) {
+		if (kept && !strcmp(listing->items[kept - 1].name, listing->items[i].name))
+			free(listing->items[i].name);
+		else
+			listing->items[kept++] = listing->items[i];
+	}
+	listing->count = kept;
+}
+
+static bool looks_generated(const char *page)
+{
+	static const char *const signs[] = {">Index of ", ">Directory listing", "Parent Directory", "?C=N"};
+
+	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
+		if (strcasestr(page, signs[i]))
+			return true;
+	return false;
+}
+
+int autoindex_parse(const char *page, const struct url *base, struct autoindex *listing, struct error *error)
+{
+	int status = 0;
+
+	if (page[strspn(page, SPACE)] == '[')
+		status = parse_json(page, listing, error);
+	else if (looks_generated(page))
+		parse_html(page, base, listing);
+	else
+		status =
+		    error_set(error, -EPROTO,
+		              "the server sent a web page, not a folder listing (is there an index.html?); "
+		              "name the files with --manifest");
+	drop_repeats(listing);
+	return status;
+}

@@ -1,0 +1,19 @@
+/* A web server as an http_service: the URL of each path, and the login that goes with it. */
+#pragma once
+
+#include "source/http/client.h"
+
+struct site {
+	struct http_service service;
+	struct url base;   /* its path has no final slash */
+	bool names_folder; /* SOURCE was typed with one */
+	char *token_file, *token, *netrc;
+	uint64_t token_changed; /* when */
+};
+
+int site_open(struct site *site, const struct source_options *options, struct error *error);
+void site_close(struct site *site); /* also after site_open has failed */
+
+/* For struct source. The caller frees them. */
+char *site_name(const struct site *site);
+char *site_identity(const struct site *site);

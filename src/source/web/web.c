@@ -1,0 +1,343 @@
+/* The source for http:// and https://. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "source/http/measure.h"
+#include "source/http/survey.h"
+#include "source/http/text.h"
+#include "source/types.h"
+#include "source/web/manifest.h"
+#include "source/web/site.h"
+
+struct web {
+	struct source source;
+	struct site site;
+	struct http_reader reader;
+	char *manifest_place;     /* an absolute path, a URL, or NULL */
+	struct manifest manifest; /* read again by each probe, so that a refresh sees changes */
+	unsigned deferred;        /* tasks that wait for the loop rather than for the client */
+	bool closing;
+};
+
+/* A probe or a listing. */
+struct task {
+	struct web *web;
+	struct source_list *list;
+	uint64_t patience;
+	char *path;
+	struct http_request request;
+	struct measure measure;
+	struct loop_job job;
+	struct manifest manifest;
+	int status;
+	struct error error;
+};
+
+static struct task *new_task(struct source *source, struct source_list *list)
+{
+	struct task *task = mem_new(struct task);
+
+	task->web = container_of(source, struct web, source);
+	task->list = list;
+	task->patience = http_patience(list->deadline);
+	task->request.patience = task->patience;
+	task->request.coding = HTTP_COMPRESSED;
+	return task;
+}
+
+static void free_task(struct task *task)
+{
+	http_request_clear(&task->request);
+	measure_clear(&task->measure);
+	manifest_free(&task->manifest);
+	free(task->path);
+	free(task);
+}
+
+static void fail(struct task *task, const char *path, int status, const char *why)
+{
+	survey_fail(&task->web->reader, task->list, path, status, why);
+	free_task(task);
+}
+
+static void report_root(struct task *task, struct source_entry *entry)
+{
+	const struct url *base = &task->web->site.base;
+	const char *slash = strrchr(base->path, '/');
+	AUTO_FREE char *name = mem_string(slash ? slash + 1 : base->host);
+
+	url_decode(name);
+	entry->name = name;
+	task->list->entry(task->list, entry);
+	task->list->done(task->list, 0, NULL);
+	free_task(task);
+}
+
+static void on_root_measured(struct measure *measure, int status, const char *why, struct source_entry *entry)
+{
+	struct task *task = container_of(measure, struct task, measure);
+
+	if (status < 0)
+		fail(task, "", status, why);
+	else
+		report_root(task, entry);
+}
+
+/* Runs `done` on a later turn, after `run`, if there is one, on another thread. */
+static void defer(struct task *task, void (*run)(struct loop_job *), void (*done)(struct loop_job *))
+{
+	task->job = (struct loop_job){.run = run, .done = done};
+	task->web->deferred++;
+	(run ? loop_work : loop_post)(task->web->reader.loop, &task->job);
+}
+
+/* Returns the task; or fails it, and returns NULL, if the source is closing. */
+static struct task *resume(struct loop_job *job)
+{
+	struct task *task = container_of(job, struct task, job);
+
+	task->web->deferred--;
+	if (!task->web->closing)
+		return task;
+	fail(task, "", -ECANCELED, "the source was closed");
+	return NULL;
+}
+
+static void fail_manifest(struct task *task, int status, const char *why)
+{
+	const char *place = task->web->manifest_place;
+	AUTO_URL struct url url = {0};
+	struct error sentence;
+
+	if (url_parse(place, &url) == 0)
+		error_set(&sentence, status, "manifest %s%s: %s", url.origin, url.path, why);
+	else
+		error_set(&sentence, status, "manifest %s: %s", place, why);
+	task->list->done(task->list, status, sentence.text);
+	free_task(task);
+}
+
+static void load_manifest(struct loop_job *job)
+{
+	struct task *task = container_of(job, struct task, job);
+	const char *place = task->web->manifest_place;
+	int status = url_is_http(place) ? 0 : text_read_file(place, &task->manifest.text);
+
+	if (status < 0 && status != -EILSEQ)
+		task->status = error_set(&task->error, status, "%s", strerror(-status));
+	else
+		task->status = manifest_parse(&task->manifest, &task->web->site.base, &task->error);
+}
+
+static void on_root_is_folder(struct loop_job *job)
+{
+	struct task *task = resume(job);
+
+	if (!task)
+		return;
+	if (task->status < 0) {
+		fail_manifest(task, task->status, task->error.text);
+		return;
+	}
+	manifest_free(&task->web->manifest);
+	task->web->manifest = task->manifest;
+	task->manifest = (struct manifest){0};
+	report_root(task, &(struct source_entry){.kind = SOURCE_FOLDER});
+}
+
+static void on_manifest_fetched(struct http_request *request, int status, const char *why)
+{
+	struct task *task = container_of(request, struct task, request);
+
+	if (status < 0) {
+		fail_manifest(task, status, why);
+		return;
+	}
+	task->manifest.text = request->body;
+	task->manifest.may_be_cut = http_request_is_unframed(request);
+	request->body = (struct buffer){0};
+	defer(task, load_manifest, on_root_is_folder);
+}
+
+static void web_probe(struct source *source, struct source_list *list)
+{
+	struct task *task = new_task(source, list);
+	struct web *web = task->web;
+
+	if (web->manifest_place && url_is_http(web->manifest_place)) {
+		task->request.url = web->manifest_place;
+		task->request.done = on_manifest_fetched;
+		http_client_submit(web->reader.client, &task->request);
+	} else if (web->manifest_place || web->site.names_folder) {
+		defer(task, web->manifest_place ? load_manifest : NULL, on_root_is_folder);
+	} else {
+		task->measure.done = on_root_measured;
+		measure_start(&task->measure, &web->reader, "", task->patience);
+	}
+}
+
+static int read_page(struct task *task, struct autoindex *listing)
+{
+	struct http_request *request = &task->request;
+	const struct url *base = &task->web->site.base;
+	AUTO_BUFFER struct buffer place = {0};
+	AUTO_URL struct url url = {0};
+
+	if (request->location) {
+		buffer_add_text(&place, request->location);
+	} else {
+		buffer_printf(&place, "%s%s%s", base->origin, base->path, *task->list->path ? "/" : "");
+		url_encode_path(&place, task->path);
+	}
+	buffer_extend(&request->body, 0);
+	const char *page = request->body.data;
+	bool unframed = http_request_is_unframed(request);
+
+	if (url_parse(place.data, &url) < 0 || strlen(page) != request->body.size ||
+	    (unframed && strcasestr(page, "<html") && !strcasestr(page, "</html>")))
+		return error_set(&task->error, -EPROTO, "the server's listing is cut short or damaged");
+	return autoindex_parse(page, &url, listing, &task->error);
+}
+
+static void on_page(struct http_request *request, int status, const char *why)
+{
+	struct task *task = container_of(request, struct task, request);
+	struct autoindex listing = {0};
+
+	if (status < 0)
+		error_set(&task->error, status, "%s%s", why,
+		          request->response.code == 403 || request->response.code == 404
+		              ? "; if it doesn't list folders, name the files with --manifest"
+		              : "");
+	else
+		status = read_page(task, &listing);
+	if (status < 0) {
+		autoindex_free(&listing);
+		fail(task, task->list->path, status, task->error.text);
+		return;
+	}
+	survey_run(&task->web->reader, task->list, &listing, false, task->patience);
+	free_task(task);
+}
+
+static void list_from_manifest(struct loop_job *job)
+{
+	struct task *task = resume(job);
+	struct autoindex listing = {0};
+
+	if (!task)
+		return;
+	if (!task->web->manifest.rows.size) {
+		fail_manifest(task, -EINVAL, "no probe has read it");
+		return;
+	}
+	manifest_list(&task->web->manifest, task->list->path, &listing);
+	survey_run(&task->web->reader, task->list, &listing, true, task->patience);
+	free_task(task);
+}
+
+static void web_list(struct source *source, struct source_list *list)
+{
+	struct task *task = new_task(source, list);
+
+	if (task->web->manifest_place) {
+		defer(task, NULL, list_from_manifest);
+		return;
+	}
+	task->path = mem_printf("%s/", list->path);
+	task->request.path = task->path;
+	task->request.done = on_page;
+	http_client_submit(task->web->reader.client, &task->request);
+}
+
+static void web_read(struct source *source, struct source_read *read)
+{
+	http_reader_read(&container_of(source, struct web, source)->reader, read);
+}
+
+static void web_hurry(struct source *source, struct source_read *read)
+{
+	http_reader_hurry(&container_of(source, struct web, source)->reader, read);
+}
+
+static void web_wake(struct source *source)
+{
+	http_client_wake(container_of(source, struct web, source)->reader.client);
+}
+
+static void web_close(struct source *source)
+{
+	struct web *web = container_of(source, struct web, source);
+
+	web->closing = true;
+	while (web->reader.client) {
+		http_client_close(web->reader.client);
+		if (!web->deferred)
+			break;
+		loop_run_once(web->reader.loop);
+	}
+	http_client_free(web->reader.client);
+	manifest_free(&web->manifest);
+	site_close(&web->site);
+	free(web->manifest_place);
+	free(source->name);
+	free(source->identity);
+	free(web);
+}
+
+/* Servers label a file that is stored compressed, such as x.tar.gz, with a Content-Encoding too. */
+static enum http_coding web_coding(const struct http_reader *reader, const char *path)
+{
+	static const char *const compressed[] = {".gz", ".tgz", ".svgz", ".z", ".br", ".zst"};
+	const char *extension =
+	    strrchr(*path ? path : container_of(reader, struct web, reader)->site.base.path, '.');
+
+	for (size_t i = 0; extension && i < ARRAY_SIZE(compressed); i++)
+		if (!strcasecmp(extension, compressed[i]))
+			return HTTP_AS_STORED;
+	return HTTP_PLAIN;
+}
+
+static int choose_manifest(struct web *web, const char *place, struct error *error)
+{
+	AUTO_URL struct url url = {0};
+
+	if (!place)
+		return 0;
+	if (url_is_http(place) && url_parse(place, &url) < 0)
+		return error_set(error, -EINVAL, "--manifest is not a valid URL");
+	web->manifest_place = url_is_http(place) ? mem_string(place) : text_absolute_path(place);
+	return 0;
+}
+
+static int web_open(const struct source_config *config, struct source **source, struct error *error)
+{
+	struct web *web = mem_new(struct web);
+	int status = site_open(&web->site, config->options, error);
+
+	if (status == 0)
+		status = choose_manifest(web, config->options->manifest, error);
+	if (status == 0) {
+		web->source = (struct source){&http_source, site_name(&web->site), site_identity(&web->site)};
+		status = http_reader_open(&web->reader, config, &web->site.service, web->source.name,
+		                          config->options->ca_file, error);
+		web->reader.coding = web_coding;
+	}
+	if (status < 0)
+		web_close(&web->source);
+	else
+		*source = &web->source;
+	return status;
+}
+
+const struct source_type http_source = {
+    .claims = url_is_http,
+    .open = web_open,
+    .probe = web_probe,
+    .list = web_list,
+    .read = web_read,
+    .hurry = web_hurry,
+    .wake = web_wake,
+    .close = web_close,
+};

@@ -1,0 +1,438 @@
+#include "stats/metrics.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/mem.h"
+#include "report/figures.h"
+#include "report/json.h"
+#include "stats/readers.h"
+#include "stats/trace.h"
+
+/* Whatever a request's cause says, no source or slow disk answers this quickly. */
+#define QUICK_ANSWER (200 * MICROSECOND)
+/* Ranks reach an epoch at about the same time, so a rank's row is among the last few, and was just used. */
+#define EPOCH_SEARCH 8
+#define EPOCH_PAUSE (60 * SECOND)
+/* More unscheduled opens in a row than this are a pass of their own, such as validation. */
+#define MOST_UNPLACED 2048
+
+/* Only the record is shared: each server starts with the supervisor's untouched copy of the rest. */
+struct metrics {
+	struct record *record;
+	struct readers readers;
+	struct trace trace;
+	bool unknown_opened; /* by reader 0, as from another PID namespace */
+};
+
+static void begin_counts(struct record *r, uint64_t now)
+{
+	r->now = r->counts.began = now;
+	r->counts.began_utc = time(NULL);
+}
+
+struct metrics *metrics_new(void)
+{
+	struct record *r = mmap(NULL, sizeof(*r), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (r == MAP_FAILED)
+		return NULL;
+	struct metrics *m = mem_new(struct metrics);
+
+	m->record = r;
+	r->version = RECORD_VERSION;
+	begin_counts(r, clock_now());
+	return m;
+}
+
+void metrics_free(struct metrics *m)
+{
+	if (!m)
+		return;
+	trace_close(&m->trace);
+	munmap(m->record, sizeof(*m->record));
+	free(m);
+}
+
+struct metrics_values *metrics_values(struct metrics *m)
+{
+	return &m->record->values;
+}
+
+int metrics_start(struct metrics *m, const char *trace_path, struct error *error)
+{
+	/* The last server's queues and schedules went with it. */
+	for (int queue = 0; queue < QUEUE_COUNT; queue++)
+		metrics_queue(m, queue, 0, 0, 0, false, false, m->record->now);
+	for (int slot = 0; slot < METRICS_MAX_SCHEDULES; slot++)
+		metrics_schedule(m, slot, NULL);
+	return trace_path ? trace_open(&m->trace, trace_path, &m->record->trace_size, TRACE_LIMIT, error) : 0;
+}
+
+void metrics_stop(struct metrics *m)
+{
+	trace_close(&m->trace);
+}
+
+/* Returns 1 more than the row for this epoch of this folder, which all ranks share. */
+static uint64_t find_epoch(struct record_counts *c, const char *folder, uint32_t number, uint64_t now)
+{
+	for (uint64_t row = c->epoch_count; row > tally_less(c->epoch_count, EPOCH_SEARCH); row--) {
+		const struct record_epoch *epoch = &c->epochs[(row - 1) % RECORD_EPOCHS];
+
+		if (strcmp(epoch->folder, folder) != 0)
+			continue;
+		if (epoch->number == number && tally_less(now, epoch->end) < EPOCH_PAUSE)
+			return row;
+		if (epoch->number > number + 1) /* no rank is that far behind: this is another job */
+			break;
+	}
+	struct record_epoch *epoch = &c->epochs[c->epoch_count % RECORD_EPOCHS];
+
+	*epoch = (struct record_epoch){.number = number, .work.start = now, .end = now};
+	memcpy(epoch->folder, folder, sizeof(epoch->folder) - 1);
+	return ++c->epoch_count;
+}
+
+static struct record_epoch *enter_epoch(struct record *r, const struct metrics_open *open)
+{
+	struct record_schedule *s = &r->schedules[open->schedule];
+	struct record_counts *c = &r->counts;
+
+	if (s->epoch_row <= record_first_epoch(r) ||
+	    c->epochs[(s->epoch_row - 1) % RECORD_EPOCHS].number != open->epoch)
+		s->epoch_row = find_epoch(c, s->last.folder, open->epoch, open->start);
+	c->current_epoch = s->epoch_row;
+	return &c->epochs[(s->epoch_row - 1) % RECORD_EPOCHS];
+}
+
+/* What belongs to no open goes to the epoch that is under way, if there is one. */
+static struct record_epoch *current_epoch(struct record_counts *c, uint64_t now)
+{
+	struct record_epoch *epoch = &c->epochs[(c->current_epoch - 1) % RECORD_EPOCHS];
+
+	return c->current_epoch && tally_less(now, epoch->end) < EPOCH_PAUSE ? epoch : NULL;
+}
+
+struct served {
+	uint32_t thread;
+	enum wait_kind wait;
+	uint64_t bytes, start, end;
+};
+
+static inline struct record_reader *reader_of(struct metrics *m, const struct served *served)
+{
+	struct record_counts *c = &m->record->counts;
+
+	return readers_find(&m->readers, c, served->thread, max_u64(served->start, c->began));
+}
+
+/* A process counts as blocked while any of its threads is, so overlapping requests count once. */
+static inline void count_served(struct record_counts *c, const struct served *served,
+                                struct record_reader *reader, struct record_work *work)
+{
+	uint64_t blocked = tally_less(served->end, max_u64(served->start, reader->seen));
+	uint64_t elsewhere = tally_less(served->start, reader->seen);
+
+	if (elsewhere > RECORD_PAUSE) {
+		elsewhere = 0;
+		reader->unplaced = (struct record_work){0};
+	}
+	reader->thread = served->thread;
+	reader->seen = max_u64(reader->seen, served->end);
+	reader->bytes += served->bytes;
+	reader->blocked += blocked;
+	reader->elsewhere += elsewhere;
+	c->total.bytes_served += served->bytes;
+	c->total.waits[served->wait]++;
+	c->total.waited[served->wait] += blocked;
+	c->total.elsewhere += elsewhere;
+	if (work) {
+		work->bytes_served += served->bytes;
+		work->waited += blocked;
+		work->elsewhere += elsewhere;
+	}
+	histogram_add(&c->stages[STAGE_SERVE], tally_less(served->end, served->start));
+}
+
+/* An epoch's first opens come before the hook has published it, so they join it afterwards. */
+static void place_work(struct record_work *epoch, struct record_work *unplaced)
+{
+	if (record_opens(unplaced) <= MOST_UNPLACED) {
+		epoch->start = min_u64(epoch->start, unplaced->start);
+		for (int outcome = 0; outcome <= OPEN_MISS; outcome++)
+			epoch->outcomes[outcome] += unplaced->outcomes[outcome];
+		epoch->bytes_served += unplaced->bytes_served;
+		epoch->waited += unplaced->waited;
+		epoch->elsewhere += unplaced->elsewhere;
+	}
+	*unplaced = (struct record_work){0};
+}
+
+static enum wait_kind wait_of_open(const struct metrics_open *open)
+{
+	if (open->cause == CAUSE_DISK)
+		return open->end >= open->start + QUICK_ANSWER ? WAIT_DISK : WAIT_SERVING;
+	if (open->outcome == OPEN_HIT)
+		return WAIT_SERVING;
+	return open->outcome == OPEN_LATE || open->schedule >= 0 ? WAIT_FORESEEN : WAIT_UNFORESEEN;
+}
+
+void metrics_open(struct metrics *m, const struct metrics_open *open)
+{
+	struct served served = {open->reader, wait_of_open(open), open->bytes, open->start, open->end};
+	struct record_counts *c = &m->record->counts;
+	struct record_reader *reader = reader_of(m, &served);
+	struct record_epoch *epoch = open->schedule >= 0 && open->schedule < METRICS_MAX_SCHEDULES
+	                                 ? enter_epoch(m->record, open)
+	                                 : NULL;
+	struct record_work *work = epoch ? &epoch->work : &reader->unplaced;
+
+	count_served(c, &served, reader, work);
+	c->total.outcomes[open->outcome]++;
+	work->outcomes[open->outcome]++;
+	work->start = work->start ? work->start : open->start;
+	reader->samples++;
+	m->unknown_opened |= open->reader == 0;
+	if (epoch) {
+		c->total.scheduled++;
+		epoch->end = max_u64(epoch->end, open->end);
+		if (reader->unplaced.start)
+			place_work(work, &reader->unplaced);
+	}
+}
+
+void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
+                  uint64_t start, uint64_t end)
+{
+	struct served served = {reader, WAIT_SERVING, bytes, start, end};
+	struct record_counts *c = &m->record->counts;
+	struct record_epoch *epoch = current_epoch(c, end);
+
+	/* With no open before it, this is the server's own read, as for a file's hash, and no worker's. */
+	if (reader == 0 && !m->unknown_opened)
+		return;
+	if (end >= start + QUICK_ANSWER)
+		served.wait = cause == CAUSE_DISK ? WAIT_DISK : WAIT_UNFORESEEN;
+	c->total.reads++;
+	count_served(c, &served, reader_of(m, &served), epoch ? &epoch->work : NULL);
+}
+
+void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration)
+{
+	histogram_add(&m->record->counts.stages[stage], duration);
+}
+
+static void advance_queue(struct record_counts *c, enum metrics_queue queue, uint64_t now)
+{
+	struct record_queue *q = &c->queues[queue];
+	uint64_t passed = tally_less(now, q->since);
+
+	q->since += passed;
+	q->empty_time += q->empty ? passed : 0;
+	q->full_time += q->full ? passed : 0;
+	if (queue == QUEUE_IN_FLIGHT && q->depth)
+		c->total.fetching += passed;
+}
+
+void metrics_queue(struct metrics *m, enum metrics_queue queue, uint64_t puts, uint64_t gets, uint64_t depth,
+                   bool empty, bool full, uint64_t now)
+{
+	struct record_queue *q = &m->record->counts.queues[queue];
+
+	advance_queue(&m->record->counts, queue, now);
+	q->puts += puts;
+	q->gets += gets;
+	q->depth = depth;
+	q->deepest = max_u64(q->deepest, depth);
+	q->times_empty += empty && !q->empty;
+	q->times_full += full && !q->full;
+	q->empty = empty;
+	q->full = full;
+}
+
+static bool same_name(const struct metrics_schedule *a, const struct metrics_schedule *b)
+{
+	return a->rank == b->rank && strcmp(a->folder, b->folder) == 0 &&
+	       strcmp(a->publisher, b->publisher) == 0;
+}
+
+void metrics_schedule(struct metrics *m, int slot, const struct metrics_schedule *schedule)
+{
+	if (slot < 0 || slot >= METRICS_MAX_SCHEDULES)
+		return;
+	struct record_schedule *all = m->record->schedules, *s = &all[slot];
+
+	if (!schedule) {
+		s->ended = true;
+		return;
+	}
+	if (!s->used || s->ended || s->last.serial != schedule->serial) {
+		for (struct record_schedule *other = all; other < all + METRICS_MAX_SCHEDULES; other++)
+			if (other->used && other->ended && same_name(&other->last, schedule))
+				other->used = false;
+		s->last.strayed = s->epoch_row = 0;
+	}
+	s->strays += tally_less(schedule->strayed, s->last.strayed);
+	s->last = *schedule;
+	s->used = true;
+	s->ended = false;
+}
+
+void metrics_batches(struct metrics *m, uint32_t rank, uint64_t batches, uint64_t waited, uint64_t computed)
+{
+	struct record_counts *c = &m->record->counts;
+
+	c->total.batches += batches;
+	c->total.batch_waited += waited;
+	c->total.batch_computed += computed;
+	for (struct record_rank *row = c->ranks; row < c->ranks + RECORD_RANKS; row++) {
+		if (row->batches == 0 || row->rank == rank) {
+			row->rank = rank;
+			row->batches += batches;
+			row->waited += waited;
+			row->computed += computed;
+			return;
+		}
+	}
+}
+
+static uint64_t take(uint64_t *taken, uint64_t value)
+{
+	uint64_t growth = tally_less(value, *taken);
+
+	*taken = value;
+	return growth;
+}
+
+/* The server's own counts run on through a reset, so the totals take only their growth. */
+static void take_values(struct record *r)
+{
+	const struct metrics_values *v = &r->values;
+	struct tally *total = &r->counts.total, *taken = &r->taken;
+	struct record_epoch *epoch = current_epoch(&r->counts, r->now);
+	uint64_t fetched = take(&taken->bytes_fetched, v->source.bytes);
+
+	total->bytes_fetched += fetched;
+	if (epoch)
+		epoch->bytes_fetched += fetched;
+	total->fetches += take(&taken->fetches, v->fetches);
+	total->bytes_refetched += take(&taken->bytes_refetched, v->bytes_refetched);
+	total->bytes_not_kept += take(&taken->bytes_not_kept, v->bytes_not_kept);
+	total->evictions += take(&taken->evictions, v->evictions);
+	total->errors += take(&taken->errors, v->errors);
+	total->damaged += take(&taken->damaged, v->damaged);
+	total->reconnects += take(&taken->reconnects, v->source.reconnects);
+	total->retries += take(&taken->retries, v->source.retries);
+}
+
+/* Every rank's schedule of a folder counts the same strays, so they aren't summed. */
+static void take_strays(struct record *r)
+{
+	struct tally *total = &r->counts.total;
+	uint64_t most = 0;
+
+	for (struct record_schedule *s = r->schedules; s < r->schedules + METRICS_MAX_SCHEDULES; s++) {
+		most = max_u64(most, s->strays);
+		s->strays = 0;
+	}
+	total->strayed += most;
+}
+
+void metrics_tick(struct metrics *m, uint64_t now)
+{
+	struct record *r = m->record;
+
+	r->now = max_u64(r->now, now);
+	r->counts.total.time = tally_less(r->now, r->counts.began);
+	take_values(r);
+	take_strays(r);
+	for (int queue = 0; queue < QUEUE_COUNT; queue++)
+		advance_queue(&r->counts, queue, now);
+	readers_sample(&r->counts, now);
+	record_remember(r);
+	trace_flush(&m->trace);
+}
+
+bool metrics_tracing(const struct metrics *m)
+{
+	return m->trace.open;
+}
+
+void metrics_trace(struct metrics *m, const char *what, const char *path, uint32_t reader, uint64_t bytes,
+                   uint64_t start, uint64_t end)
+{
+	struct trace_event event = {what, path, 0, reader, bytes, start, max_u64(start, end)};
+
+	if (reader && m->trace.open)
+		event.pid = readers_find(&m->readers, &m->record->counts, reader, start)->pid;
+	trace_add(&m->trace, &event);
+}
+
+int metrics_xattr(struct metrics *m, const char *key, struct buffer *out)
+{
+	struct figures figures;
+	struct figure_row row;
+
+	if (strcmp(key, "stats") == 0) {
+		json_add_stats(out, m->record, true);
+		return 0;
+	}
+	figures_init(&figures, m->record);
+	figures_row(&figures, figure_tables, 0, &row);
+	for (const struct figure *figure = row.figures; figure < row.figures + row.count; figure++) {
+		if (strcmp(figure->key, key) != 0)
+			continue;
+		if (figure->word)
+			buffer_add_text(out, figure->word);
+		else
+			figures_add_number(out, figure->number);
+		return 0;
+	}
+	return -ENODATA;
+}
+
+void metrics_xattr_names(struct metrics *m, struct buffer *out)
+{
+	struct figures figures;
+	struct figure_row row;
+
+	figures_init(&figures, m->record);
+	figures_row(&figures, figure_tables, 0, &row);
+	buffer_printf(out, "user.mdsfs.stats%c", '\0');
+	for (size_t i = 0; i < row.count; i++)
+		buffer_printf(out, "user.mdsfs.%s%c", row.figures[i].key, '\0');
+}
+
+static void reset(struct record *r)
+{
+	struct record_queue queues[QUEUE_COUNT];
+
+	for (int i = 0; i < QUEUE_COUNT; i++) {
+		const struct record_queue *q = &r->counts.queues[i];
+
+		queues[i] = (struct record_queue){.depth = q->depth,
+		                                  .deepest = q->depth,
+		                                  .since = r->now,
+		                                  .empty = q->empty,
+		                                  .full = q->full};
+	}
+	for (struct record_schedule *s = r->schedules; s < r->schedules + METRICS_MAX_SCHEDULES; s++) {
+		s->used &= !s->ended;
+		s->epoch_row = 0;
+	}
+	memset(&r->counts, 0, sizeof(r->counts));
+	memcpy(r->counts.queues, queues, sizeof(queues));
+	begin_counts(r, r->now);
+}
+
+int metrics_request(struct metrics *m, uint64_t what, struct buffer *out)
+{
+	if (what != RECORD_GET && what != RECORD_RESET)
+		return -EPROTO;
+	buffer_add(out, m->record, sizeof(*m->record));
+	if (what == RECORD_RESET)
+		reset(m->record);
+	return 0;
+}

@@ -1,0 +1,51 @@
+/* A mount's running totals. Each only grows, so two tallies give the totals of the time between them. */
+#pragma once
+
+#include "stats/metrics.h"
+
+/* What a reader was blocked on. */
+enum wait_kind {
+	WAIT_SERVING,    /* nothing but our own work */
+	WAIT_FORESEEN,   /* the source, for a file that was scheduled or on its way */
+	WAIT_UNFORESEEN, /* the source, for something that nobody had asked for */
+	WAIT_DISK,
+	WAIT_KINDS,
+};
+
+/* Nothing but uint64_t. Times are nanoseconds. */
+struct tally {
+	uint64_t time; /* since the counts began */
+	uint64_t outcomes[OPEN_MISS + 1], reads, bytes_served;
+	uint64_t scheduled, strayed; /* opens in a schedule's order; opens in its folder, but in no order */
+	uint64_t waits[WAIT_KINDS], waited[WAIT_KINDS];
+	uint64_t elsewhere;     /* readers' time between one answer and their next request */
+	uint64_t watched, busy; /* readers' time that was sampled, and how much of it they wanted a CPU */
+	uint64_t batches, batch_waited, batch_computed;
+	uint64_t fetches, bytes_fetched, bytes_refetched, bytes_not_kept;
+	uint64_t fetching; /* time with anything in flight */
+	uint64_t evictions, errors, damaged, reconnects, retries;
+};
+
+/* A server killed halfway through an update can leave a part above its whole. */
+static inline uint64_t tally_less(uint64_t a, uint64_t b)
+{
+	return a > b ? a - b : 0;
+}
+
+/* From 0 to 1; 0 if there is no whole. */
+static inline double tally_share(uint64_t part, uint64_t whole)
+{
+	return whole ? (double)min_u64(part, whole) / (double)whole : 0;
+}
+
+/* `amount` in `time`, for each second. */
+uint64_t tally_rate(uint64_t amount, uint64_t time);
+struct tally tally_between(const struct tally *earlier, const struct tally *later);
+uint64_t tally_opens(const struct tally *t);
+uint64_t tally_waited(const struct tally *t);
+double tally_hit_rate(const struct tally *t);
+/* The share of their time that readers were blocked on us, and that training loops waited for batches. */
+double tally_blocked_share(const struct tally *t);
+double tally_starved_share(const struct tally *t);
+/* Bytes a second, while anything was in flight. */
+uint64_t tally_bandwidth(const struct tally *t);

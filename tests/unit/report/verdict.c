@@ -1,0 +1,127 @@
+#include "report/verdict.h"
+
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+static const struct metrics_values plain;
+
+/* A thousand photos in ten seconds, of which `waited` went to one kind of wait. */
+static struct tally run_with(enum wait_kind kind, uint64_t waited)
+{
+	struct tally t = {
+	    .time = 10 * SECOND,
+	    .fetching = 10 * SECOND,
+	    .elsewhere = 10 * SECOND - waited,
+	    .bytes_served = 100 * MIB,
+	    .bytes_fetched = 100 * MIB,
+	};
+
+	t.outcomes[kind == WAIT_FORESEEN ? OPEN_LATE : kind == WAIT_UNFORESEEN ? OPEN_MISS : OPEN_HIT] = 1000;
+	t.waits[kind] = 1000;
+	t.waited[kind] = waited;
+	return t;
+}
+
+static const char *word(struct tally t, struct metrics_values values)
+{
+	return verdict_of(&t, &values).word;
+}
+
+Test(verdict, one_cat_is_not_judged)
+{
+	struct tally t = {.outcomes[OPEN_MISS] = 1, .waited[WAIT_UNFORESEEN] = SECOND};
+
+	cr_assert_str_eq(word(t, plain), "idle");
+}
+
+Test(verdict, the_kind_of_wait_names_the_cause)
+{
+	cr_assert_str_eq(word(run_with(WAIT_FORESEEN, SECOND / 2), plain), "not_waiting");
+	cr_assert_str_eq(word(run_with(WAIT_FORESEEN, 5 * SECOND), plain), "bandwidth");
+	cr_assert_str_eq(word(run_with(WAIT_UNFORESEEN, 5 * SECOND), plain), "no_schedule");
+	cr_assert_str_eq(word(run_with(WAIT_DISK, 5 * SECOND), plain), "slow_disk");
+}
+
+Test(verdict, a_quick_disk_is_not_blamed_for_a_reader_that_only_reads)
+{
+	struct tally t = run_with(WAIT_DISK, 100 * MILLISECOND);
+
+	t.elsewhere = 10 * MILLISECOND;
+	cr_assert_str_eq(word(t, plain), "not_waiting");
+	cr_assert_str_eq(verdict_of(&t, &plain).evidence,
+	                 "readers waited on the source for 0% of their time, and 100% of opens were hits.");
+}
+
+Test(verdict, a_disk_is_not_blamed_for_a_few_slow_moments)
+{
+	struct tally t = run_with(WAIT_DISK, 100 * MILLISECOND);
+
+	t.elsewhere = 300 * MILLISECOND;
+	t.waits[WAIT_DISK] = 10;
+	cr_assert_str_eq(word(t, plain), "not_waiting");
+	t.waited[WAIT_DISK] = 5 * SECOND;
+	cr_assert_str_eq(word(t, plain), "slow_disk");
+}
+
+Test(verdict, strays_blame_the_schedule_unless_they_are_few)
+{
+	struct tally t = run_with(WAIT_UNFORESEEN, 5 * SECOND);
+
+	t.strayed = 900;
+	cr_assert_str_eq(word(t, plain), "wrong_schedule");
+	t.outcomes[OPEN_HIT] = 5000;
+	cr_assert_str_eq(word(t, plain), "wrong_schedule");
+	t.strayed = 10;
+	cr_assert_str_eq(word(t, plain), "no_schedule");
+}
+
+Test(verdict, a_full_cache_is_blamed_only_for_what_is_fetched_again)
+{
+	struct metrics_values full = {.cache_full = true};
+	struct tally t = run_with(WAIT_FORESEEN, 5 * SECOND);
+
+	cr_assert_str_eq(word(t, full), "bandwidth");
+	t.bytes_refetched = 40 * MIB;
+	cr_assert_str_eq(word(t, full), "small_cache");
+}
+
+Test(verdict, no_schedule_would_help_where_the_link_is_full)
+{
+	struct metrics_values limited = {.bandwidth_limit = 11 * MIB};
+	struct tally t = run_with(WAIT_UNFORESEEN, 9 * SECOND);
+
+	cr_assert(strstr(verdict_of(&t, &limited).cure, "--bandwidth-limit"));
+	t.bytes_served = t.bytes_fetched = 10 * GIB;
+	cr_assert_str_eq(word(t, plain), "bandwidth");
+}
+
+Test(verdict, busy_readers_with_their_data_at_hand_are_too_few)
+{
+	struct tally t = run_with(WAIT_SERVING, SECOND / 10);
+
+	t.watched = 10 * SECOND;
+	t.busy = 6 * SECOND;
+	cr_assert_str_eq(word(t, plain), "not_waiting");
+	t.busy = 9 * SECOND;
+	cr_assert_str_eq(word(t, plain), "few_workers");
+}
+
+Test(verdict, the_training_loop_has_the_last_word)
+{
+	struct tally blocked = run_with(WAIT_UNFORESEEN, 5 * SECOND), fed = run_with(WAIT_FORESEEN, SECOND);
+
+	blocked.batches = fed.batches = 100;
+	blocked.batch_computed = fed.batch_computed = 5 * SECOND;
+	cr_assert_str_eq(word(blocked, plain), "not_waiting");
+	blocked.batch_waited = fed.batch_waited = 5 * SECOND;
+	cr_assert_str_eq(word(blocked, plain), "no_schedule");
+	cr_assert_str_eq(word(fed, plain), "few_workers");
+}
+
+Test(verdict, a_lost_source_is_reported_while_nothing_completes)
+{
+	cr_assert_str_eq(word((struct tally){0}, (struct metrics_values){.source.down = true}),
+	                 "source_down");
+}
