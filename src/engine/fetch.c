@@ -757,7 +757,7 @@ void fetch_join(struct fetch *fetch, struct range *range, struct extent part, ui
 
 	note_claim(fetch, range);
 	if (range->urgent && !fetch->urgent && fetch->at_source)
-		source_hurry(e->config.source, &fetch->read);
+		source_promote(e->config.source, &fetch->read);
 	if (fetch->stage != FETCH_RUNNING && !range->durable) {
 		copy_out(fetch, part, into);
 		shelve(fetch);

@@ -62,10 +62,10 @@ static void faulty_read(struct source *source, struct source_read *request)
 		source_read(faulty_of(source)->inner, request);
 }
 
-static void faulty_hurry(struct source *source, struct source_read *request)
+static void faulty_promote(struct source *source, struct source_read *request)
 {
 	if (request != faulty_of(source)->failed_read || !faulty_of(source)->timer.armed)
-		source_hurry(faulty_of(source)->inner, request);
+		source_promote(faulty_of(source)->inner, request);
 }
 
 static void faulty_wake(struct source *source)
@@ -92,7 +92,7 @@ struct source *fault_layer(struct source *inner, struct loop *loop)
 	    .probe = faulty_probe,
 	    .list = faulty_list,
 	    .read = faulty_read,
-	    .hurry = faulty_hurry,
+	    .promote = faulty_promote,
 	    .wake = faulty_wake,
 	    .close = faulty_close,
 	};

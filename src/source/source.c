@@ -92,10 +92,10 @@ void source_read(struct source *source, struct source_read *request)
 	source->type->read(source, request);
 }
 
-void source_hurry(struct source *source, struct source_read *request)
+void source_promote(struct source *source, struct source_read *request)
 {
-	if (source->type->hurry)
-		source->type->hurry(source, request);
+	if (source->type->promote)
+		source->type->promote(source, request);
 }
 
 void source_wake(struct source *source)

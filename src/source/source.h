@@ -98,7 +98,7 @@ struct source_type {
 	void (*list)(struct source *source, struct source_list *request);
 	void (*read)(struct source *source, struct source_read *request);
 	/* Optional. Someone now waits for a pending read: what of it is still queued becomes urgent. */
-	void (*hurry)(struct source *source, struct source_read *request);
+	void (*promote)(struct source *source, struct source_read *request);
 	/* Optional. Ends any back-off and tries again now. */
 	void (*wake)(struct source *source);
 	/* Completes every pending request with -ECANCELED, turning the loop if need be, and ends its
@@ -115,7 +115,7 @@ int source_open(const struct source_config *config, struct source **source, stru
 void source_probe(struct source *source, struct source_list *request);
 void source_list(struct source *source, struct source_list *request);
 void source_read(struct source *source, struct source_read *request);
-void source_hurry(struct source *source, struct source_read *request);
+void source_promote(struct source *source, struct source_read *request);
 void source_wake(struct source *source);
 void source_close(struct source *source); /* takes NULL; not from a callback */
 

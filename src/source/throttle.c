@@ -129,7 +129,7 @@ static void throttle_read(struct source *source, struct source_read *request)
 		loop_timer_start(t->loop, &t->timer, 0);
 }
 
-static void throttle_hurry(struct source *source, struct source_read *request)
+static void throttle_promote(struct source *source, struct source_read *request)
 {
 	struct throttle *t = throttle_of(source);
 
@@ -185,7 +185,7 @@ struct source *throttle_layer(struct source *inner, struct loop *loop, uint64_t 
 	    .probe = throttle_probe,
 	    .list = throttle_list,
 	    .read = throttle_read,
-	    .hurry = throttle_hurry,
+	    .promote = throttle_promote,
 	    .wake = throttle_wake,
 	    .close = throttle_close,
 	};

@@ -438,7 +438,7 @@ void http_client_submit(struct http_client *client, struct http_request *request
 		loop_timer_start(client->config.loop, &client->patrol, PATROL_INTERVAL);
 }
 
-void http_client_hurry(struct http_request *request)
+void http_client_promote(struct http_request *request)
 {
 	if (request->client && !request->urgent && !request->handle && !request->backoff.armed) {
 		move_to(&request->client->urgent, request);

@@ -184,7 +184,7 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	}
 }
 
-void http_reader_hurry(struct http_reader *reader, const struct source_read *read)
+void http_reader_promote(struct http_reader *reader, const struct source_read *read)
 {
 	list_for_each (link, &reader->downloads) {
 		struct download *download = container_of(link, struct download, link);
@@ -192,7 +192,7 @@ void http_reader_hurry(struct http_reader *reader, const struct source_read *rea
 		if (download->read != read)
 			continue;
 		for (size_t i = 0; i < download->count; i++)
-			http_client_hurry(&download->parts[i].request);
+			http_client_promote(&download->parts[i].request);
 		return;
 	}
 }

@@ -21,4 +21,4 @@ int http_reader_open(struct http_reader *reader, const struct source_config *con
                      struct http_service *service, const char *name, const char *ca_file,
                      struct error *error);
 void http_reader_read(struct http_reader *reader, struct source_read *read);
-void http_reader_hurry(struct http_reader *reader, const struct source_read *read);
+void http_reader_promote(struct http_reader *reader, const struct source_read *read);

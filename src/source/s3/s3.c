@@ -92,9 +92,9 @@ static void s3_read(struct source *source, struct source_read *read)
 	http_reader_read(&s3_of(source)->reader, read);
 }
 
-static void s3_hurry(struct source *source, struct source_read *read)
+static void s3_promote(struct source *source, struct source_read *read)
 {
-	http_reader_hurry(&s3_of(source)->reader, read);
+	http_reader_promote(&s3_of(source)->reader, read);
 }
 
 static void s3_wake(struct source *source)
@@ -151,7 +151,7 @@ const struct source_type s3_source = {
     .probe = s3_probe,
     .list = s3_list,
     .read = s3_read,
-    .hurry = s3_hurry,
+    .promote = s3_promote,
     .wake = s3_wake,
     .close = s3_close,
 };

@@ -83,7 +83,7 @@ void task_requeue(struct task *task)
 	list_prepend(queue_for(task), &task->link);
 }
 
-void task_hurry(struct task *task)
+void task_promote(struct task *task)
 {
 	task->urgent = task->hurried = true;
 	list_remove(&task->link);

@@ -402,12 +402,12 @@ void sftp_read(struct source *source, struct source_read *request)
 	}
 }
 
-void sftp_hurry(struct source *source, struct source_read *request)
+void sftp_promote(struct source *source, struct source_read *request)
 {
 	list_for_each (link, &sftp_of(source)->ordinary) {
 		struct task *task = container_of(link, struct task, link);
 
 		if (task->type == &piece_type && piece_of(task)->transfer->request == request)
-			task_hurry(task);
+			task_promote(task);
 	}
 }

@@ -101,7 +101,7 @@ void task_submit(struct sftp *sftp, struct task *task);
 /* Puts a running task back at the head of its queue. */
 void task_requeue(struct task *task);
 /* Makes a waiting task urgent. */
-void task_hurry(struct task *task);
+void task_promote(struct task *task);
 void task_finish(struct task *task, int status, const char *why);
 /* Sizes the window by how long a task's first call took. */
 void connection_adapt(struct connection *connection, const struct sftp_call *call);
@@ -126,7 +126,7 @@ void handle_close(struct connection *connection, const struct sftp_handle *handl
 
 /* read.c */
 void sftp_read(struct source *source, struct source_read *request);
-void sftp_hurry(struct source *source, struct source_read *request);
+void sftp_promote(struct source *source, struct source_read *request);
 /* Sends an FSTAT after the reads made since the last time. */
 void files_check(struct connection *connection);
 /* Closes the kept file that has been unused for longest. Returns false if all are in use. */

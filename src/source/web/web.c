@@ -256,9 +256,9 @@ static void web_read(struct source *source, struct source_read *read)
 	http_reader_read(&container_of(source, struct web, source)->reader, read);
 }
 
-static void web_hurry(struct source *source, struct source_read *read)
+static void web_promote(struct source *source, struct source_read *read)
 {
-	http_reader_hurry(&container_of(source, struct web, source)->reader, read);
+	http_reader_promote(&container_of(source, struct web, source)->reader, read);
 }
 
 static void web_wake(struct source *source)
@@ -337,7 +337,7 @@ const struct source_type http_source = {
     .probe = web_probe,
     .list = web_list,
     .read = web_read,
-    .hurry = web_hurry,
+    .promote = web_promote,
     .wake = web_wake,
     .close = web_close,
 };

@@ -290,7 +290,7 @@ ON_EVERY_SOURCE(closing_answers_every_request_and_leaves_no_child)
 	cr_assert_eq(waitpid(-1, NULL, WNOHANG), -1);
 }
 
-static void hurry_the_last(void)
+static void promote_the_last(void)
 {
 	static struct fetch fetches[2000];
 	struct fetch *last = &fetches[ARRAY_SIZE(fetches) - 1];
@@ -299,7 +299,7 @@ static void hurry_the_last(void)
 	cr_assert_eq(ask(source_list, ""), 0);
 	for (struct fetch *fetch = fetches; fetch <= last; fetch++)
 		start_fetch(fetch, (struct source_read){.path = "f", .size = 100});
-	source_hurry(source, &last->request);
+	source_promote(source, &last->request);
 	settle();
 	cr_assert(last->status == 0 && last->place > 0);
 }
@@ -307,14 +307,14 @@ static void hurry_the_last(void)
 Test(threads_source, a_hurried_read_overtakes_over_sftp)
 {
 	open_sftp("auto", "");
-	hurry_the_last();
+	promote_the_last();
 }
 
 Test(threads_source, a_hurried_read_overtakes_under_a_bandwidth_limit)
 {
 	options.bandwidth_limit = MIB;
 	open_sftp("auto", "");
-	hurry_the_last();
+	promote_the_last();
 }
 
 Test(threads_source, a_relative_path_survives_a_change_of_folder)
