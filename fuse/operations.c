@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "daemon/xattr.h"
 #include "fuse/state.h"
+#include "fuse/xattr.h"
 
 /* Nothing changes but by a refresh, which tells the kernel. */
 #define FOR_EVER (365.0 * 24 * 3600)

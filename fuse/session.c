@@ -17,8 +17,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "daemon/xattr.h"
 #include "fuse/state.h"
+#include "fuse/xattr.h"
 
 #define SLOTS 16384
 #define REQUESTS_A_TURN 64

@@ -26,7 +26,7 @@ struct shared {
 	_Atomic uint32_t generation;
 	int32_t supervisor;
 	bool fuse;                  /* mount_point is a real mount */
-	bool leased;                /* it ends with its last holder; see daemon_hold */
+	bool transient;             /* it ends with its last holder; see daemon_hold */
 	char mount_point[PATH_MAX]; /* absolute, with no links */
 	char cache_path[PATH_MAX];
 	char source_name[1024];

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "cmd/command.h"
-#include "daemon/place.h"
+#include "daemon/daemon.h"
 #include "preload/environment.h"
 #include "report/show.h"
 #include "run/environment.h"
@@ -33,7 +33,7 @@ struct run {
 	char **arguments; /* the whole command line, as it was before parsing */
 	struct layout layout;
 	int hold; /* on the daemon for SOURCE, or -1 */
-	struct daemon_place place;
+	struct runtime runtime;
 	struct dataset datasets[PRELOAD_MAX_MOUNTS];
 	unsigned count;
 };
@@ -126,13 +126,13 @@ static uint64_t count_opens(const char *point)
 	           : 0;
 }
 
-static int attach(struct dataset *dataset, const struct daemon_place *place, struct error *error)
+static int attach(struct dataset *dataset, const struct runtime *runtime, struct error *error)
 {
-	memcpy(dataset->client.socket_path, place->socket_path, CONTROL_PATH_SIZE);
+	memcpy(dataset->client.socket_path, runtime->socket_path, CONTROL_PATH_SIZE);
 	int status = client_attach(&dataset->client, error);
 
 	if (status == 0)
-		dataset->point = mem_string(place->mount_point);
+		dataset->point = mem_string(runtime->mount_point);
 	return status;
 }
 
@@ -141,25 +141,25 @@ static int attach(struct dataset *dataset, const struct daemon_place *place, str
  * its mounts only once, so this starts us again without that one. */
 static int shed_stale_mount(const struct run *run, struct error *error)
 {
-	if (place_is_claimed(&run->place) || !environment_drop_mount(run->place.mount_point))
+	if (runtime_is_claimed(&run->runtime) || !environment_drop_mount(run->runtime.mount_point))
 		return 0;
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
 	execv(program ? program : "/proc/self/exe", run->arguments);
 	return error_set(error, -errno,
 	                 "can't start mdsfs again: %s; run it outside the mdsfs run that had %s",
-	                 strerror(errno), run->place.mount_point);
+	                 strerror(errno), run->runtime.mount_point);
 }
 
 static int serve_source(struct run *run, struct error *error)
 {
 	const struct run_options *options = &run->options;
 	struct dataset *dataset = &run->datasets[0];
-	int status = daemon_locate(run->daemon.mount_point, &run->place, error);
+	int status = runtime_locate(run->daemon.mount_point, &run->runtime, error);
 
 	if (status == 0)
 		status = shed_stale_mount(run, error);
 	if (status == 0)
-		status = environment_check_mount(run->place.mount_point, !options->no_fuse, error);
+		status = environment_check_mount(run->runtime.mount_point, !options->no_fuse, error);
 	if (status < 0)
 		return status;
 	run->daemon.front = options->no_fuse      ? FRONT_NONE
@@ -169,7 +169,7 @@ static int serve_source(struct run *run, struct error *error)
 	if (status < 0)
 		return status;
 	run->hold = status;
-	status = attach(dataset, &run->place, error);
+	status = attach(dataset, &run->runtime, error);
 	if (status < 0)
 		return status;
 	run->count = 1;
@@ -188,10 +188,10 @@ static int serve_source(struct run *run, struct error *error)
 static void adopt_mount(struct run *run, const char *point)
 {
 	struct dataset *dataset = &run->datasets[run->count];
-	struct daemon_place place;
+	struct runtime runtime;
 
-	if (environment_check_mount(point, true, NULL) < 0 || daemon_locate(point, &place, NULL) < 0 ||
-	    attach(dataset, &place, NULL) < 0)
+	if (environment_check_mount(point, true, NULL) < 0 || runtime_locate(point, &runtime, NULL) < 0 ||
+	    attach(dataset, &runtime, NULL) < 0)
 		return;
 	dataset->opens_before = count_opens(point);
 	run->count++;
@@ -279,7 +279,7 @@ static void finish(struct run *run)
 		free(run->datasets[i].point);
 	}
 	if (run->hold >= 0)
-		daemon_release(run->place.mount_point, run->hold);
+		daemon_release(run->runtime.mount_point, run->hold);
 	layout_free(&run->layout);
 }
 

@@ -13,10 +13,11 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "client/client.h"
-#include "daemon/session.h"
+#include "daemon/mountpoint.h"
+#include "daemon/state.h"
 
 #define POLL (5 * MILLISECOND)
-#define END_PATIENCE (20 * SECOND)
+#define END_TIMEOUT (20 * SECOND)
 #define HOLD_ATTEMPTS 200
 
 /* A daemon that kept a caller's pipe or lock open would keep that caller's parent waiting. But a path such as
@@ -72,12 +73,12 @@ int daemon_start(const struct daemon_options *options, struct error *error)
 	return result.code < 0 ? error_set(error, result.code, "%s", result.text) : 0;
 }
 
-static int hash_identity(const struct daemon_options *options, const struct daemon_place *place,
-                         uint64_t *hash, struct error *error)
+static int hash_identity(const struct daemon_options *options, const struct runtime *runtime, uint64_t *hash,
+                         struct error *error)
 {
 	struct source_stats stats = {0};
 	struct source_config config = {
-	    .options = &options->source, .stats = &stats, .runtime_folder = place->folder};
+	    .options = &options->source, .stats = &stats, .runtime_folder = runtime->folder};
 	struct source *source = NULL;
 	int status = loop_new("threads", &config.loop, error);
 
@@ -92,73 +93,75 @@ static int hash_identity(const struct daemon_options *options, const struct daem
 }
 
 /* Waits until another launcher's daemon serves. -EAGAIN if it ends instead. */
-static int join(const struct daemon_options *options, const struct daemon_place *place, struct error *error)
+static int join(const struct daemon_options *options, const struct runtime *runtime, struct error *error)
 {
 	struct client client = {0};
 	uint64_t source = 0;
 
-	memcpy(client.socket_path, place->socket_path, sizeof(client.socket_path));
-	if (!place_is_claimed(place) && client_find(&client, place->mount_point, error) < 0)
+	memcpy(client.socket_path, runtime->socket_path, sizeof(client.socket_path));
+	if (!runtime_is_claimed(runtime) && client_find(&client, runtime->mount_point, error) < 0)
 		return -EAGAIN;
 	if (client_attach(&client, error) < 0)
 		return -EAGAIN;
-	int status = hash_identity(options, place, &source, error);
+	int status = hash_identity(options, runtime, &source, error);
 	if (status == 0 && source != client.index.header->source)
 		status = error_set(error, -EEXIST, "%s is already serving %s; choose another folder",
-		                   place->mount_point, client.shared->source_name);
+		                   runtime->mount_point, client.shared->source_name);
 	else if (status == 0 && !options->index_path &&
 	         snapshot_settings(&options->snapshot) != client.index.header->settings)
 		status = error_set(
 		    error, -EEXIST,
 		    "%s is already serving this source with other listing options; choose another folder",
-		    place->mount_point);
+		    runtime->mount_point);
 	client_detach(&client);
 	return status;
 }
 
 int daemon_hold(const struct daemon_options *options, struct error *error)
 {
-	struct daemon_options leased = *options;
-	struct daemon_place place;
-	int status = daemon_locate(options->mount_point, &place, error);
+	struct daemon_options transient = *options;
+	struct runtime runtime;
+	int status = runtime_locate(options->mount_point, &runtime, error);
 
-	leased.leased = true;
-	leased.foreground = false;
+	transient.transient = true;
+	transient.foreground = false;
 	for (uint64_t failures = 0, waited = 0; status == 0 || status == -EAGAIN; waited += POLL) {
-		if (failures == HOLD_ATTEMPTS || waited > END_PATIENCE)
+		if (failures == HOLD_ATTEMPTS || waited > END_TIMEOUT)
 			return status ? status
 			              : error_set(error, -EAGAIN, "%s: its daemon keeps ending; see its log",
-			                          place.mount_point);
-		int hold = place_hold(&place, error);
+			                          runtime.mount_point);
+		int hold = runtime_hold(&runtime, error);
 
 		if (hold < 0)
 			return hold;
-		status = place_is_claimed(&place) ? -EALREADY : daemon_start(&leased, error);
+		status = runtime_is_claimed(&runtime) ? -EALREADY : daemon_start(&transient, error);
 		if (status == -EALREADY)
-			status = join(options, &place, error);
+			status = join(options, &runtime, error);
 		/* The daemon that we joined may be the successor of one that took our hold away with it. */
 		struct stat info;
-		if (status == 0 && (fstat(hold, &info) < 0 || info.st_nlink > 0 || !place_is_claimed(&place)))
+		if (status == 0 &&
+		    (fstat(hold, &info) < 0 || info.st_nlink > 0 || !runtime_is_claimed(&runtime)))
 			return hold;
 		close(hold);
 		/* A daemon that is starting or ending has no socket yet, or none any more. */
-		failures += !place_is_claimed(&place);
+		failures += !runtime_is_claimed(&runtime);
 		clock_sleep(POLL);
 	}
 	return status;
 }
 
 /* The folder goes last of all, and with it the lock. */
-static bool wait_for_end(const struct daemon_place *place, bool unless_held)
+static bool wait_for_end(const struct runtime *runtime, bool unless_held)
 {
-	AUTO_CLOSE int folder = place_open(place, ".", O_RDONLY | O_DIRECTORY);
+	AUTO_CLOSE int folder = runtime_open(runtime, ".", O_RDONLY | O_DIRECTORY);
 
-	for (uint64_t deadline = clock_now() + END_PATIENCE;
+	for (uint64_t deadline = clock_now() + END_TIMEOUT;
 	     folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) < 0;) {
-		if (clock_now() > deadline || (unless_held && place_has_holders(place)))
+		if (clock_now() > deadline || (unless_held && runtime_has_holders(runtime)))
 			return false;
-		control_notify(place->socket_path, &(struct control_message){
-		                                       .code = unless_held ? CONTROL_WAKE : CONTROL_UNMOUNT});
+		control_notify(
+		    runtime->socket_path,
+		    &(struct control_message){.code = unless_held ? CONTROL_WAKE : CONTROL_UNMOUNT});
 		clock_sleep(POLL);
 	}
 	return true;
@@ -166,41 +169,42 @@ static bool wait_for_end(const struct daemon_place *place, bool unless_held)
 
 void daemon_release(const char *mount_point, int hold)
 {
-	struct daemon_place place;
+	struct runtime runtime;
 
 	close(hold);
-	if (daemon_locate(mount_point, &place, NULL) < 0)
+	if (runtime_locate(mount_point, &runtime, NULL) < 0)
 		return;
-	AUTO_CLOSE int marker = place_open(&place, PLACE_LEASED, O_RDONLY);
+	AUTO_CLOSE int marker = runtime_open(&runtime, RUNTIME_TRANSIENT, O_RDONLY);
 	if (marker >= 0)
-		wait_for_end(&place, true);
+		wait_for_end(&runtime, true);
 }
 
 int daemon_stop(const char *mount_point, bool force, struct error *error)
 {
-	struct daemon_place place;
-	int status = daemon_locate(mount_point, &place, error);
+	struct runtime runtime;
+	int status = runtime_locate(mount_point, &runtime, error);
 
 	if (status < 0)
 		return status;
-	bool mounted = place_mounted(&place) == PLACE_MDSFS, running = place_is_claimed(&place);
+	bool mounted = mountpoint_kind(runtime.mount_point) == MOUNTPOINT_MDSFS,
+	     running = runtime_is_claimed(&runtime);
 	if (!mounted && !running)
 		return error_set(error, -ENODEV, "%s isn't an mdsfs mount; findmnt -t fuse.mdsfs lists those",
 		                 mount_point);
-	status = mounted ? place_unmount(&place, force, error) : 0;
+	status = mounted ? mountpoint_unmount(runtime.mount_point, force, error) : 0;
 	if (status == -EBUSY && !running)
-		status = place_unmount(&place, true, error);
+		status = mountpoint_unmount(runtime.mount_point, true, error);
 	if (status < 0)
 		return status;
-	if (!wait_for_end(&place, false))
+	if (!wait_for_end(&runtime, false))
 		return error_set(error, -ETIMEDOUT,
 		                 "%s: its daemon hasn't ended; it may still be listing the source",
 		                 mount_point);
 	if (!running) {
-		AUTO_CLOSE int lock = place_claim(&place, NULL);
+		AUTO_CLOSE int lock = runtime_claim(&runtime, NULL);
 
 		if (lock >= 0)
-			file_remove_tree(AT_FDCWD, place.folder);
+			file_remove_tree(AT_FDCWD, runtime.folder);
 	}
 	return 0;
 }

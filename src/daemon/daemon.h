@@ -1,10 +1,8 @@
 /* Starting and ending the two processes that serve a dataset. For single-threaded commands. */
 #pragma once
 
-#include <limits.h>
-
-#include "abi/control.h"
 #include "base/options.h"
+#include "client/runtime.h"
 #include "scan/snapshot.h"
 
 enum daemon_front {
@@ -21,7 +19,7 @@ struct daemon_options {
 	uint64_t cache_size, memory;
 	bool foreground, no_fill, offline, allow_other;
 	enum daemon_front front;
-	bool leased;        /* end when the last holder is gone */
+	bool transient;     /* end when the last holder is gone */
 	bool remove_folder; /* remove DIR at the end, if it is empty */
 };
 
@@ -34,27 +32,18 @@ struct daemon_options {
  * daemon_options. */
 extern const struct option_spec source_option_specs[], snapshot_option_specs[], daemon_option_specs[];
 
-/* Where a mount's private files are. They follow from DIR alone. */
-struct daemon_place {
-	char mount_point[PATH_MAX]; /* absolute, with no links, whether or not it exists */
-	char folder[CONTROL_PATH_SIZE -
-	            28]; /* private to the user; removed, with all in it, when the mount ends */
-	char socket_path[CONTROL_PATH_SIZE];
-};
-
-/* Never touches DIR itself, which may be a dead mount. */
-int daemon_locate(const char *mount_point, struct daemon_place *place, struct error *error);
-
 /* Starts the daemon in the background and returns once it serves; with `foreground`, becomes it and returns
  * when it has ended. Asks for a password if need be. -EALREADY if a live mdsfs serves DIR or is starting to.
  */
 int daemon_start(const struct daemon_options *options, struct error *error);
 
-/* Becomes a holder of the daemon at options->mount_point, and starts it, leased, if there is none. Of several
- * callers at once, one starts it and the rest wait. -EEXIST if DIR is being served from another source.
- * Returns a close-on-exec descriptor: the hold lasts until it is closed in every process that has it. */
+/* Becomes a holder of the daemon at options->mount_point, and starts it, transient, if there is none. Of
+ * several callers at once, one starts it and the rest wait. -EEXIST if DIR is being served from another
+ * source. Returns a close-on-exec descriptor: the hold lasts until it is closed in every process that has it.
+ */
 int daemon_hold(const struct daemon_options *options, struct error *error);
-/* Closes the descriptor, and if that was the last holder of a leased daemon, waits until that has ended. */
+/* Closes the descriptor, and if that was the last holder of a transient daemon, waits until that has ended.
+ */
 void daemon_release(const char *mount_point, int hold);
 
 /* Unmounts and waits for the daemon to end. Also clears a dead mount. `force`: even if files are open. */

@@ -94,10 +94,10 @@ static void take_snapshot(struct server *server, struct index earlier, bool refr
 
 	*listing = (struct listing){.server = server, .earlier = earlier, .done = done, .context = context};
 	listing->request = (struct snapshot_request){
-	    .options = &server->session->options->snapshot,
+	    .options = &server->state->options->snapshot,
 	    .loop = server->loop,
 	    .source = server->source,
-	    .timeout = server->session->options->source.timeout,
+	    .timeout = server->state->options->source.timeout,
 	    .cache = server->cache,
 	    .saved = earlier.header ? &listing->earlier : NULL,
 	    .keep_numbers = refresh,
@@ -196,7 +196,7 @@ static void probe_done(struct source_list *request, int status, const char *why)
 /* Nothing is listed, but a password has to be asked for now, and a server that is down named. */
 static int reach_source(struct server *server, struct error *error)
 {
-	const struct source_options *options = &server->session->options->source;
+	const struct source_options *options = &server->state->options->source;
 	struct wait wait = {.error = error};
 
 	wait.probe = (struct source_list){.path = "",
@@ -213,7 +213,7 @@ static int reach_source(struct server *server, struct error *error)
 
 static int use_given(struct server *server, struct error *error)
 {
-	const struct daemon_options *options = server->session->options;
+	const struct daemon_options *options = server->state->options;
 	int fd = load_given(server, options->index_path, error);
 	int status = fd < 0 || options->offline ? 0 : reach_source(server, error);
 
@@ -224,7 +224,7 @@ static int use_given(struct server *server, struct error *error)
 
 int listing_first(struct server *server, struct error *error)
 {
-	const struct daemon_options *options = server->session->options;
+	const struct daemon_options *options = server->state->options;
 
 	if (options->index_path)
 		return use_given(server, error);

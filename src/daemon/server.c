@@ -16,7 +16,7 @@
 #include "daemon/listing.h"
 #include "fuse/front.h"
 
-#define LEASE_POLL (500 * MILLISECOND)
+#define HOLDERS_POLL (500 * MILLISECOND)
 
 void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd)
 {
@@ -36,8 +36,8 @@ int server_adopt_index(struct server *server, int fd)
 		off_t size = (off_t)shared_size(index.count);
 
 		index_unmap(&index);
-		if (fstat(server->session->shared_fd, &shared) < 0 ||
-		    (shared.st_size < size && ftruncate(server->session->shared_fd, size) < 0))
+		if (fstat(server->state->shared_fd, &shared) < 0 ||
+		    (shared.st_size < size && ftruncate(server->state->shared_fd, size) < 0))
 			status = -errno;
 	}
 	if (status == 0) {
@@ -50,23 +50,23 @@ int server_adopt_index(struct server *server, int fd)
 	}
 	file_close_variable(&server->index_fd);
 	server->index_fd = fd;
-	atomic_fetch_add_explicit(&server->session->shared->generation, 1, memory_order_release);
+	atomic_fetch_add_explicit(&server->state->shared->generation, 1, memory_order_release);
 	return 0;
 }
 
-void server_check_lease(struct server *server)
+void server_check_holders(struct server *server)
 {
 	/* Kept to the end, so that a launcher that comes now waits, and then starts a daemon of its own. */
 	if (server->holders >= 0 && flock(server->holders, LOCK_EX | LOCK_NB) == 0)
 		server->stopping = true;
 }
 
-static void poll_lease(struct loop_timer *timer)
+static void poll_holders(struct loop_timer *timer)
 {
-	struct server *server = container_of(timer, struct server, lease_timer);
+	struct server *server = container_of(timer, struct server, holders_timer);
 
-	server_check_lease(server);
-	loop_timer_start(server->loop, timer, LEASE_POLL);
+	server_check_holders(server);
+	loop_timer_start(server->loop, timer, HOLDERS_POLL);
 }
 
 static void take_signal(void *context, unsigned events UNUSED)
@@ -75,7 +75,7 @@ static void take_signal(void *context, unsigned events UNUSED)
 	struct signalfd_siginfo signal;
 
 	if (read(server->signals, &signal, sizeof(signal)) == sizeof(signal) &&
-	    session_ends_on(server->session, (int)signal.ssi_signo))
+	    state_ends_on(server->state, (int)signal.ssi_signo))
 		server->stopping = true;
 }
 
@@ -96,7 +96,7 @@ static void take_message(void *context, unsigned events UNUSED)
 	server->channel = -1;
 	if (server->engine)
 		log_line("%s: the supervisor is gone; serving goes on, but won't survive a crash",
-		         server->session->place.mount_point);
+		         server->state->runtime.mount_point);
 	else
 		server->stopping = true;
 }
@@ -113,28 +113,26 @@ static void front_ended(void *context)
 
 static void describe_mount(struct server *server)
 {
-	const struct session *session = server->session;
-	struct metrics_values *values = metrics_values(session->metrics);
+	const struct mount_state *state = server->state;
+	struct metrics_values *values = metrics_values(state->metrics);
 
 	snprintf(values->source_name, sizeof(values->source_name), "%s", server->source->name);
-	snprintf(values->mount_point, sizeof(values->mount_point), "%s", session->place.mount_point);
+	snprintf(values->mount_point, sizeof(values->mount_point), "%s", state->runtime.mount_point);
 	snprintf(values->io_engine, sizeof(values->io_engine), "%s", loop_engine(server->loop));
-	snprintf(values->log_path, sizeof(values->log_path), "%s",
-	         session->log_path ? session->log_path : "");
+	snprintf(values->log_path, sizeof(values->log_path), "%s", state->log_path ? state->log_path : "");
 	values->pid = (uint64_t)getpid();
-	values->offline = session->options->offline;
-	values->bandwidth_limit = session->options->source.bandwidth_limit;
+	values->offline = state->options->offline;
+	values->bandwidth_limit = state->options->source.bandwidth_limit;
 	values->source.connections = 0;
 	values->source.down = false;
-	snprintf(session->shared->source_name, sizeof(session->shared->source_name), "%s",
-	         server->source->name);
-	snprintf(session->shared->cache_path, sizeof(session->shared->cache_path), "%s",
+	snprintf(state->shared->source_name, sizeof(state->shared->source_name), "%s", server->source->name);
+	snprintf(state->shared->cache_path, sizeof(state->shared->cache_path), "%s",
 	         cache_path(server->cache));
 }
 
 static int open_cache(const struct server *server, struct cache **cache, struct error *error)
 {
-	const struct daemon_options *options = server->session->options;
+	const struct daemon_options *options = server->state->options;
 	struct cache_config config = {options->cache_folder, options->cache_size, server->source->identity,
 	                              server->source->name};
 
@@ -143,16 +141,16 @@ static int open_cache(const struct server *server, struct cache **cache, struct 
 
 static int open_source_and_cache(struct server *server, struct error *error)
 {
-	struct session *session = server->session;
-	const struct daemon_options *options = session->options;
-	const char *mount_point = session->place.mount_point;
+	struct mount_state *state = server->state;
+	const struct daemon_options *options = state->options;
+	const char *mount_point = state->runtime.mount_point;
 	struct source_config source = {
 	    .options = &options->source,
 	    .loop = server->loop,
-	    .stats = &metrics_values(session->metrics)->source,
-	    .runtime_folder = session->place.folder,
+	    .stats = &metrics_values(state->metrics)->source,
+	    .runtime_folder = state->runtime.folder,
 	    .mount_point = mount_point,
-	    .patient = session->serving,
+	    .patient = state->serving,
 	};
 	int status = source_open(&source, &server->source, error);
 
@@ -185,20 +183,20 @@ static int take_first_index(struct server *server, struct error *error)
 	if (status < 0)
 		return error_set(error, status, "can't start serving: %s", strerror(-status));
 	if (order.fd_count)
-		server->session->fuse_fd = order.fds[0];
+		server->state->fuse_fd = order.fds[0];
 	return 0;
 }
 
 static int start_engine(struct server *server, struct error *error)
 {
-	struct session *session = server->session;
-	const struct daemon_options *options = session->options;
+	struct mount_state *state = server->state;
+	const struct daemon_options *options = state->options;
 	struct engine_config config = {
 	    .loop = server->loop,
 	    .source = options->offline ? NULL : server->source,
 	    .cache = server->cache,
-	    .metrics = session->metrics,
-	    .shared = session->shared,
+	    .metrics = state->metrics,
+	    .shared = state->shared,
 	    .timeout = options->source.timeout,
 	    .memory = options->memory,
 	    .fill = !options->no_fill,
@@ -211,7 +209,7 @@ static int start_engine(struct server *server, struct error *error)
 	if (status < 0)
 		return error_set(error, status, "can't map the index: %s", strerror(-status));
 	for (int slot = 0; slot < FOLLOW_MAX_TRACKS; slot++) {
-		AUTO_CLOSE int fd = session->schedules[slot];
+		AUTO_CLOSE int fd = state->schedules[slot];
 
 		if (fd >= 0 && engine_publish(server->engine, fd, slot, NULL) < 0)
 			schedule_dropped(server, slot);
@@ -221,49 +219,49 @@ static int start_engine(struct server *server, struct error *error)
 
 static int start(struct server *server, struct error *error)
 {
-	struct session *session = server->session;
-	sigset_t signals = session_signals();
-	int status = loop_new(session->options->io_engine, &server->loop, error);
+	struct mount_state *state = server->state;
+	sigset_t signals = state_signals();
+	int status = loop_new(state->options->io_engine, &server->loop, error);
 
 	if (status < 0)
 		return status;
 	server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	server->signal_watch = loop_watch_add(server->loop, server->signals, POLLIN, take_signal, server);
 	server->channel_watch = loop_watch_add(server->loop, server->channel, POLLIN, take_message, server);
-	status = metrics_start(session->metrics, session->options->trace_path, error);
+	status = metrics_start(state->metrics, state->options->trace_path, error);
 	if (status == 0)
 		status = open_source_and_cache(server, error);
-	if (status == 0 && !session->serving)
+	if (status == 0 && !state->serving)
 		status = take_first_index(server, error);
 	else if (status == 0)
-		status = server_adopt_index(server, session->index_fd);
+		status = server_adopt_index(server, state->index_fd);
 	if (status < 0)
 		return status;
 
-	if (session->log_path)
-		log_to_file(session->log_path);
+	if (state->log_path)
+		log_to_file(state->log_path);
 	status = start_engine(server, error);
-	if (status == 0 && session->fuse_fd >= 0) {
+	if (status == 0 && state->fuse_fd >= 0) {
 		struct front_config front = {
-		    session->fuse_fd,           session->journal, server->loop, server->engine,
-		    session->place.socket_path, front_ended,      server};
+		    state->fuse_fd, state->journal, server->loop, server->engine, state->runtime.socket_path,
+		    front_ended,    server};
 
 		status = front_start(&front, &server->front, error);
 	}
 	if (status < 0)
 		return status;
 	server->service = service_new(server);
-	if (session->options->leased) {
-		server->holders = place_open(&session->place, PLACE_HOLDERS, O_RDWR | O_CREAT);
-		server->lease_timer.fire = poll_lease;
-		loop_timer_start(server->loop, &server->lease_timer, LEASE_POLL);
+	if (state->options->transient) {
+		server->holders = runtime_open(&state->runtime, RUNTIME_HOLDERS, O_RDWR | O_CREAT);
+		server->holders_timer.fire = poll_holders;
+		loop_timer_start(server->loop, &server->holders_timer, HOLDERS_POLL);
 	}
 	return 0;
 }
 
 static void finish(struct server *server)
 {
-	bool engine_has_source = server->engine && !server->session->options->offline;
+	bool engine_has_source = server->engine && !server->state->options->offline;
 
 	service_free(server->service);
 	front_stop(server->front);
@@ -271,7 +269,7 @@ static void finish(struct server *server)
 	server->engine = NULL;
 	if (!engine_has_source)
 		source_close(server->source);
-	metrics_stop(server->session->metrics);
+	metrics_stop(server->state->metrics);
 	loop_watch_remove(server->signal_watch);
 	loop_watch_remove(server->channel_watch);
 	loop_free(server->loop);
@@ -288,7 +286,7 @@ static void replace_deleted_cache(struct server *server)
 		return;
 	log_line("%s was deleted, and has been made again", cache_path(cache));
 	for (uint32_t node = 0; node < engine_index(server->engine)->count; node++)
-		server->session->shared->states[node] = OBJECT_UNKNOWN;
+		server->state->shared->states[node] = OBJECT_UNKNOWN;
 	_exit(1);
 }
 
@@ -303,10 +301,10 @@ static void serve(struct server *server)
 	}
 }
 
-int server_run(struct session *session, int channel)
+int server_run(struct mount_state *state, int channel)
 {
 	struct server server = {
-	    .session = session, .channel = channel, .index_fd = -1, .signals = -1, .holders = -1};
+	    .state = state, .channel = channel, .index_fd = -1, .signals = -1, .holders = -1};
 	struct control_message failure = {.code = CHANNEL_FAILED};
 	struct error error = {""};
 
@@ -324,7 +322,7 @@ int server_run(struct session *session, int channel)
 	} else {
 		server_tell(&server, CHANNEL_READY, 0, -1);
 		serve(&server);
-		/* The supervisor keeps the lock that bars new holders until it has cleared the place. */
+		/* The supervisor keeps the lock that bars new holders until it has cleared the folder. */
 		server_tell(&server, CHANNEL_ENDING, 0, server.holders);
 	}
 	/* A listing or an archive's decoding can't be called off, and being killed is a fate we are built
@@ -334,7 +332,7 @@ int server_run(struct session *session, int channel)
 	if (!busy)
 		finish(&server);
 	if (server.channel < 0)
-		session_close(session);
+		state_close(state);
 	if (busy)
 		_exit(0);
 	return status < 0;

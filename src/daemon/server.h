@@ -2,11 +2,11 @@
  */
 #pragma once
 
-#include "daemon/session.h"
+#include "daemon/state.h"
 #include "engine/engine.h"
 
 struct server {
-	struct session *session;
+	struct mount_state *state;
 	int channel; /* -1 once the supervisor is gone */
 	struct loop *loop;
 	struct source *source; /* the engine's to close, once there is one */
@@ -19,15 +19,15 @@ struct server {
 
 	int signals, holders;
 	struct loop_watch *signal_watch, *channel_watch;
-	struct loop_timer lease_timer;
+	struct loop_timer holders_timer;
 };
 
 /* Hands the supervisor something to keep. `fd` may be -1, and stays the caller's. */
 void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd);
 /* Serves from this index from now on. Takes the descriptor over. */
 int server_adopt_index(struct server *server, int fd);
-/* Ends a leased mount that has no holder left. */
-void server_check_lease(struct server *server);
+/* Ends a transient mount that has no holder left. */
+void server_check_holders(struct server *server);
 
 /* The control socket (service.c). */
 struct service *service_new(struct server *server);

@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "daemon/listing.h"
-#include "daemon/xattr.h"
 #include "fuse/front.h"
+#include "fuse/xattr.h"
 
 #define ACCEPT_PAUSE (5 * MILLISECOND)
 #define MAX_CONNECTIONS 16384
@@ -22,7 +22,7 @@ struct service {
 	struct loop_watch *watch;
 	struct loop_timer resume;
 	struct list connections;
-	uint64_t count, most; /* of connections: fetching, caching and replying need descriptors too */
+	uint64_t count, max_count; /* of connections: fetching, caching and replying need descriptors too */
 	bool refreshing, forgetting;
 	uint64_t changes[3]; /* the reply to the refresh under way */
 };
@@ -201,9 +201,9 @@ static void attach(struct connection *c)
 {
 	const struct server *server = c->service->server;
 
-	send_reply(c, &(struct control_message){.values = {server->session->shared->generation},
+	send_reply(c, &(struct control_message){.values = {server->state->shared->generation},
 	                                        .fd_count = 2,
-	                                        .fds = {server->session->shared_fd, server->index_fd}});
+	                                        .fds = {server->state->shared_fd, server->index_fd}});
 }
 
 static void publish(struct connection *c, int fd)
@@ -228,7 +228,7 @@ static void show_metrics(struct connection *c, uint64_t what)
 static void reconnect(struct connection *c, bool wake)
 {
 	struct server *server = c->service->server;
-	const struct source_options *options = &server->session->options->source;
+	const struct source_options *options = &server->state->options->source;
 	const char *command = options->ssh_command ? options->ssh_command : "";
 
 	if (wake)
@@ -249,7 +249,7 @@ static void dispatch(struct connection *c, const struct control_message *request
 	int fd = request->fd_count ? request->fds[0] : -1;
 
 	if ((request->code == CONTROL_REFRESH || request->code == CONTROL_RECONNECT) &&
-	    server->session->options->offline) {
+	    server->state->options->offline) {
 		reply_with(c, -ENETDOWN,
 		           "this mount is --offline; unmount it, and mount it without that option", -1);
 		return;
@@ -269,19 +269,18 @@ static void dispatch(struct connection *c, const struct control_message *request
 		c->op = engine_open_descriptor(engine, node, (uint32_t)values[1], open_done, c);
 		break;
 	case CONTROL_WAKE:
-		server_check_lease(server);
+		server_check_holders(server);
 		engine_wake(engine);
 		break;
 	case CONTROL_GETXATTR:
 		c->query =
-		    xattr_get(engine, server->session->place.socket_path, node, request->text, xattr_done, c);
+		    xattr_get(engine, server->state->runtime.socket_path, node, request->text, xattr_done, c);
 		break;
 	case CONTROL_METRICS:
 		show_metrics(c, values[0]);
 		break;
 	case CONTROL_BATCHES:
-		metrics_batches(server->session->metrics, (uint32_t)values[0], values[1], values[2],
-		                values[3]);
+		metrics_batches(server->state->metrics, (uint32_t)values[0], values[1], values[2], values[3]);
 		break;
 	case CONTROL_WARM:
 		start_warm(c, fd);
@@ -331,8 +330,8 @@ static void take_connection(void *context, unsigned events UNUSED)
 {
 	struct service *service = context;
 	struct server *server = service->server;
-	bool full = service->count >= service->most;
-	int fd = full ? -1 : accept4(server->session->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	bool full = service->count >= service->max_count;
+	int fd = full ? -1 : accept4(server->state->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (full || (fd < 0 && errno != EAGAIN)) {
 		/* Out of descriptors: the rest wait their turn in the backlog. */
@@ -357,7 +356,7 @@ static void watch_listener(struct loop_timer *timer)
 {
 	struct service *service = container_of(timer, struct service, resume);
 
-	service->watch = loop_watch_add(service->server->loop, service->server->session->listener, POLLIN,
+	service->watch = loop_watch_add(service->server->loop, service->server->state->listener, POLLIN,
 	                                take_connection, service);
 }
 
@@ -367,7 +366,7 @@ struct service *service_new(struct server *server)
 	struct rlimit descriptors = {.rlim_cur = 256};
 
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	service->most = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_CONNECTIONS);
+	service->max_count = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_CONNECTIONS);
 	service->server = server;
 	service->resume.fire = watch_listener;
 	list_init(&service->connections);

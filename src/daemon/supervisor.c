@@ -12,16 +12,16 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "daemon/session.h"
+#include "daemon/state.h"
 #include "fuse/front.h"
 
 /* A server that keeps dying this young is given up on, so that readers get an error and not a hang. */
 #define SHORT_LIFE (2 * SECOND)
 #define MAX_SHORT_LIVES 30
-#define STOP_PATIENCE_MS 5000
+#define STOP_TIMEOUT_MS 5000
 
 struct supervisor {
-	struct session session;
+	struct mount_state state;
 	int starter, signals, channel;
 	pid_t server;
 	bool ending;
@@ -53,7 +53,7 @@ static int start_server(struct supervisor *s)
 		close(ends[0]);
 		close(s->signals);
 		file_close_variable(&s->starter);
-		exit(server_run(&s->session, ends[1]));
+		exit(server_run(&s->state, ends[1]));
 	}
 	close(ends[1]);
 	file_close_variable(&s->channel);
@@ -65,7 +65,7 @@ static void stop(struct supervisor *s, int status)
 {
 	s->ending = true;
 	s->status = status;
-	if (s->session.serving)
+	if (s->state.serving)
 		control_send(s->channel, &(struct control_message){.code = CHANNEL_STOP}, MSG_DONTWAIT);
 	else
 		kill(s->server, SIGKILL);
@@ -79,9 +79,9 @@ static void replace_fd(int *fd, struct control_message *message)
 
 static void let_serve(struct supervisor *s)
 {
-	int status = session_mount(&s->session, s->error);
+	int status = state_mount(&s->state, s->error);
 	struct control_message serve = {
-	    .code = CHANNEL_SERVE, .fd_count = s->session.fuse_fd >= 0, .fds = {s->session.fuse_fd}};
+	    .code = CHANNEL_SERVE, .fd_count = s->state.fuse_fd >= 0, .fds = {s->state.fuse_fd}};
 
 	if (status < 0)
 		stop(s, status);
@@ -91,14 +91,14 @@ static void let_serve(struct supervisor *s)
 
 static void go_to_background(struct supervisor *s)
 {
-	struct session *session = &s->session;
+	struct mount_state *state = &s->state;
 
-	session->serving = true;
+	state->serving = true;
 	if (s->starter >= 0)
 		setsid();
-	if (session->log_path)
-		log_to_file(session->log_path);
-	log_line("serving %s at %s", session->shared->source_name, session->place.mount_point);
+	if (state->log_path)
+		log_to_file(state->log_path);
+	log_line("serving %s at %s", state->shared->source_name, state->runtime.mount_point);
 	tell_starter(s, 0);
 }
 
@@ -110,12 +110,12 @@ static bool take_message(struct supervisor *s)
 	if (control_receive(s->channel, &message, MSG_DONTWAIT) < 0)
 		return false;
 	if (message.code == CHANNEL_INDEX) {
-		replace_fd(&s->session.index_fd, &message);
-		if (!s->session.serving && !s->ending)
+		replace_fd(&s->state.index_fd, &message);
+		if (!s->state.serving && !s->ending)
 			let_serve(s);
 	} else if (message.code == CHANNEL_SCHEDULE && message.values[0] < FOLLOW_MAX_TRACKS) {
-		replace_fd(&s->session.schedules[message.values[0]], &message);
-	} else if (message.code == CHANNEL_READY && !s->session.serving && !s->ending) {
+		replace_fd(&s->state.schedules[message.values[0]], &message);
+	} else if (message.code == CHANNEL_READY && !s->state.serving && !s->ending) {
 		go_to_background(s);
 	} else if (message.code == CHANNEL_FAILED && !s->ending) {
 		s->status = error_set(s->error, -(int)message.values[0], "%s", message.text);
@@ -134,9 +134,9 @@ static void take_signal(struct supervisor *s)
 	if (read(s->signals, &signal, sizeof(signal)) != sizeof(signal) || signal.ssi_signo == SIGCHLD ||
 	    s->ending)
 		return;
-	if (!s->session.serving)
+	if (!s->state.serving)
 		stop(s, error_set(s->error, -EINTR, "interrupted; nothing was mounted"));
-	else if (session_ends_on(&s->session, (int)signal.ssi_signo))
+	else if (state_ends_on(&s->state, (int)signal.ssi_signo))
 		stop(s, 0);
 }
 
@@ -151,8 +151,8 @@ static int watch_server(struct supervisor *s)
 		                       {channel_open ? s->channel : -1, POLLIN, 0},
 		                       {s->ending ? -1 : s->starter, 0, 0}};
 
-		if (poll(fds, ARRAY_SIZE(fds), s->ending ? STOP_PATIENCE_MS : -1) == 0) {
-			log_line("%s: the server is slow to end; killing it", s->session.place.mount_point);
+		if (poll(fds, ARRAY_SIZE(fds), s->ending ? STOP_TIMEOUT_MS : -1) == 0) {
+			log_line("%s: the server is slow to end; killing it", s->state.runtime.mount_point);
 			kill(s->server, SIGKILL);
 		}
 		if (fds[1].revents)
@@ -179,7 +179,7 @@ static const char *describe(int result, char text[64])
 
 static int supervise(struct supervisor *s)
 {
-	struct session *session = &s->session;
+	struct mount_state *state = &s->state;
 	bool asked = false;
 	char text[64];
 
@@ -193,26 +193,26 @@ static int supervise(struct supervisor *s)
 		int result = watch_server(s);
 		if (s->ending)
 			return s->status;
-		if (!session->serving && s->status == -EKEYREJECTED && !asked) {
+		if (!state->serving && s->status == -EKEYREJECTED && !asked) {
 			asked = true;
-			status = source_login(&session->options->source, session->place.folder, s->error);
+			status = source_login(&state->options->source, state->runtime.folder, s->error);
 			if (status < 0)
 				return status;
 			continue;
 		}
-		if (!session->serving)
+		if (!state->serving)
 			return s->status
 			           ? s->status
 			           : error_set(s->error, -EIO, "the server %s before the mount was ready",
 			                       describe(result, text));
-		log_line("%s: the server %s%s%s; starting another", session->place.mount_point,
+		log_line("%s: the server %s%s%s; starting another", state->runtime.mount_point,
 		         describe(result, text), s->status ? ": " : "", s->status ? s->error->text : "");
-		metrics_values(session->metrics)->restarts++;
+		metrics_values(state->metrics)->restarts++;
 		short_lives = clock_now() - start < SHORT_LIFE ? short_lives + 1 : 0;
 		clock_sleep((uint64_t)short_lives * 20 * MILLISECOND);
 	}
 	return error_set(s->error, -EIO, "%s: the server keeps dying, so the mount ends",
-	                 session->place.mount_point);
+	                 state->runtime.mount_point);
 }
 
 static void raise_descriptor_limit(void)
@@ -230,7 +230,7 @@ int supervisor_run(const struct daemon_options *options, int starter, struct err
 	static struct supervisor
 	    supervisor; /* a forked server must find all that it inherits still referenced */
 	struct supervisor *s = &supervisor;
-	sigset_t signals = session_signals();
+	sigset_t signals = state_signals();
 
 	*s = (struct supervisor){.starter = starter, .channel = -1, .error = error};
 	signal(SIGPIPE, SIG_IGN);
@@ -241,16 +241,16 @@ int supervisor_run(const struct daemon_options *options, int starter, struct err
 	s->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	raise_descriptor_limit();
 
-	int status = session_open(&s->session, options, error);
-	s->session.journal = front_journal_new();
+	int status = state_open(&s->state, options, error);
+	s->state.journal = front_journal_new();
 	if (status == 0)
 		status = supervise(s);
-	if (s->session.serving && status < 0 && starter >= 0)
+	if (s->state.serving && status < 0 && starter >= 0)
 		log_line("%s", error->text);
-	else if (s->session.serving && status == 0)
-		log_line("%s is unmounted", s->session.place.mount_point);
-	session_close(&s->session);
-	file_close_variable(&s->session.lock);
+	else if (s->state.serving && status == 0)
+		log_line("%s is unmounted", s->state.runtime.mount_point);
+	state_close(&s->state);
+	file_close_variable(&s->state.lock);
 	tell_starter(s, status < 0 ? status : -EINTR);
 	return status;
 }

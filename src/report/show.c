@@ -7,19 +7,19 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "daemon/daemon.h"
+#include "client/runtime.h"
 #include "report/page.h"
 #include "report/text.h"
 
 int show_find(struct client *client, const char *path, struct error *error)
 {
 	int status = client_find(client, path, error);
-	struct daemon_place place;
+	struct runtime runtime;
 
-	if ((status != -ENODEV && status != -ENOENT) || daemon_locate(path, &place, NULL) < 0 ||
-	    access(place.socket_path, F_OK) < 0)
+	if ((status != -ENODEV && status != -ENOENT) || runtime_locate(path, &runtime, NULL) < 0 ||
+	    access(runtime.socket_path, F_OK) < 0)
 		return status;
-	memcpy(client->socket_path, place.socket_path, sizeof(client->socket_path));
+	memcpy(client->socket_path, runtime.socket_path, sizeof(client->socket_path));
 	return 0;
 }
 

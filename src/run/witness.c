@@ -14,7 +14,7 @@
 #define PENDING_FIELD "ShdPnd:"
 #define LAST_SIGNAL 64
 /* A batch system signals a job's processes one after another. */
-#define PATIENCE (50 * MILLISECOND)
+#define SIGNAL_TIMEOUT (50 * MILLISECOND)
 
 static uint64_t bit(int number)
 {
@@ -96,7 +96,7 @@ bool witness_saw(struct witness *witness, int number)
 {
 	collect(witness);
 	if (witness->pid && !(witness->seen & bit(number))) {
-		clock_sleep(PATIENCE);
+		clock_sleep(SIGNAL_TIMEOUT);
 		collect(witness);
 	}
 	bool saw = witness->seen & bit(number);

@@ -1,19 +1,16 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
 #include "io/loop.h"
+#include "tests/system/harness/no-io-uring.h"
 
 TestSuite(threads_loop, .timeout = 60);
 
@@ -321,17 +318,9 @@ ON_BOTH_ENGINES(an_idle_loop_sleeps)
 
 Test(threads_loop, falls_back_when_seccomp_refuses_io_uring)
 {
-	struct sock_filter rules[] = {
-	    BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-	    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-	    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-	    BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog filter = {.len = ARRAY_SIZE(rules), .filter = rules};
 	struct error error;
 
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) < 0)
+	if (refuse_io_uring() < 0)
 		cr_skip_test("seccomp filters are not available");
 	cr_assert_eq(loop_new("io_uring", &loop, &error), -EPERM);
 	cr_assert(strstr(error.text, "--io-engine threads"));

@@ -5,15 +5,15 @@
 #include <signal.h>
 
 #include "abi/shared.h"
-#include "daemon/place.h"
+#include "daemon/daemon.h"
 #include "engine/follow.h"
 #include "stats/metrics.h"
 
 struct front_journal;
 
-struct session {
+struct mount_state {
 	const struct daemon_options *options;
-	struct daemon_place place;
+	struct runtime runtime;
 	char *log_path; /* NULL: stderr */
 	bool remove_folder;
 	int lock, listener, shared_fd;
@@ -33,25 +33,26 @@ enum channel_code {
 	CHANNEL_SCHEDULE,  /* slot values[0] now holds fds[0], or nothing */
 	CHANNEL_READY,
 	CHANNEL_FAILED, /* with errno values[0], and `text` */
-	CHANNEL_ENDING, /* on purpose: don't start another. fds[0], if any, holds PLACE_HOLDERS */
+	CHANNEL_ENDING, /* on purpose: don't start another. fds[0], if any, holds RUNTIME_HOLDERS */
 	/* From the supervisor. */
 	CHANNEL_SERVE, /* answers the first index; fds[0], if any, is the FUSE descriptor */
 	CHANNEL_STOP,
 };
 
-/* Checks DIR, claims its place and makes all of the above. Call session_close whatever this returns. */
-int session_open(struct session *session, const struct daemon_options *options, struct error *error);
+/* Checks DIR, claims its runtime folder and makes all of the above. Call state_close whatever this returns.
+ */
+int state_open(struct mount_state *state, const struct daemon_options *options, struct error *error);
 /* Mounts DIR, if the options ask for that and it is possible. */
-int session_mount(struct session *session, struct error *error);
+int state_mount(struct mount_state *state, struct error *error);
 /* Unmounts DIR, and removes every trace. */
-void session_close(struct session *session);
+void state_close(struct mount_state *state);
 
 /* The signals that both processes block and read, and whether one of them ends the mount now. */
-sigset_t session_signals(void);
-bool session_ends_on(const struct session *session, int signal);
+sigset_t state_signals(void);
+bool state_ends_on(const struct mount_state *state, int signal);
 
 /* Supervises servers until the mount ends. `starter` gets one control_message, with the start's result; with
  * -1, this is the foreground. */
 int supervisor_run(const struct daemon_options *options, int starter, struct error *error);
 /* A server's whole life. Returns its exit status. */
-int server_run(struct session *session, int channel);
+int server_run(struct mount_state *state, int channel);

@@ -1,4 +1,4 @@
-#include "daemon/xattr.h"
+#include "fuse/xattr.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,0 +1,163 @@
+#include "client/runtime.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/mem.h"
+
+/* Like realpath, but the last components needn't exist. Changes `path`. */
+static int resolve(char *path, char resolved[PATH_MAX])
+{
+	size_t length = strlen(path);
+
+	while (length > 1 && path[length - 1] == '/')
+		path[--length] = '\0';
+	if (realpath(path, resolved))
+		return 0;
+
+	char *slash = strrchr(path, '/'), here[] = ".", root[] = "/";
+	const char *name = slash ? slash + 1 : path;
+	if (errno == ENAMETOOLONG || !*name || strcmp(name, "..") == 0 || strcmp(path, ".") == 0)
+		return -errno;
+	if (slash)
+		*slash = '\0';
+	int status = resolve(!slash ? here : slash == path ? root : path, resolved);
+	if (status < 0 || strcmp(name, ".") == 0)
+		return status;
+	length = strcmp(resolved, "/") == 0 ? 0 : strlen(resolved);
+	return (size_t)snprintf(resolved + length, PATH_MAX - length, "/%s", name) < PATH_MAX - length
+	           ? 0
+	           : -ENAMETOOLONG;
+}
+
+/* Not XDG_RUNTIME_DIR, which is removed at logout and differs between a login and a batch job. */
+static char *runtime_root(void)
+{
+	const char *chosen = getenv("MDSFS_RUNTIME_DIR"), *temporary = getenv("TMPDIR");
+	const char *parent = access("/tmp", W_OK) == 0          ? "/tmp"
+	                     : temporary && temporary[0] == '/' ? temporary
+	                                                        : "/dev/shm";
+
+	return chosen && chosen[0] == '/' ? mem_string(chosen) : mem_printf("%s/mdsfs-%u", parent, geteuid());
+}
+
+int runtime_locate(const char *mount_point, struct runtime *runtime, struct error *error)
+{
+	AUTO_FREE char *typed = mem_string(mount_point), *root = runtime_root();
+	int status = resolve(typed, runtime->mount_point);
+	struct stat info;
+
+	if (status < 0)
+		return error_set(error, status, "'%s': %s; name an empty folder to mount on", mount_point,
+		                 strerror(-status));
+	uint64_t hash = XXH3_64bits(runtime->mount_point, strlen(runtime->mount_point));
+	if ((size_t)snprintf(runtime->folder, sizeof(runtime->folder), "%s/%012" PRIx64, root, hash >> 16) >=
+	    sizeof(runtime->folder))
+		return error_set(error, -ENAMETOOLONG,
+		                 "%s is too long a path for a socket; set MDSFS_RUNTIME_DIR to a shorter one",
+		                 root);
+	snprintf(runtime->socket_path, sizeof(runtime->socket_path), "%s/control", runtime->folder);
+	status = file_make_folders(root, 0700);
+	if (status < 0)
+		return error_set(error, status,
+		                 "can't make %s: %s; set MDSFS_RUNTIME_DIR to a folder of your own", root,
+		                 strerror(-status));
+	if (lstat(root, &info) < 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid() ||
+	    info.st_mode & S_IWOTH)
+		return error_set(error, -EACCES,
+		                 "%s isn't yours alone; set MDSFS_RUNTIME_DIR to a folder that is", root);
+	return 0;
+}
+
+int runtime_open(const struct runtime *runtime, const char *name, int flags)
+{
+	AUTO_FREE char *path = mem_printf("%s/%s", runtime->folder, name);
+	int fd = open(path, flags | O_CLOEXEC, 0600);
+
+	return fd < 0 ? -errno : fd;
+}
+
+/* An ending daemon removes the folder, so what was locked may turn out to be gone: then lock its successor.
+ */
+static int lock_in_folder(const struct runtime *runtime, const char *name, int flags, int operation)
+{
+	for (;;) {
+		struct stat info;
+
+		if (mkdir(runtime->folder, 0700) < 0 && errno != EEXIST)
+			return -errno;
+		int fd = runtime_open(runtime, name, flags);
+		if (fd == -ENOENT)
+			continue;
+		if (fd < 0)
+			return fd;
+		int status = TEMP_FAILURE_RETRY(flock(fd, operation)) < 0 || fstat(fd, &info) < 0
+		                 ? -errno
+		                 : info.st_nlink > 0;
+		if (status > 0)
+			return fd;
+		close(fd);
+		if (status < 0)
+			return status;
+	}
+}
+
+static int folder_error(const struct runtime *runtime, int status, struct error *error)
+{
+	return error_set(error, status, "%s: %s; set MDSFS_RUNTIME_DIR to a folder on a local disk",
+	                 runtime->folder, strerror(-status));
+}
+
+int runtime_claim(const struct runtime *runtime, struct error *error)
+{
+	int fd = -EWOULDBLOCK;
+
+	/* runtime_is_claimed takes the lock for an instant. */
+	for (int attempt = 0; attempt < 5 && fd == -EWOULDBLOCK; attempt++) {
+		clock_sleep((uint64_t)attempt * 2 * MILLISECOND);
+		fd = lock_in_folder(runtime, ".", O_RDONLY | O_DIRECTORY, LOCK_EX | LOCK_NB);
+	}
+	if (fd == -EWOULDBLOCK)
+		return error_set(
+		    error, -EALREADY,
+		    "%s is already in use by mdsfs; run mdsfs unmount on it first, or choose another folder",
+		    runtime->mount_point);
+	if (fd < 0)
+		return folder_error(runtime, fd, error);
+	DIR *listing = file_list(fd, ".");
+	for (struct dirent *entry; listing && (entry = readdir(listing));)
+		if (entry->d_name[0] != '.' && strcmp(entry->d_name, RUNTIME_HOLDERS) != 0)
+			file_remove_tree(fd, entry->d_name);
+	if (listing)
+		closedir(listing);
+	return fd;
+}
+
+bool runtime_is_claimed(const struct runtime *runtime)
+{
+	AUTO_CLOSE int fd = runtime_open(runtime, ".", O_RDONLY | O_DIRECTORY);
+
+	return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
+}
+
+int runtime_hold(const struct runtime *runtime, struct error *error)
+{
+	int fd = lock_in_folder(runtime, RUNTIME_HOLDERS, O_RDWR | O_CREAT, LOCK_SH);
+
+	return fd < 0 ? folder_error(runtime, fd, error) : fd;
+}
+
+bool runtime_has_holders(const struct runtime *runtime)
+{
+	AUTO_CLOSE int fd = runtime_open(runtime, RUNTIME_HOLDERS, O_RDWR);
+
+	return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
