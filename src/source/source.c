@@ -11,10 +11,10 @@
 static const struct source_type *const types[] = {
     &sftp_source,
 #ifdef HAVE_HTTP
-    &http_source,
+    &web_source,
     &s3_source,
 #endif
-    &folder_source,
+    &local_source,
 };
 
 size_t source_scheme_length(const char *address)
@@ -29,6 +29,15 @@ bool source_names_host(const char *address)
 	size_t length = strcspn(address, ":/");
 
 	return length > 0 && address[length] == ':' && !source_scheme_length(address);
+}
+
+void source_list_fail(const char *name, struct source_list *list, const char *path, int status,
+                      const char *why)
+{
+	struct error sentence;
+
+	error_set(&sentence, status, "%s%s%s: %s", name, *path ? "/" : "", path, why);
+	list->done(list, status, sentence.text);
 }
 
 static const struct source_type *type_for(const char *address)

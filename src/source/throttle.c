@@ -9,7 +9,7 @@
 /* Allowance that goes unused is kept for this long, which covers a late timer. */
 #define BURST (50 * MILLISECOND)
 #define SLICES_A_SECOND 10
-#define SMALLEST_SLICE (16 * KIB)
+#define MIN_SLICE (16 * KIB)
 
 struct throttle {
 	struct source source;
@@ -81,7 +81,7 @@ static void start_slice(struct throttle *t, struct metered *m, uint64_t now)
 	read->offset += m->started;
 	read->data = (char *)read->data + m->started;
 	read->length =
-	    min_u64(read->length - m->started, clamp_u64(t->rate / SLICES_A_SECOND, SMALLEST_SLICE, GIB));
+	    min_u64(read->length - m->started, clamp_u64(t->rate / SLICES_A_SECOND, MIN_SLICE, GIB));
 	read->done = slice_done;
 	/* Time spent in our queue is not the link's fault. */
 	read->deadline += min_u64(now - m->queued_at, UINT64_MAX - read->deadline);

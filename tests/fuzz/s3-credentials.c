@@ -2,8 +2,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "source/http/text.h"
 #include "source/s3/credentials.h"
+#include "source/text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -26,7 +26,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		abort();
 	for (int used; (used = sftp_parse_reply(stream.at, stream.left, &reply)) > 0;) {
 		if (!cursor_bytes(&stream, used) ||
-		    (reply.type == SFTP_HANDLE && reply.body.left > SFTP_LONGEST_HANDLE))
+		    (reply.type == SFTP_HANDLE && reply.body.left > SFTP_MAX_HANDLE))
 			abort();
 		if (reply.type == SFTP_DATA)
 			cursor_bytes(&stream, reply.count);

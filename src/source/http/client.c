@@ -1,4 +1,4 @@
-/* A pending request is on exactly one list: a queue, `running` (it has a handle), or `resting` (its back-off
+/* A pending request is on exactly one list: a queue, `running` (it has a handle), or `delayed` (its back-off
  * timer is armed). A `done` may cancel or submit any request, so no list is walked across one. */
 #include "source/http/client.h"
 
@@ -14,17 +14,17 @@
 #include "source/http/pace.h"
 
 #define DEFAULT_CONNECTIONS 256
-#define MOST_CONNECTIONS 4096
+#define MAX_CONNECTIONS 4096
 #define OLD_SERVER_CONNECTIONS 5 /* the listen queue of Python's http.server */
 #define ENGINE_DESCRIPTORS 100
 #define DESCRIPTORS_PER_CONNECTION 3 /* while its name is being resolved */
-#define MOST_REDIRECTS 10
+#define MAX_REDIRECTS 10
 #define FIRST_BACKOFF (50 * MILLISECOND)
-#define LONGEST_BACKOFF (5 * SECOND)
+#define MAX_BACKOFF (5 * SECOND)
 #define FIRST_CONTACT_RETRIES 4
 #define STALL (15 * SECOND)
-#define LONGEST_PAUSE (5 * SECOND)
-#define PATROL_INTERVAL (250 * MILLISECOND)
+#define MAX_PAUSE (5 * SECOND)
+#define WATCHDOG_PERIOD (250 * MILLISECOND)
 
 struct http_client {
 	struct source_config config;
@@ -32,9 +32,9 @@ struct http_client {
 	const char *name;
 	struct transport *transport;
 	struct pace pace;
-	struct list urgent, queued, running, resting;
+	struct list urgent, queued, running, delayed;
 	unsigned running_count;
-	struct loop_timer starter, patrol;
+	struct loop_timer starter, watchdog;
 	struct http_message message;
 	uint64_t last_success, failing_since;
 	struct error last_failure;
@@ -89,7 +89,7 @@ static void time_out(struct http_request *request)
 {
 	struct error why;
 
-	error_set(&why, 0, "gave up after %s: %s", units_duration(request->patience).text,
+	error_set(&why, 0, "gave up after %s: %s", units_duration(request->timeout).text,
 	          request->client->last_failure.text);
 	complete(request, -ETIMEDOUT, why.text);
 }
@@ -99,7 +99,7 @@ static uint64_t deadline_of(const struct http_request *request)
 {
 	if (request->failures)
 		return request->deadline;
-	return max_u64(request->deadline, request->client->last_success + request->patience);
+	return max_u64(request->deadline, request->client->last_success + request->timeout);
 }
 
 static void requeue(struct http_request *request)
@@ -111,7 +111,7 @@ static void requeue(struct http_request *request)
 	start_soon(client);
 }
 
-static void on_rested(struct loop_timer *timer)
+static void on_backoff_over(struct loop_timer *timer)
 {
 	struct http_request *request = container_of(timer, struct http_request, backoff);
 
@@ -164,14 +164,13 @@ static void retry_later(struct http_request *request, int status, const char *wh
 	uint64_t asked = request->response.retry_after;
 
 	note_failure(client, request, why);
-	if (at_first_contact(client) &&
-	    (request->failures >= FIRST_CONTACT_RETRIES || asked > LONGEST_BACKOFF)) {
+	if (at_first_contact(client) && (request->failures >= FIRST_CONTACT_RETRIES || asked > MAX_BACKOFF)) {
 		complete(request, status, why);
 		return;
 	}
 	request->deadline = deadline_of(request);
 	if (request->range_start > request->resumed_at) { /* it got further than last time */
-		request->deadline = max_u64(request->deadline, request->heard + request->patience);
+		request->deadline = max_u64(request->deadline, request->heard + request->timeout);
 		request->failures = 0;
 	}
 	request->resumed_at = request->range_start;
@@ -182,8 +181,8 @@ static void retry_later(struct http_request *request, int status, const char *wh
 	request->location = NULL;
 	request->redirects = 0;
 
-	uint64_t delay = asked + backoff_delay(request->failures++, FIRST_BACKOFF, LONGEST_BACKOFF);
-	move_to(&client->resting, request);
+	uint64_t delay = asked + backoff_delay(request->failures++, FIRST_BACKOFF, MAX_BACKOFF);
+	move_to(&client->delayed, request);
 	loop_timer_start(client->config.loop, &request->backoff,
 	                 now < request->deadline ? min_u64(delay, request->deadline - now) : 0);
 }
@@ -198,7 +197,7 @@ static void unreachable(struct http_request *request, int status, const char *wh
 
 static void redirect(struct http_request *request, const char *location)
 {
-	if (++request->redirects > MOST_REDIRECTS) {
+	if (++request->redirects > MAX_REDIRECTS) {
 		complete(request, -ELOOP, "the server redirects in a circle");
 		return;
 	}
@@ -357,10 +356,10 @@ static void on_start(struct loop_timer *timer)
 static bool stalled(const struct http_request *request, uint64_t now)
 {
 	uint64_t silence = now - request->heard;
-	uint64_t limit = clamp_u64(request->patience / 4, SECOND, STALL);
+	uint64_t limit = clamp_u64(request->timeout / 4, SECOND, STALL);
 
 	if (transport_paused(request))
-		return silence > LONGEST_PAUSE;
+		return silence > MAX_PAUSE;
 	return silence > limit << min_u64(request->stalls, request->receive ? 1 : 4) ||
 	       (silence > limit && now > deadline_of(request));
 }
@@ -390,9 +389,9 @@ static void collect_expired(struct list *queue, struct list *overdue, uint64_t n
 	}
 }
 
-static void on_patrol(struct loop_timer *timer)
+static void on_watchdog(struct loop_timer *timer)
 {
-	struct http_client *client = container_of(timer, struct http_client, patrol);
+	struct http_client *client = container_of(timer, struct http_client, watchdog);
 	uint64_t now = clock_now();
 	struct http_request *request;
 	struct list overdue;
@@ -406,7 +405,7 @@ static void on_patrol(struct loop_timer *timer)
 		if (stalled(request, now))
 			move_to(&overdue, request);
 	}
-	if (now - client->last_success > PATROL_INTERVAL) {
+	if (now - client->last_success > WATCHDOG_PERIOD) {
 		collect_expired(&client->urgent, &overdue, now);
 		collect_expired(&client->queued, &overdue, now);
 	}
@@ -418,8 +417,8 @@ static void on_patrol(struct loop_timer *timer)
 	}
 	start_soon(client);
 	if (!list_empty(&client->urgent) || !list_empty(&client->queued) || !list_empty(&client->running) ||
-	    !list_empty(&client->resting))
-		loop_timer_start(client->config.loop, timer, PATROL_INTERVAL);
+	    !list_empty(&client->delayed))
+		loop_timer_start(client->config.loop, timer, WATCHDOG_PERIOD);
 }
 
 void http_client_submit(struct http_client *client, struct http_request *request)
@@ -427,15 +426,15 @@ void http_client_submit(struct http_client *client, struct http_request *request
 	free(request->location);
 	request->location = NULL;
 	request->client = client;
-	request->backoff.fire = on_rested;
-	request->deadline = clock_now() + request->patience;
+	request->backoff.fire = on_backoff_over;
+	request->deadline = clock_now() + request->timeout;
 	request->resumed_at = request->range_start;
 	request->failures = request->stalls = request->redirects = 0;
 	client->may_be_paused |= request->may_pause;
 	list_append(request->urgent ? &client->urgent : &client->queued, &request->link);
 	start_soon(client);
-	if (!client->patrol.armed)
-		loop_timer_start(client->config.loop, &client->patrol, PATROL_INTERVAL);
+	if (!client->watchdog.armed)
+		loop_timer_start(client->config.loop, &client->watchdog, WATCHDOG_PERIOD);
 }
 
 void http_client_promote(struct http_request *request)
@@ -449,7 +448,7 @@ void http_client_promote(struct http_request *request)
 
 void http_client_note_progress(struct http_request *request)
 {
-	request->deadline = clock_now() + request->patience;
+	request->deadline = clock_now() + request->timeout;
 	request->failures = 0;
 }
 
@@ -462,7 +461,7 @@ void http_client_resume(struct http_request *request)
 void http_client_wake(struct http_client *client)
 {
 	pace_wake(&client->pace);
-	list_for_each (link, &client->resting) {
+	list_for_each (link, &client->delayed) {
 		struct http_request *request = container_of(link, struct http_request, link);
 
 		loop_timer_start(client->config.loop, &request->backoff, 0);
@@ -487,7 +486,7 @@ static unsigned connection_limit(const struct source_options *options)
 
 	getrlimit(RLIMIT_NOFILE, &files);
 	uint64_t spare = max_u64(files.rlim_cur, ENGINE_DESCRIPTORS) - ENGINE_DESCRIPTORS;
-	return (unsigned)min_u64(wanted, clamp_u64(spare / DESCRIPTORS_PER_CONNECTION, 4, MOST_CONNECTIONS));
+	return (unsigned)min_u64(wanted, clamp_u64(spare / DESCRIPTORS_PER_CONNECTION, 4, MAX_CONNECTIONS));
 }
 
 int http_client_new(const struct source_config *config, struct http_service *service, const char *name,
@@ -512,13 +511,13 @@ int http_client_new(const struct source_config *config, struct http_service *ser
 	client->name = name;
 	client->transport = transport;
 	client->starter.fire = on_start;
-	client->patrol.fire = on_patrol;
+	client->watchdog.fire = on_watchdog;
 	error_set(&client->last_failure, 0, "no answer from the server");
 	pace_init(&client->pace, settings.connections);
 	list_init(&client->urgent);
 	list_init(&client->queued);
 	list_init(&client->running);
-	list_init(&client->resting);
+	list_init(&client->delayed);
 	return 0;
 }
 
@@ -526,7 +525,7 @@ void http_client_close(struct http_client *client)
 {
 	struct http_request *request;
 
-	while ((request = first_of(&client->running)) || (request = first_of(&client->resting)) ||
+	while ((request = first_of(&client->running)) || (request = first_of(&client->delayed)) ||
 	       (request = first_of(&client->urgent)) || (request = first_of(&client->queued)))
 		complete(request, -ECANCELED, "the source was closed");
 }
@@ -537,7 +536,7 @@ void http_client_free(struct http_client *client)
 		return;
 	http_client_close(client);
 	loop_timer_stop(client->config.loop, &client->starter);
-	loop_timer_stop(client->config.loop, &client->patrol);
+	loop_timer_stop(client->config.loop, &client->watchdog);
 	transport_free(client->transport);
 	buffer_free(&client->message.url);
 	buffer_free(&client->message.headers);

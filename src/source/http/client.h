@@ -37,7 +37,7 @@ void http_client_submit(struct http_client *client, struct http_request *request
 void http_client_cancel(struct http_request *request);
 /* Makes a request urgent. Harmless if it isn't pending. */
 void http_client_promote(struct http_request *request);
-/* A request that can't go on from where it breaks off has been of use, so its patience starts afresh. */
+/* A request that can't go on from where it breaks off has been of use, so its timeout starts afresh. */
 void http_client_note_progress(struct http_request *request);
 /* Goes on with a request, if it is paused. One that stays paused for long, or whose connection is needed,
  * ends as `evicted`, with status 0. May call `receive`. */

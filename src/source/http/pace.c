@@ -7,7 +7,7 @@
 #define SUCCESSES_TO_GROW 8
 #define FAILURES_TO_DOUBT 4
 #define FIRST_PROBE_DELAY (100 * MILLISECOND)
-#define LONGEST_PROBE_DELAY (5 * SECOND)
+#define MAX_PROBE_DELAY (5 * SECOND)
 
 void pace_init(struct pace *pace, unsigned limit)
 {
@@ -37,8 +37,7 @@ uint64_t pace_next_start(const struct pace *pace, unsigned running, bool urgent)
 void pace_started(struct pace *pace, uint64_t now)
 {
 	if (pace_in_doubt(pace))
-		pace->next_probe =
-		    now + backoff_delay(pace->probes++, FIRST_PROBE_DELAY, LONGEST_PROBE_DELAY);
+		pace->next_probe = now + backoff_delay(pace->probes++, FIRST_PROBE_DELAY, MAX_PROBE_DELAY);
 }
 
 void pace_succeeded(struct pace *pace)

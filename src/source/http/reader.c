@@ -4,12 +4,12 @@
 
 #include "base/log.h"
 #include "base/mem.h"
-#include "source/http/sweep.h"
+#include "source/http/sequential.h"
 
-#define SMALLEST_PART (2 * MIB)
-#define LARGEST_PART (16 * MIB)
+#define MIN_PART (2 * MIB)
+#define MAX_PART (16 * MIB)
 #define PARTS_WANTED 8
-#define MOST_FRUITLESS 3
+#define MAX_FRUITLESS 3
 
 enum finding {
 	AS_ASKED,
@@ -67,7 +67,7 @@ static enum http_flow on_receive(struct http_request *request, const char *data,
 {
 	struct part *part = container_of(request, struct part, request);
 	const struct source_read *read = part->download->read;
-	uint64_t copied = sweep_copy(read, part->next, part->end, part->position, data, size);
+	uint64_t copied = sequential_copy(read, part->next, part->end, part->position, data, size);
 
 	part->download->reader->stats->bytes += copied;
 	part->position += size;
@@ -99,7 +99,7 @@ static void finish(struct download *download, int status, const char *why)
 	read->done(read, status, why);
 }
 
-static void hand_to_sweep(struct download *download)
+static void read_sequentially(struct download *download)
 {
 	struct http_reader *reader = download->reader;
 	struct source_read *read = download->read;
@@ -110,7 +110,7 @@ static void hand_to_sweep(struct download *download)
 		    reader->name);
 	reader->ranges_ignored = true;
 	free_download(download);
-	sweep_read(reader, read);
+	sequential_read(reader, read);
 }
 
 /* A server may send less than the range that was asked for; and without a length, a cut looks like an end. */
@@ -118,7 +118,7 @@ static void ask_for_the_rest(struct part *part)
 {
 	part->fruitless = part->next > part->asked ? 0 : part->fruitless + 1;
 	part->asked = part->next;
-	if (part->fruitless < MOST_FRUITLESS)
+	if (part->fruitless < MAX_FRUITLESS)
 		http_client_submit(part->download->reader->client, &part->request);
 	else if (part->finding == WRONG_RANGE)
 		finish(part->download, -EPROTO, "the server sends another range than the one asked for");
@@ -132,11 +132,11 @@ static void on_done(struct http_request *request, int status, const char *why)
 	struct download *download = part->download;
 
 	if (status < 0)
-		finish(download, sweep_status(status), why);
+		finish(download, sequential_status(status), why);
 	else if (part->finding == CHANGED)
 		finish(download, -ESTALE, HTTP_CHANGED);
 	else if (part->finding == NO_RANGES)
-		hand_to_sweep(download);
+		read_sequentially(download);
 	else if (part->next < part->end)
 		ask_for_the_rest(part);
 	else if (--download->unfinished == 0)
@@ -147,12 +147,12 @@ static size_t count_parts(const struct http_reader *reader, uint64_t length)
 {
 	if (reader->ranges_ignored)
 		return 1;
-	return max_u64(length / clamp_u64(length / PARTS_WANTED, SMALLEST_PART, LARGEST_PART), 1);
+	return max_u64(length / clamp_u64(length / PARTS_WANTED, MIN_PART, MAX_PART), 1);
 }
 
 void http_reader_read(struct http_reader *reader, struct source_read *read)
 {
-	if (sweep_join(reader, read))
+	if (sequential_join(reader, read))
 		return;
 	size_t count = count_parts(reader, read->length);
 	uint64_t step = read->length / count;
@@ -173,7 +173,7 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 		    .path = read->path,
 		    .range_start = part->next,
 		    .range_length = part->end - part->next == read->size ? 0 : part->end - part->next,
-		    .patience = http_patience(read->deadline),
+		    .timeout = http_time_left(read->deadline),
 		    .coding = reader->coding(reader, read->path),
 		    .urgent = read->urgent,
 		    .begin = on_begin,
@@ -208,6 +208,6 @@ int http_reader_open(struct http_reader *reader, const struct source_config *con
 	*reader = (struct http_reader){
 	    .loop = config->loop, .stats = config->stats, .name = name, .coding = as_stored};
 	list_init(&reader->downloads);
-	list_init(&reader->sweeps);
+	list_init(&reader->sequentials);
 	return http_client_new(config, service, name, ca_file, &reader->client, error);
 }

@@ -12,8 +12,8 @@ struct http_reader {
 	/* How to take a Content-Encoding on this file. By default it is part of the file. */
 	enum http_coding (*coding)(const struct http_reader *reader, const char *path);
 
-	struct list downloads, sweeps; /* empty once the client is closed */
-	bool ranges_ignored;           /* has been seen to happen */
+	struct list downloads, sequentials; /* empty once the client is closed */
+	bool ranges_ignored;                /* has been seen to happen */
 };
 
 /* Makes the client, as http_client_new does. The owner frees that. */

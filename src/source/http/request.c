@@ -40,7 +40,7 @@ bool http_request_led_to_page(const struct http_request *request)
 	return !strcasestr(name, ".htm") && (!*name || strcmp(name, last_component(place)) != 0);
 }
 
-uint64_t http_patience(uint64_t deadline)
+uint64_t http_time_left(uint64_t deadline)
 {
 	uint64_t now = clock_now();
 

@@ -24,7 +24,7 @@ struct http_request {
 	const char *query;                  /* encoded; may be NULL */
 	const char *url;                    /* if set, this is fetched instead, as if by a redirect */
 	uint64_t range_start, range_length; /* a length of 0 asks for all; read again for each attempt */
-	uint64_t patience;                  /* nanoseconds of failure after which to give up */
+	uint64_t timeout;                   /* nanoseconds of failure after which to give up */
 	enum http_coding coding;
 	bool head, urgent, may_pause;
 	/* Optional, and only for a success; without `receive` the body goes into `body`. They start over
@@ -98,5 +98,5 @@ struct http_message {
 int http_message_redirect(struct http_message *message, const struct url *home, const struct url *target,
                           struct error *error);
 
-/* The time left until a source request's deadline, as `patience`. */
-uint64_t http_patience(uint64_t deadline);
+/* The time left until a source request's deadline, as `timeout`. */
+uint64_t http_time_left(uint64_t deadline);

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 
 #define FROM_ETAG 1 /* the lowest bit of a version */
-#define LONGEST_RETRY_AFTER 3600
+#define MAX_RETRY_AFTER 3600
 #define DIGITS "0123456789"
 
 uint64_t http_parse_size(const char *text)
@@ -93,7 +93,7 @@ static uint64_t parse_retry_after(const char *value)
 
 		seconds = left > 0 ? (uint64_t)left : 0;
 	}
-	return min_u64(seconds, LONGEST_RETRY_AFTER) * SECOND;
+	return min_u64(seconds, MAX_RETRY_AFTER) * SECOND;
 }
 
 static void add_field(struct http_response *response, const char *name, char *value)

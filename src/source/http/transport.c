@@ -11,8 +11,8 @@
 #include "base/mem.h"
 
 #define RECEIVE_BUFFER (120 * KIB) /* allocated for each request, so below malloc's threshold for mmap */
-#define LARGEST_BODY GIB
-#define LARGEST_REFUSAL (64 * KIB)
+#define MAX_BODY GIB
+#define MAX_REFUSAL (64 * KIB)
 #define SYN_RETRY_MICROSECONDS 1000000
 
 struct transport {
@@ -72,7 +72,7 @@ static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
 
 	request->heard = clock_now();
 	if (!succeeded(&request->response)) {
-		handle->enough = request->body.size > LARGEST_REFUSAL;
+		handle->enough = request->body.size > MAX_REFUSAL;
 	} else if (request->receive) {
 		enum http_flow flow = request->receive(request, data, size);
 
@@ -82,7 +82,7 @@ static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
 			return CURL_WRITEFUNC_PAUSE;
 		return handle->enough ? 0 : size;
 	}
-	handle->too_large = request->body.size > LARGEST_BODY;
+	handle->too_large = request->body.size > MAX_BODY;
 	if (handle->enough || handle->too_large)
 		return 0;
 	buffer_add(&request->body, data, size);

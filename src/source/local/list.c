@@ -16,7 +16,7 @@
 
 struct listing {
 	struct list link; /* while waiting for its turn */
-	struct folder *folder;
+	struct local *local;
 	struct source_list *request;
 	char *path;
 	DIR *stream; /* advanced by one job at a time */
@@ -43,7 +43,7 @@ static void describe(struct source_entry *entry, const struct stat *status)
 	              : S_ISDIR(status->st_mode) ? SOURCE_FOLDER
 	                                         : SOURCE_BROKEN;
 	entry->size = entry->kind == SOURCE_FILE ? (uint64_t)status->st_size : 0;
-	entry->version = folder_version(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
+	entry->version = local_version(status->st_mtim.tv_sec, status->st_mtim.tv_nsec);
 	entry->mtime = (int64_t)entry->version;
 }
 
@@ -141,8 +141,8 @@ static void report_batch(struct batch *b)
 {
 	struct listing *l = b->listing;
 
-	if (l->status == 0 && (b->status < 0 || l->folder->closing))
-		explain(l, l->folder->closing ? -ECANCELED : b->status, b->culprit);
+	if (l->status == 0 && (b->status < 0 || l->local->closing))
+		explain(l, l->local->closing ? -ECANCELED : b->status, b->culprit);
 	for (size_t i = 0; i < b->count; i++) {
 		if (l->status == 0 && b->entries[i].name)
 			l->request->entry(l->request, &b->entries[i]);
@@ -163,31 +163,31 @@ static void start_batch(struct listing *l)
 	b->listing = l;
 	l->reading = true;
 	l->batches++;
-	loop_work(l->folder->config.loop, &b->job);
+	loop_work(l->local->config.loop, &b->job);
 }
 
-static void start_listings(struct folder *f)
+static void start_listings(struct local *local)
 {
-	while (f->listings < LISTINGS_AT_ONCE && !list_empty(&f->waiting_listings)) {
-		struct listing *l = list_first(&f->waiting_listings, struct listing, link);
+	while (local->listings < LISTINGS_AT_ONCE && !list_empty(&local->waiting_listings)) {
+		struct listing *l = list_first(&local->waiting_listings, struct listing, link);
 
 		list_remove(&l->link);
-		f->listings++;
+		local->listings++;
 		start_batch(l);
 	}
 }
 
 static void finish_listing(struct listing *l)
 {
-	struct folder *f = l->folder;
+	struct local *local = l->local;
 
 	if (l->stream)
 		closedir(l->stream);
 	l->request->done(l->request, l->status, l->status < 0 ? l->why.text : NULL);
 	free(l->path);
 	free(l);
-	f->listings--;
-	start_listings(f);
+	local->listings--;
+	start_listings(local);
 }
 
 static void batch_done(struct loop_job *job)
@@ -203,7 +203,7 @@ static void batch_done(struct loop_job *job)
 		report_batch(b);
 	} else {
 		job->run = examine_batch;
-		loop_work(l->folder->config.loop, job);
+		loop_work(l->local->config.loop, job);
 	}
 	if (!l->reading && !l->at_end && l->status == 0 && l->batches < BATCHES_AT_ONCE)
 		start_batch(l);
@@ -211,24 +211,24 @@ static void batch_done(struct loop_job *job)
 		finish_listing(l);
 }
 
-static void queue_listing(struct folder *f, struct source_list *request, bool probe)
+static void queue_listing(struct local *local, struct source_list *request, bool probe)
 {
 	struct listing *l = mem_new(struct listing);
 
-	l->folder = f;
+	l->local = local;
 	l->request = request;
 	l->probe = probe;
-	l->path = folder_full_path(f, probe ? "" : request->path);
-	list_append(&f->waiting_listings, &l->link);
-	start_listings(f);
+	l->path = local_full_path(local, probe ? "" : request->path);
+	list_append(&local->waiting_listings, &l->link);
+	start_listings(local);
 }
 
-void folder_probe(struct source *source, struct source_list *request)
+void local_probe(struct source *source, struct source_list *request)
 {
-	queue_listing(folder_of(source), request, true);
+	queue_listing(local_of(source), request, true);
 }
 
-void folder_list(struct source *source, struct source_list *request)
+void local_list(struct source *source, struct source_list *request)
 {
-	queue_listing(folder_of(source), request, false);
+	queue_listing(local_of(source), request, false);
 }

@@ -14,17 +14,17 @@
 #include "base/mem.h"
 #include "source/types.h"
 
-#define DEEPEST 256
+#define MAX_DEPTH 256
 /* Urgent reads may go this far beyond the depth. */
-#define URGENT_ROOM 16
-#define SWEEP_PERIOD (500 * MILLISECOND)
+#define URGENT_RESERVE 16
+#define WATCHDOG_PERIOD (500 * MILLISECOND)
 #define MAX_LINKS 40
 #define ZFS_MAGIC 0x2fc12fc1
 
 struct reading {
 	struct list link;
 	struct loop_op op;
-	struct folder *folder;
+	struct local *local;
 	struct source_read *request; /* NULL once it has been answered */
 	char *path;
 	char *landing; /* on a network file system the kernel reads into this, so that the request can be
@@ -39,9 +39,9 @@ static struct reading *reading_of(struct loop_op *op)
 	return container_of(op, struct reading, op);
 }
 
-char *folder_full_path(const struct folder *f, const char *path)
+char *local_full_path(const struct local *local, const char *path)
 {
-	const char *root = f->source.name;
+	const char *root = local->source.name;
 
 	return *path ? mem_printf("%s/%s", strcmp(root, "/") == 0 ? "" : root, path) : mem_string(root);
 }
@@ -66,15 +66,15 @@ static void free_reading(struct reading *r)
 	free(r);
 }
 
-static void start_readings(struct folder *f);
+static void start_readings(struct local *local);
 
 static void closed(struct loop_op *op, int result UNUSED)
 {
-	struct folder *f = reading_of(op)->folder;
+	struct local *local = reading_of(op)->local;
 
 	free_reading(reading_of(op));
-	f->active_count--;
-	start_readings(f);
+	local->active_count--;
+	start_readings(local);
 }
 
 static void finish(struct reading *r, int status)
@@ -85,7 +85,7 @@ static void finish(struct reading *r, int status)
 		return;
 	}
 	r->op.done = closed;
-	loop_close(r->folder->config.loop, &r->op, r->fd);
+	loop_close(r->local->config.loop, &r->op, r->fd);
 }
 
 static void checked(struct loop_op *op, int result)
@@ -95,7 +95,7 @@ static void checked(struct loop_op *op, int result)
 
 	if (result == 0 && r->request &&
 	    (r->received < r->request->length || now->stx_size != r->request->size ||
-	     folder_version(now->stx_mtime.tv_sec, now->stx_mtime.tv_nsec) != r->request->version))
+	     local_version(now->stx_mtime.tv_sec, now->stx_mtime.tv_nsec) != r->request->version))
 		result = -ESTALE;
 	if (result == 0 && r->request && r->landing)
 		memcpy(r->request->data, r->landing, r->received);
@@ -104,36 +104,36 @@ static void checked(struct loop_op *op, int result)
 
 static bool is_local(const struct statfs *system)
 {
-	static const uint32_t local[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+	static const uint32_t disks[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
 	                                 F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
 	                                 OVERLAYFS_SUPER_MAGIC};
 
-	for (size_t i = 0; i < ARRAY_SIZE(local); i++)
-		if ((uint32_t)system->f_type == local[i])
+	for (size_t i = 0; i < ARRAY_SIZE(disks); i++)
+		if ((uint32_t)system->f_type == disks[i])
 			return true;
 	return false;
 }
 
 static void check_version(struct reading *r)
 {
-	struct folder *f = r->folder;
+	struct local *local = r->local;
 
 	/* io_uring hands every statx to a thread, which on a local disk costs more than all the rest. */
-	if (!f->remote &&
+	if (!local->remote &&
 	    statx(r->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &r->status) == 0) {
 		dev_t device = makedev(r->status.stx_dev_major, r->status.stx_dev_minor);
 		struct statfs system;
 
-		if (device != f->device)
-			f->remote = fstatfs(r->fd, &system) < 0 || !is_local(&system);
-		f->device = device;
-		if (!f->remote) {
+		if (device != local->device)
+			local->remote = fstatfs(r->fd, &system) < 0 || !is_local(&system);
+		local->device = device;
+		if (!local->remote) {
 			checked(&r->op, 0);
 			return;
 		}
 	}
 	r->op.done = checked;
-	loop_statx(f->config.loop, &r->op, r->fd, "", AT_EMPTY_PATH, &r->status);
+	loop_statx(local->config.loop, &r->op, r->fd, "", AT_EMPTY_PATH, &r->status);
 }
 
 static void read_rest(struct reading *r)
@@ -141,7 +141,7 @@ static void read_rest(struct reading *r)
 	const struct source_read *request = r->request;
 	char *into = r->landing ? r->landing : request->data;
 
-	loop_read(r->folder->config.loop, &r->op, r->fd, into + r->received, request->length - r->received,
+	loop_read(r->local->config.loop, &r->op, r->fd, into + r->received, request->length - r->received,
 	          request->offset + r->received);
 }
 
@@ -149,12 +149,12 @@ static void received(struct loop_op *op, int result)
 {
 	struct reading *r = reading_of(op);
 
-	if (result < 0 || !r->request || r->folder->closing) {
-		finish(r, r->folder->closing ? -ECANCELED : result == -EISDIR ? -ESTALE : result);
+	if (result < 0 || !r->request || r->local->closing) {
+		finish(r, r->local->closing ? -ECANCELED : result == -EISDIR ? -ESTALE : result);
 		return;
 	}
 	r->received += result;
-	r->folder->config.stats->bytes += result;
+	r->local->config.stats->bytes += result;
 	if (result > 0 && r->received < r->request->length)
 		read_rest(r);
 	else
@@ -164,13 +164,13 @@ static void received(struct loop_op *op, int result)
 static void opened(struct loop_op *op, int result)
 {
 	struct reading *r = reading_of(op);
-	struct folder *f = r->folder;
-	struct source_stats *stats = f->config.stats;
+	struct local *local = r->local;
+	struct source_stats *stats = local->config.stats;
 
-	if ((result == -EMFILE || result == -ENFILE) && r->request && f->active_count > 1) {
-		f->depth = max_u64(f->active_count-- / 2, 1);
+	if ((result == -EMFILE || result == -ENFILE) && r->request && local->active_count > 1) {
+		local->depth = max_u64(local->active_count-- / 2, 1);
 		list_remove(&r->link);
-		list_prepend(&f->ordinary, &r->link);
+		list_prepend(&local->ordinary, &r->link);
 		return;
 	}
 	r->fd = result;
@@ -182,31 +182,31 @@ static void opened(struct loop_op *op, int result)
 
 	stats->round_trip =
 	    stats->round_trip ? min_u64(stats->round_trip + stats->round_trip / 64, took) : took;
-	r->landing = f->remote ? mem_alloc(r->request->length) : NULL;
+	r->landing = local->remote ? mem_alloc(r->request->length) : NULL;
 	op->done = received;
 	read_rest(r);
 }
 
-static void start_from(struct folder *f, struct list *queue, size_t depth)
+static void start_from(struct local *local, struct list *queue, size_t depth)
 {
-	while (!list_empty(queue) && f->active_count < depth) {
+	while (!list_empty(queue) && local->active_count < depth) {
 		struct reading *r = list_first(queue, struct reading, link);
 
 		list_remove(&r->link);
-		list_append(&f->active, &r->link);
-		f->active_count++;
-		r->op = (struct loop_op){.done = opened, .remote = f->remote};
+		list_append(&local->active, &r->link);
+		local->active_count++;
+		r->op = (struct loop_op){.done = opened, .remote = local->remote};
 		r->started_at = clock_now();
-		loop_openat(f->config.loop, &r->op, AT_FDCWD, r->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+		loop_openat(local->config.loop, &r->op, AT_FDCWD, r->path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
 	}
 }
 
-static void start_readings(struct folder *f)
+static void start_readings(struct local *local)
 {
-	if (f->closing)
+	if (local->closing)
 		return;
-	start_from(f, &f->urgent, f->depth + URGENT_ROOM);
-	start_from(f, &f->ordinary, f->depth);
+	start_from(local, &local->urgent, local->depth + URGENT_RESERVE);
+	start_from(local, &local->ordinary, local->depth);
 }
 
 static void fail_queued(struct list *queue, uint64_t due_by, int status)
@@ -222,11 +222,11 @@ static void fail_queued(struct list *queue, uint64_t due_by, int status)
 }
 
 /* A read that the kernel has begun owns its buffer, so it can't be given up if that is the request's. */
-static void fail_overdue(struct folder *f, uint64_t due_by, int status)
+static void fail_overdue(struct local *local, uint64_t due_by, int status)
 {
-	fail_queued(&f->urgent, due_by, status);
-	fail_queued(&f->ordinary, due_by, status);
-	list_for_each (link, &f->active) {
+	fail_queued(&local->urgent, due_by, status);
+	fail_queued(&local->ordinary, due_by, status);
+	list_for_each (link, &local->active) {
 		struct reading *r = container_of(link, struct reading, link);
 
 		if ((r->op.done == opened || r->landing) && r->request && r->request->deadline <= due_by)
@@ -234,43 +234,44 @@ static void fail_overdue(struct folder *f, uint64_t due_by, int status)
 	}
 }
 
-static void sweep(struct loop_timer *timer)
+static void on_watchdog(struct loop_timer *timer)
 {
-	struct folder *f = container_of(timer, struct folder, sweeper);
+	struct local *local = container_of(timer, struct local, watchdog);
 
-	fail_overdue(f, clock_now(), -ETIMEDOUT);
-	if (f->active_count)
-		loop_timer_start(f->config.loop, timer, SWEEP_PERIOD);
+	fail_overdue(local, clock_now(), -ETIMEDOUT);
+	if (local->active_count)
+		loop_timer_start(local->config.loop, timer, WATCHDOG_PERIOD);
 }
 
-static void folder_read(struct source *source, struct source_read *request)
+static void local_read(struct source *source, struct source_read *request)
 {
-	struct folder *f = folder_of(source);
+	struct local *local = local_of(source);
 	struct reading *r = mem_new(struct reading);
 
-	r->folder = f;
+	r->local = local;
 	r->request = request;
-	r->path = folder_full_path(f, request->path);
-	list_append(request->urgent ? &f->urgent : &f->ordinary, &r->link);
-	start_readings(f);
-	if (!f->sweeper.armed)
-		loop_timer_start(f->config.loop, &f->sweeper, SWEEP_PERIOD);
+	r->path = local_full_path(local, request->path);
+	list_append(request->urgent ? &local->urgent : &local->ordinary, &r->link);
+	start_readings(local);
+	if (!local->watchdog.armed)
+		loop_timer_start(local->config.loop, &local->watchdog, WATCHDOG_PERIOD);
 }
 
-static void folder_close(struct source *source)
+static void local_close(struct source *source)
 {
-	struct folder *f = folder_of(source);
+	struct local *local = local_of(source);
 
-	f->closing = true;
-	while (f->active_count || f->listings || !list_empty(&f->urgent) || !list_empty(&f->ordinary)) {
-		fail_overdue(f, UINT64_MAX, -ECANCELED);
-		if (f->active_count || f->listings)
-			loop_run_once(f->config.loop);
+	local->closing = true;
+	while (local->active_count || local->listings || !list_empty(&local->urgent) ||
+	       !list_empty(&local->ordinary)) {
+		fail_overdue(local, UINT64_MAX, -ECANCELED);
+		if (local->active_count || local->listings)
+			loop_run_once(local->config.loop);
 	}
-	loop_timer_stop(f->config.loop, &f->sweeper);
+	loop_timer_stop(local->config.loop, &local->watchdog);
 	free(source->name);
 	free(source->identity);
-	free(f);
+	free(local);
 }
 
 /* Absolute, and without "." or repeated slashes. NULL sets errno. */
@@ -326,7 +327,7 @@ static char *resolve_links(const char *path)
 	return whole;
 }
 
-static int folder_open(const struct source_config *config, struct source **source, struct error *error)
+static int local_open(const struct source_config *config, struct source **source, struct error *error)
 {
 	char *path = absolute_path(config->options->address);
 
@@ -334,34 +335,34 @@ static int folder_open(const struct source_config *config, struct source **sourc
 		return error_set(error, -errno,
 		                 "%s: cannot find the working folder (%s); give an absolute path",
 		                 config->options->address, strerror(errno));
-	struct folder *f = mem_new(struct folder);
+	struct local *local = mem_new(struct local);
 	struct statfs system;
 	struct rlimit descriptors = {.rlim_cur = 256};
 
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	f->source = (struct source){.type = &folder_source, .name = path, .identity = resolve_links(path)};
-	f->config = *config;
-	f->remote = statfs(path, &system) < 0 || !is_local(&system);
-	f->depth = clamp_u64(descriptors.rlim_cur / 4, 1, DEEPEST);
-	f->sweeper.fire = sweep;
-	list_init(&f->waiting_listings);
-	list_init(&f->urgent);
-	list_init(&f->ordinary);
-	list_init(&f->active);
-	*source = &f->source;
+	local->source = (struct source){.type = &local_source, .name = path, .identity = resolve_links(path)};
+	local->config = *config;
+	local->remote = statfs(path, &system) < 0 || !is_local(&system);
+	local->depth = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_DEPTH);
+	local->watchdog.fire = on_watchdog;
+	list_init(&local->waiting_listings);
+	list_init(&local->urgent);
+	list_init(&local->ordinary);
+	list_init(&local->active);
+	*source = &local->source;
 	return 0;
 }
 
-static bool folder_claims(const char *address)
+static bool local_claims(const char *address)
 {
 	return *address && !source_scheme_length(address) && !source_names_host(address);
 }
 
-const struct source_type folder_source = {
-    .claims = folder_claims,
-    .open = folder_open,
-    .probe = folder_probe,
-    .list = folder_list,
-    .read = folder_read,
-    .close = folder_close,
+const struct source_type local_source = {
+    .claims = local_claims,
+    .open = local_open,
+    .probe = local_probe,
+    .list = local_list,
+    .read = local_read,
+    .close = local_close,
 };

@@ -1,10 +1,10 @@
-/* The plain-path source, shared between folder.c (reading) and folder-list.c (listing). */
+/* The plain-path source, shared between local.c (reading) and list.c (listing). */
 #pragma once
 
 #include "base/clock.h"
 #include "source/source.h"
 
-struct folder {
+struct local {
 	struct source source; /* `name` is the absolute path */
 	struct source_config config;
 	bool closing;
@@ -17,21 +17,21 @@ struct folder {
 	struct list waiting_listings;
 	struct list urgent, ordinary, active; /* reads */
 	size_t active_count, depth;
-	struct loop_timer sweeper;
+	struct loop_timer watchdog;
 };
 
-void folder_probe(struct source *source, struct source_list *request);
-void folder_list(struct source *source, struct source_list *request);
+void local_probe(struct source *source, struct source_list *request);
+void local_list(struct source *source, struct source_list *request);
 
 /* The caller frees it. */
-char *folder_full_path(const struct folder *f, const char *path);
+char *local_full_path(const struct local *local, const char *path);
 
-static inline struct folder *folder_of(struct source *source)
+static inline struct local *local_of(struct source *source)
 {
-	return container_of(source, struct folder, source);
+	return container_of(source, struct local, source);
 }
 
-static inline uint64_t folder_version(int64_t seconds, uint64_t nanoseconds)
+static inline uint64_t local_version(int64_t seconds, uint64_t nanoseconds)
 {
 	return (uint64_t)seconds * SECOND + nanoseconds;
 }

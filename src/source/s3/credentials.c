@@ -1,23 +1,25 @@
 #include "source/s3/credentials.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <string.h>
 
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "source/http/json-record.h"
-#include "source/http/process.h"
+#include "source/child.h"
 #include "source/http/response.h"
-#include "source/http/text.h"
+#include "source/text.h"
 
 #define RENEW_AHEAD 600 /* seconds; or half of their life, if that is less */
-#define LONGEST_RETRY (30 * SECOND)
+#define MAX_RETRY (30 * SECOND)
+#define PROCESS_TIMEOUT (60 * SECOND)
+#define SHELL_NOT_FOUND 127
 
 struct credentials {
 	struct loop *loop;
-	const struct profile_place *place;
+	const struct profile_location *location;
 	char *origin, *folder;
 	bool from_environment;
 	void (*changed)(void *context);
@@ -72,43 +74,59 @@ static int set_keys(struct aws_keys *keys, const char *id, const char *secret, c
 	return 0;
 }
 
+static const char *text_of(const json_t *object, const char *name)
+{
+	return json_string_value(json_object_get(object, name));
+}
+
 int credentials_parse(const struct buffer *output, struct aws_keys *keys, struct error *error)
 {
-	enum {
-		FORMAT,
-		ID,
-		SECRET,
-		TOKEN,
-		EXPIRY,
-		FIELDS
-	};
-	static const char *const names[FIELDS] = {"Version", "AccessKeyId", "SecretAccessKey", "SessionToken",
-	                                          "Expiration"};
-	struct buffer values[FIELDS] = {0};
-	struct cursor in = cursor_make(output->data, output->size);
-	int status;
+	json_auto_t *answer = json_loadb(output->data, output->size, JSON_DISABLE_EOF_CHECK, NULL);
+	const char *expiry = text_of(answer, "Expiration"), *version = text_of(answer, "Version");
 
-	json_record_read(&in, names, values, FIELDS);
-	if (in.failed)
-		status = error_set(error, -EACCES, "printed something other than a JSON object");
-	else if (strcmp(values[FORMAT].data, "1") != 0)
-		status = error_set(error, -EACCES, "printed no \"Version\": 1");
-	else if ((status = set_keys(keys, values[ID].data, values[SECRET].data, values[TOKEN].data, error)) <
-	         0)
-		error_set(error, status, "printed JSON that %s", error->text);
-	else if (values[EXPIRY].size && !(keys->expiry = http_parse_time(values[EXPIRY].data)))
-		status =
-		    error_set(error, -EACCES, "printed an Expiration that isn't like 2030-01-31T12:00:00Z");
-	for (size_t i = 0; i < FIELDS; i++)
-		buffer_free(&values[i]);
-	return status;
+	if (!json_is_object(answer))
+		return error_set(error, -EACCES, "printed something other than a JSON object");
+	if (version ? strcmp(version, "1") != 0 : json_integer_value(json_object_get(answer, "Version")) != 1)
+		return error_set(error, -EACCES, "printed no \"Version\": 1");
+	if (set_keys(keys, text_of(answer, "AccessKeyId"), text_of(answer, "SecretAccessKey"),
+	             text_of(answer, "SessionToken"), error) < 0)
+		return error_set(error, -EACCES, "printed JSON that %s", error->text);
+	if (json_is_number(json_object_get(answer, "Expiration")) ||
+	    (expiry && *expiry && !(keys->expiry = http_parse_time(expiry))))
+		return error_set(error, -EACCES,
+		                 "printed an Expiration that isn't like 2030-01-31T12:00:00Z");
+	return 0;
+}
+
+static bool is_too_long(const struct buffer *output)
+{
+	return output->size >= CHILD_MAX_OUTPUT;
+}
+
+/* The sentence quotes none of its output, which may hold a secret. */
+static int run_process(struct credentials *credentials, const char *command, struct buffer *output,
+                       struct error *error)
+{
+	char *arguments[] = {"/bin/sh", "-c", (char *)command, NULL};
+	struct child_limits limits = {PROCESS_TIMEOUT, is_too_long, &credentials->stop, .drop_errors = true};
+	int status =
+	    child_run((struct child_plan){arguments, credentials->folder, .input = -1}, limits, output);
+
+	if (status == -ETIMEDOUT)
+		return error_set(error, -EIO,
+		                 is_too_long(output) ? "printed too much" : "didn't finish in a minute");
+	if (status < 0)
+		return error_set(error, status, "can't be started: %s", strerror(-status));
+	if (status == SHELL_NOT_FOUND)
+		return error_set(error, -ENOENT, "names a command that can't be found");
+	return status ? error_set(error, -EIO, "failed with status %d", status) : 0;
 }
 
 static int from_process(struct credentials *credentials, const char *command, struct error *error)
 {
 	AUTO_BUFFER struct buffer output = {0};
 	struct aws_keys *keys = &credentials->found;
-	int status = process_capture(command, credentials->folder, &credentials->stop, &output, error);
+	int status = run_process(credentials, command, &output, error);
 
 	if (status == 0)
 		status = credentials_parse(&output, keys, error);
@@ -133,7 +151,7 @@ static int from_settings(struct credentials *credentials, const struct buffer *s
 static int from_profile(struct credentials *credentials, struct error *error)
 {
 	AUTO_PROFILE struct profile profile = {0};
-	int status = profile_read(credentials->place, &profile, error);
+	int status = profile_read(credentials->location, &profile, error);
 	const char *command = profile_get(&profile, "credential_process");
 
 	if (status < 0)
@@ -143,7 +161,7 @@ static int from_profile(struct credentials *credentials, struct error *error)
 		    error, -EACCES,
 		    "%s uses a role or SSO; name a second profile, with credential_process = aws configure "
 		    "export-credentials --profile %s --format process",
-		    credentials->origin, credentials->place->name);
+		    credentials->origin, credentials->location->name);
 	if (profile_setting(&profile.credentials, "aws_access_key_id"))
 		return from_settings(credentials, &profile.credentials, error);
 	if (command)
@@ -203,7 +221,7 @@ static void on_looked(struct loop_job *job)
 		}
 	}
 	credentials->next_attempt =
-	    now + backoff_delay(credentials->fruitless++, 250 * MILLISECOND, LONGEST_RETRY);
+	    now + backoff_delay(credentials->fruitless++, 250 * MILLISECOND, MAX_RETRY);
 	credentials->changed(credentials->context);
 }
 
@@ -251,7 +269,7 @@ const char *credentials_origin(const struct credentials *credentials)
 	return credentials->origin;
 }
 
-struct credentials *credentials_new(struct loop *loop, const struct profile_place *place,
+struct credentials *credentials_new(struct loop *loop, const struct profile_location *location,
                                     bool use_environment, void (*changed)(void *context), void *context)
 {
 	struct credentials *credentials = mem_new(struct credentials);
@@ -260,12 +278,12 @@ struct credentials *credentials_new(struct loop *loop, const struct profile_plac
 	struct error *failure = &credentials->failure;
 
 	credentials->loop = loop;
-	credentials->place = place;
+	credentials->location = location;
 	credentials->changed = changed;
 	credentials->context = context;
 	credentials->folder = text_absolute_path(".");
 	credentials->from_environment = id;
-	credentials->origin = id ? mem_string("the environment") : mem_printf("profile %s", place->name);
+	credentials->origin = id ? mem_string("the environment") : mem_printf("profile %s", location->name);
 	if (id && set_keys(&credentials->keys, id, profile_variable("AWS_SECRET_ACCESS_KEY"),
 	                   token ? token : profile_variable("AWS_SECURITY_TOKEN"), failure) < 0) {
 		error_set(failure, 0, "the environment %s; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",

@@ -10,8 +10,8 @@
 
 struct credentials;
 
-/* `place` must outlive them. `changed` runs after each attempt to get keys, whether or not it worked. */
-struct credentials *credentials_new(struct loop *loop, const struct profile_place *place,
+/* `location` must outlive them. `changed` runs after each attempt to get keys, whether or not it worked. */
+struct credentials *credentials_new(struct loop *loop, const struct profile_location *location,
                                     bool use_environment, void (*changed)(void *context), void *context);
 /* Turns the loop until an attempt that is under way has been stopped. Takes NULL. */
 void credentials_free(struct credentials *credentials);

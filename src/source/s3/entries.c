@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "source/s3/bucket.h"
 
-#define MOST_HELD_BACK 50000
+#define MAX_HELD_BACK 50000
 #define HADOOP_MARKER "_$folder$"
 
 static struct source_entry *array_of(const struct buffer *held)
@@ -78,7 +78,7 @@ void s3_entries_add_file(struct s3_entries *entries, const char *component, cons
 	     (struct source_entry){.size = object->size,
 	                           .mtime = object->modified * (int64_t)SECOND,
 	                           .version = object->version});
-	if (count_of(&entries->files) >= MOST_HELD_BACK)
+	if (count_of(&entries->files) >= MAX_HELD_BACK)
 		report_files(entries);
 }
 

@@ -6,17 +6,17 @@
 #include <xxhash.h>
 
 #include "base/mem.h"
-#include "source/http/survey.h"
 #include "source/s3/entries.h"
+#include "source/types.h"
 
 #define PAGES_BEFORE_CUTTING 3
-#define MOST_RANGES 48
-#define FEWEST_CUTS 16 /* each range fetches part of a page too much, so small cuts don't pay */
+#define MAX_RANGES 48
+#define MIN_CUTS 16 /* each range fetches part of a page too much, so small cuts don't pay */
 /* Only a file ends a range, so each range would list all the folders after it. */
-#define MOST_SUBFOLDERS_TO_CUT 100
-#define MOST_DAMAGED 3
-#define MOST_REPEATS 3
-#define MOST_EMPTY_PAGES 10000
+#define MAX_SUBFOLDERS_TO_CUT 100
+#define MAX_DAMAGED 3
+#define MAX_REPEATS 3
+#define MAX_EMPTY_PAGES 10000
 
 /* The keys above `after`, up to and including `until`. Either may be NULL, for no bound. */
 struct range {
@@ -34,7 +34,7 @@ struct range {
 struct folder {
 	struct http_reader *reader;
 	struct source_list *list;
-	uint64_t patience;
+	uint64_t timeout;
 	struct buffer prefix;
 	struct list ranges;
 	unsigned range_count, pages;
@@ -82,7 +82,7 @@ static void start_range(struct folder *folder, const char *after, const char *un
 
 	range->folder = folder;
 	range->request =
-	    (struct http_request){.patience = folder->patience, .coding = HTTP_COMPRESSED, .done = on_page};
+	    (struct http_request){.timeout = folder->timeout, .coding = HTTP_COMPRESSED, .done = on_page};
 	set_text(&range->after, after);
 	set_text(&range->until, until);
 	list_append(&folder->ranges, &range->link);
@@ -115,7 +115,7 @@ static void finish(struct folder *folder, int status, const char *why)
 {
 	free_ranges(folder);
 	if (status < 0) {
-		survey_fail(folder->reader, folder->list, folder->list->path, status, why);
+		source_list_fail(folder->reader->name, folder->list, folder->list->path, status, why);
 	} else {
 		s3_entries_finish(&folder->entries);
 		folder->list->done(folder->list, 0, NULL);
@@ -153,7 +153,7 @@ static enum progress take_page(struct range *range, const struct s3_page *page)
 		if (component[length]) {
 			s3_entries_add_folder(&folder->entries, component, length);
 			folder->never_cut |=
-			    s3_entries_folder_count(&folder->entries) > MOST_SUBFOLDERS_TO_CUT;
+			    s3_entries_folder_count(&folder->entries) > MAX_SUBFOLDERS_TO_CUT;
 		} else if (length) { /* not the folder's own marker */
 			if (previous && strcmp(key, previous) <= 0) {
 				folder->never_cut = true;
@@ -211,7 +211,7 @@ static void cut(struct range *range, const struct s3_page *page)
 	for (size_t at = common; at-- > folder->prefix.size;) {
 		if (!isalnum((unsigned char)last[at]) || last[at] & 0x80)
 			continue;
-		for (int c = last[at] + 1; c < 128 && folder->range_count + 1 < MOST_RANGES; c++) {
+		for (int c = last[at] + 1; c < 128 && folder->range_count + 1 < MAX_RANGES; c++) {
 			AUTO_FREE char *bound = alphabet[c] ? mem_printf("%.*s%c", (int)at, last, c) : NULL;
 
 			if (!bound || (end && strcmp(bound, end) >= 0))
@@ -240,7 +240,7 @@ static bool goes_in_circles(struct range *range, const struct s3_page *page)
 	range->pages++;
 	if (!(range->pages & (range->pages - 1)))
 		range->landmark = hash;
-	return range->repeats >= MOST_REPEATS || range->empty_pages >= MOST_EMPTY_PAGES;
+	return range->repeats >= MAX_REPEATS || range->empty_pages >= MAX_EMPTY_PAGES;
 }
 
 static void go_on(struct range *range, const struct s3_page *page)
@@ -252,7 +252,7 @@ static void go_on(struct range *range, const struct s3_page *page)
 		return;
 	}
 	if (++folder->pages >= PAGES_BEFORE_CUTTING && page->count > 1 && !folder->never_cut &&
-	    folder->range_count + FEWEST_CUTS <= MOST_RANGES)
+	    folder->range_count + MIN_CUTS <= MAX_RANGES)
 		cut(range, page);
 	set_text(&range->token, page->token);
 	ask(range);
@@ -294,7 +294,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 	} else if (s3_page_parse(&request->body, &page) == 0) {
 		range->damaged = 0;
 		use_page(range, &page);
-	} else if (++range->damaged < MOST_DAMAGED) {
+	} else if (++range->damaged < MAX_DAMAGED) {
 		ask(range);
 	} else {
 		finish(range->folder, -EPROTO,
@@ -312,7 +312,7 @@ static void start(struct http_reader *reader, const struct bucket *bucket, struc
 
 	folder->reader = reader;
 	folder->list = list;
-	folder->patience = http_patience(list->deadline);
+	folder->timeout = http_time_left(list->deadline);
 	folder->check_only = check_only;
 	list_init(&folder->ranges);
 	bucket_key(bucket, list->path, &folder->prefix);

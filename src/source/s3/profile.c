@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "source/http/text.h"
+#include "source/text.h"
 
 const char *profile_variable(const char *name)
 {
@@ -22,23 +22,23 @@ static char *locate_file(const char *variable, const char *usual)
 	                                       : text_absolute_path(path);
 }
 
-void profile_locate(struct profile_place *place, const char *name)
+void profile_locate(struct profile_location *location, const char *name)
 {
 	if (!name)
 		name = profile_variable("AWS_PROFILE");
 	if (!name)
 		name = profile_variable("AWS_DEFAULT_PROFILE");
-	place->name = mem_string(name ? name : "default");
-	place->named = strcmp(place->name, "default") != 0;
-	place->credentials_file = locate_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
-	place->config_file = locate_file("AWS_CONFIG_FILE", "~/.aws/config");
+	location->name = mem_string(name ? name : "default");
+	location->named = strcmp(location->name, "default") != 0;
+	location->credentials_file = locate_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
+	location->config_file = locate_file("AWS_CONFIG_FILE", "~/.aws/config");
 }
 
-void profile_place_free(struct profile_place *place)
+void profile_location_free(struct profile_location *location)
 {
-	free(place->name);
-	free(place->credentials_file);
-	free(place->config_file);
+	free(location->name);
+	free(location->credentials_file);
+	free(location->config_file);
 }
 
 static char *strip_quotes(char *text)
@@ -146,24 +146,25 @@ static int read_optional(const char *path, struct buffer *text, struct error *er
 	                 status == -EILSEQ ? "not a text file" : strerror(-status));
 }
 
-int profile_read(const struct profile_place *place, struct profile *profile, struct error *error)
+int profile_read(const struct profile_location *location, struct profile *profile, struct error *error)
 {
 	AUTO_BUFFER struct buffer credentials = {0};
 	AUTO_BUFFER struct buffer config = {0};
-	int status = read_optional(place->credentials_file, &credentials, error);
+	int status = read_optional(location->credentials_file, &credentials, error);
 
 	if (status == 0)
-		status = read_optional(place->config_file, &config, error);
+		status = read_optional(location->config_file, &config, error);
 	if (status < 0)
 		return status;
-	bool found = profile_parse(credentials.data, NULL, place->name, &profile->credentials);
+	bool found = profile_parse(credentials.data, NULL, location->name, &profile->credentials);
 
-	if (!place->named)
-		profile_parse(config.data, NULL, place->name, &profile->config);
-	found |= profile_parse(config.data, "profile", place->name, &profile->config);
-	if (place->named && !found)
+	if (!location->named)
+		profile_parse(config.data, NULL, location->name, &profile->config);
+	found |= profile_parse(config.data, "profile", location->name, &profile->config);
+	if (location->named && !found)
 		return error_set(error, -ENOENT, "there is no [%s] in %s, and no [profile %s] in %s",
-		                 place->name, place->credentials_file, place->name, place->config_file);
+		                 location->name, location->credentials_file, location->name,
+		                 location->config_file);
 	if (profile_get(profile, "services"))
 		profile_parse(config.data, "services", profile_get(profile, "services"), &profile->services);
 	return 0;

@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 /* Where to read it from. */
-struct profile_place {
+struct profile_location {
 	char *name, *credentials_file, *config_file;
 	bool named; /* by the user, and so must exist */
 };
@@ -20,11 +20,11 @@ struct profile {
 };
 
 /* `name` is from --profile, or NULL. The rest comes from the environment. */
-void profile_locate(struct profile_place *place, const char *name);
-void profile_place_free(struct profile_place *place);
+void profile_locate(struct profile_location *location, const char *name);
+void profile_location_free(struct profile_location *location);
 
 /* Blocks on the disk. A missing file is no failure. */
-int profile_read(const struct profile_place *place, struct profile *profile, struct error *error);
+int profile_read(const struct profile_location *location, struct profile *profile, struct error *error);
 void profile_free(struct profile *profile);
 /* From either file, or NULL. */
 const char *profile_get(const struct profile *profile, const char *name);

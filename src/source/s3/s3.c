@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "source/http/measure.h"
+#include "source/http/stat.h"
 #include "source/s3/list.h"
 #include "source/s3/store.h"
 #include "source/types.h"
@@ -19,7 +19,7 @@ struct probe {
 	struct s3 *s3;
 	struct source_list *list;
 	struct source_list check;
-	struct measure measure;
+	struct http_stat stat;
 	int status; /* of the check, and why */
 	struct error error;
 };
@@ -40,13 +40,13 @@ static void end_probe(struct probe *probe, struct source_entry *entry)
 	} else {
 		list->done(list, probe->status == -ENODATA ? -ENOENT : probe->status, probe->error.text);
 	}
-	measure_clear(&probe->measure);
+	http_stat_clear(&probe->stat);
 	free(probe);
 }
 
-static void on_measured(struct measure *measure, int status, const char *why, struct source_entry *entry)
+static void on_stat(struct http_stat *stat, int status, const char *why, struct source_entry *entry)
 {
-	struct probe *probe = container_of(measure, struct probe, measure);
+	struct probe *probe = container_of(stat, struct probe, stat);
 
 	if (status < 0 && status != -ENOENT && status != -EACCES)
 		probe->status = error_set(&probe->error, status, "%s: %s", probe->s3->source.name, why);
@@ -65,7 +65,7 @@ static void on_checked(struct source_list *check, int status, const char *why)
 	probe->status = error_set(&probe->error, status, "%s", why);
 	/* An object may be readable in a bucket that can't be listed. */
 	if (*s3->store.bucket.prefix && (status == -ENODATA || status == -EACCES))
-		measure_start(&probe->measure, &s3->reader, "", http_patience(check->deadline));
+		http_stat_start(&probe->stat, &s3->reader, "", http_time_left(check->deadline));
 	else
 		end_probe(probe, NULL);
 }
@@ -77,8 +77,8 @@ static void s3_probe(struct source *source, struct source_list *list)
 	probe->s3 = s3_of(source);
 	probe->list = list;
 	probe->check = (struct source_list){.path = "", .deadline = list->deadline, .done = on_checked};
-	probe->measure.done = on_measured;
-	probe->measure.skip_head = true; /* a refused HEAD can't say why */
+	probe->stat.done = on_stat;
+	probe->stat.skip_head = true; /* a refused HEAD can't say why */
 	s3_list_check(&probe->s3->reader, &probe->s3->store.bucket, &probe->check);
 }
 

@@ -163,8 +163,8 @@ int store_open(struct store *store, const struct source_config *config, struct e
 	AUTO_PROFILE struct profile profile = {0};
 
 	*store = (struct store){.service = {.address = store_address, .refused = store_refused}};
-	profile_locate(&store->place, options->profile);
-	int status = profile_read(&store->place, &profile, error);
+	profile_locate(&store->location, options->profile);
+	int status = profile_read(&store->location, &profile, error);
 
 	if (status == 0)
 		status = bucket_locate(&store->bucket, options, &profile, error);
@@ -176,7 +176,7 @@ int store_open(struct store *store, const struct source_config *config, struct e
 		store->ca_file = mem_string(ca_file);
 	if (!options->anonymous)
 		store->credentials =
-		    credentials_new(config->loop, &store->place, !options->profile, on_credentials, store);
+		    credentials_new(config->loop, &store->location, !options->profile, on_credentials, store);
 	return 0;
 }
 
@@ -184,6 +184,6 @@ void store_close(struct store *store)
 {
 	credentials_free(store->credentials);
 	bucket_free(&store->bucket);
-	profile_place_free(&store->place);
+	profile_location_free(&store->location);
 	free(store->ca_file);
 }

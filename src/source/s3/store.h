@@ -8,7 +8,7 @@
 
 struct store {
 	struct http_service service;
-	struct profile_place place;
+	struct profile_location location;
 	struct bucket bucket;
 	char *ca_file;
 	struct credentials *credentials; /* NULL if anonymous */

@@ -16,7 +16,7 @@
 #define KEEP_FILES (5 * SECOND)
 /* Tries at a server that hangs up before the login, if it has never been reached. */
 #define BUSY_TRIES 10
-#define MOST_STRIKES 3
+#define MAX_STRIKES 3
 
 static uint64_t silence_limit(const struct sftp *sftp)
 {
@@ -98,7 +98,7 @@ static void rescue_tasks(struct connection *c, int status, const char *why)
 		struct task *task = container_of(c->tasks.prev, struct task, link);
 
 		task->type->reset(task);
-		if (status == -EPROTO && ++task->strikes >= MOST_STRIKES) {
+		if (status == -EPROTO && ++task->strikes >= MAX_STRIKES) {
 			task_finish(task, status, why);
 		} else if (!c->sftp->closing && task->deadline <= clock_now()) {
 			task_finish(task, -ETIMEDOUT, why);
@@ -133,7 +133,7 @@ static void on_ready(struct session *session)
 	struct sftp *sftp = connection_of(session)->sftp;
 	struct source_stats *stats = sftp->config.stats;
 
-	connection_of(session)->handle_limit = session->most_handles;
+	connection_of(session)->handle_limit = session->max_handles;
 	sftp->connecting--;
 	stats->connections = ++sftp->ready;
 	stats->down = false;
@@ -207,7 +207,7 @@ static bool has_overdue_task(struct connection *c, uint64_t now)
 }
 
 /* A server whose disk is stuck is as silent as a dead link, so each silence in a row earns twice the
- * patience. */
+ * timeout. */
 static bool is_stuck(struct connection *c, uint64_t now)
 {
 	uint64_t since = session_waiting_since(&c->session), limit = silence_limit(c->sftp);

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "source/sftp/sftp.h"
 
-#define LONGEST_BEAT (2 * MILLISECOND)
+#define MAX_BEAT (2 * MILLISECOND)
 /* A receive this large was worth its wake-up. */
 #define FULL_BATCH (128 * KIB)
 
@@ -28,7 +28,7 @@
 
 static uint64_t beat(const struct sftp *sftp)
 {
-	return min_u64(sftp->config.stats->round_trip / 4, LONGEST_BEAT);
+	return min_u64(sftp->config.stats->round_trip / 4, MAX_BEAT);
 }
 
 static void dispatch_on_beat(struct sftp *sftp)
@@ -58,7 +58,7 @@ void task_submit(struct sftp *sftp, struct task *task)
 	task->queued_at = clock_now();
 	list_append(queue_for(task), &task->link);
 	sftp->tasks++;
-	if (task->hurried)
+	if (task->unbatched)
 		dispatch_now(sftp);
 	else
 		dispatch_on_beat(sftp);
@@ -72,7 +72,7 @@ static void detach(struct task *task)
 	task->connection = NULL;
 	if (c) {
 		c->task_count--;
-		c->hurried_count -= task->hurried;
+		c->unbatched_count -= task->unbatched;
 		c->bytes -= task->bytes;
 	}
 }
@@ -85,7 +85,7 @@ void task_requeue(struct task *task)
 
 void task_promote(struct task *task)
 {
-	task->urgent = task->hurried = true;
+	task->urgent = task->unbatched = true;
 	list_remove(&task->link);
 	list_append(queue_for(task), &task->link);
 	dispatch_now(task->sftp);
@@ -191,13 +191,13 @@ static struct connection *least_loaded(struct sftp *sftp, const struct task *tas
 
 static void attach(struct task *task, struct connection *c)
 {
-	if (task->urgent && (c->task_count > c->hurried_count + SHALLOW_TASKS || c->bytes > SHALLOW_BYTES))
+	if (task->urgent && (c->task_count > c->unbatched_count + SHALLOW_TASKS || c->bytes > SHALLOW_BYTES))
 		task->sftp->crowded_at = task->sftp->active_at;
 	list_remove(&task->link);
 	list_append(&c->tasks, &task->link);
 	task->connection = c;
 	c->task_count++;
-	c->hurried_count += task->hurried;
+	c->unbatched_count += task->unbatched;
 	c->bytes += task->bytes;
 }
 
@@ -231,13 +231,13 @@ static void dispatch(struct sftp *sftp, const struct connection *caller)
 	list_for_each (link, &sftp->connections) {
 		struct connection *c = container_of(link, struct connection, link);
 
-		if (!caller || c == caller || c->hurried_count) {
+		if (!caller || c == caller || c->unbatched_count) {
 			files_check(c);
 			session_flush(&c->session);
 		} else if (c->session.queued.size) {
 			dispatch_on_beat(sftp);
 		}
-		if (!caller || c->hurried_count)
+		if (!caller || c->unbatched_count)
 			session_listen(&c->session);
 	}
 	if (sftp->tasks || sftp->woken)
@@ -264,7 +264,7 @@ bool dispatch_heard(struct session *session, size_t bytes)
 	if (session->round_trip && (!stats->round_trip || session->round_trip < stats->round_trip))
 		stats->round_trip = session->round_trip;
 	dispatch(sftp, c);
-	if (c->hurried_count || bytes >= FULL_BATCH || !session_waiting_since(session))
+	if (c->unbatched_count || bytes >= FULL_BATCH || !session_waiting_since(session))
 		return false;
 	if (!sftp->dispatcher.armed)
 		loop_timer_start(sftp->config.loop, &sftp->dispatcher, beat(sftp));

@@ -3,9 +3,9 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
-#define SHORTEST_PERIOD (200 * MILLISECOND)
+#define MIN_PERIOD (200 * MILLISECOND)
 #define PERIOD_ROUND_TRIPS 10
-#define FEWEST_SAMPLES 16
+#define MIN_SAMPLES 16
 /* Delay below this, and a round trip, is batching and scheduling rather than a queue. */
 #define HARMLESS_DELAY (10 * MILLISECOND)
 /* A long queue that moves this slowly, in bytes a nanosecond, isn't waiting for a CPU: go to the limit in one
@@ -15,7 +15,7 @@
 /* A doubling must raise the rate by this share, and a smaller step in proportion. */
 #define WORTHWHILE 0.3
 #define FIRST_REST SECOND
-#define LONGEST_REST (64 * SECOND)
+#define MAX_REST (64 * SECOND)
 /* With no queue for this long, fewer connections will do, and they batch better. */
 #define CALM_ENOUGH (20 * SECOND)
 
@@ -47,8 +47,7 @@ static void judge_trial(struct growth *g, uint64_t now, double rate)
 		return;
 	}
 	g->width = g->proven_width;
-	g->next_trial =
-	    now + min_u64(FIRST_REST << min_u64(2 * (uint64_t)g->failed_trials++, 8), LONGEST_REST);
+	g->next_trial = now + min_u64(FIRST_REST << min_u64(2 * (uint64_t)g->failed_trials++, 8), MAX_REST);
 }
 
 static void end_period(struct growth *g, uint64_t now, uint64_t round_trip)
@@ -80,8 +79,8 @@ void growth_update(struct growth *g, uint64_t now, unsigned ready, uint64_t roun
 	} else if (g->phase == GROWTH_JOINING) {
 		g->phase = GROWTH_TRIAL;
 		begin_period(g, now);
-	} else if (now - g->began >= max_u64(SHORTEST_PERIOD, PERIOD_ROUND_TRIPS * round_trip) &&
-	           g->samples >= FEWEST_SAMPLES) {
+	} else if (now - g->began >= max_u64(MIN_PERIOD, PERIOD_ROUND_TRIPS * round_trip) &&
+	           g->samples >= MIN_SAMPLES) {
 		end_period(g, now, round_trip);
 	}
 }

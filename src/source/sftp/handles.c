@@ -11,7 +11,7 @@
 
 unsigned handle_claim(struct connection *c, const struct task *task)
 {
-	unsigned limit = task->elbow_room ? min_u64(task->elbow_room, c->handle_limit) : c->handle_limit;
+	unsigned limit = task->max_crowd ? min_u64(task->max_crowd, c->handle_limit) : c->handle_limit;
 
 	if (c->handles < limit)
 		return ++c->handles;
@@ -25,7 +25,7 @@ int handle_opened(struct connection *c, struct task *task, unsigned crowd, const
 	if (reply->type == SFTP_HANDLE) {
 		handle->size = reply->body.left;
 		memcpy(handle->bytes, reply->body.at, handle->size);
-		if (c->handle_limit < c->session.most_handles &&
+		if (c->handle_limit < c->session.max_handles &&
 		    ++c->opens_since_limit > OPENS_PER_RAISE * c->handle_limit) {
 			c->handle_limit++;
 			c->opens_since_limit = 0;
@@ -38,10 +38,10 @@ int handle_opened(struct connection *c, struct task *task, unsigned crowd, const
 	if (status != -EIO)
 		return status;
 	if (crowd == 1) {
-		c->handle_limit = c->session.most_handles;
+		c->handle_limit = c->session.max_handles;
 		return status;
 	}
-	task->elbow_room = crowd / 2;
+	task->max_crowd = crowd / 2;
 	c->handle_limit = min_u64(c->handle_limit, crowd - 1);
 	c->opens_since_limit = 0;
 	return -EAGAIN;

@@ -11,9 +11,9 @@
 
 /* OpenSSH gives 100 names a call. The number in flight doubles each round trip. */
 #define FIRST_READDIRS 4
-#define MOST_READDIRS 256
-#define MOST_LOOKUPS 4096
-#define MOST_FRUITLESS_REPLIES 1000
+#define MAX_READDIRS 256
+#define MAX_LOOKUPS 4096
+#define MAX_FRUITLESS_REPLIES 1000
 /* A name costs the server about as much as this many bytes. */
 #define NAME_COST KIB
 
@@ -107,7 +107,7 @@ static void carry_on(struct listing *l)
 	if (c->session.state != SESSION_READY)
 		return;
 	for (; l->open && !l->at_end && l->status == 0 && l->readdirs < l->depth &&
-	       l->lookup_count < MOST_LOOKUPS;
+	       l->lookup_count < MAX_LOOKUPS;
 	     l->readdirs++, l->unanswered++)
 		session_call_on_handle(&c->session, SFTP_READDIR, &l->handle,
 		                       (struct sftp_call){.answered = names_arrived, .owner = l});
@@ -239,7 +239,7 @@ static void take_entries(struct listing *l, struct session *session, const struc
 		text[name.left] = '\0';
 		take_entry(l, session, text, &found);
 	}
-	if (l->fruitless > MOST_FRUITLESS_REPLIES)
+	if (l->fruitless > MAX_FRUITLESS_REPLIES)
 		session_fail_on_nonsense(session, "a listing that never ends");
 }
 
@@ -252,7 +252,7 @@ static void names_arrived(struct session *session, const struct sftp_call *call,
 	if (reply->type == SFTP_NAME) {
 		growth_note(&l->task.sftp->growth, reply->count * NAME_COST,
 		            connection_delay(connection_of(session), call->sent_at, 1));
-		l->depth += l->depth < MOST_READDIRS;
+		l->depth += l->depth < MAX_READDIRS;
 		/* The deadline is for a server that doesn't answer, not for a folder that is large. */
 		l->task.deadline = max_u64(l->task.deadline, session->heard_at + l->task.sftp->timeout);
 		take_entries(l, session, reply);
@@ -325,7 +325,7 @@ static void submit(struct source *source, struct source_list *request, bool prob
 	    .start = listing_start, .reset = listing_reset, .end = listing_end};
 	struct listing *l = mem_new(struct listing);
 
-	l->task = (struct task){.type = &type, .deadline = request->deadline, .hurried = true};
+	l->task = (struct task){.type = &type, .deadline = request->deadline, .unbatched = true};
 	l->request = request;
 	l->probe = probe;
 	list_init(&l->lookups);

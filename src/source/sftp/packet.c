@@ -9,7 +9,7 @@
 #define HAS_TIMES 0x8U
 #define HAS_EXTENSIONS 0x80000000U
 
-#define LONGEST_HELLO (32 * KIB)
+#define MAX_HELLO (32 * KIB)
 #define NEWEST_VERSION 6
 
 static uint32_t take_u32(struct cursor *c)
@@ -85,7 +85,7 @@ bool sftp_find_hello(const void *data, size_t size, size_t *used, struct sftp_he
 		*used = size - rest.left;
 		if (c.failed)
 			return false;
-		if (type != SFTP_VERSION || length < 5 || length > LONGEST_HELLO || !hello->version ||
+		if (type != SFTP_VERSION || length < 5 || length > MAX_HELLO || !hello->version ||
 		    hello->version > NEWEST_VERSION)
 			continue;
 		struct cursor extensions = cursor_slice(&c, length - 5);
@@ -107,7 +107,7 @@ static void take_body(struct cursor *c, struct sftp_reply *reply)
 		break;
 	case SFTP_HANDLE:
 		reply->body = take_string(c);
-		if (reply->body.left > SFTP_LONGEST_HANDLE)
+		if (reply->body.left > SFTP_MAX_HANDLE)
 			cursor_fail(c);
 		break;
 	case SFTP_NAME:
@@ -132,7 +132,7 @@ int sftp_parse_reply(const void *data, size_t size, struct sftp_reply *reply)
 
 	if (c.failed)
 		return 0;
-	if (length < 5 || length > SFTP_LONGEST_PACKET - 4)
+	if (length < 5 || length > SFTP_MAX_PACKET - 4)
 		return -EPROTO;
 	*reply = (struct sftp_reply){.type = cursor_u8(&c)};
 	reply->id = take_u32(&c);

@@ -34,9 +34,9 @@ enum sftp_status {
 
 #define SFTP_INIT_PACKET "\0\0\0\5\1\0\0\0\3" /* length, type, version */
 #define SFTP_OPEN_FOR_READING 1
-#define SFTP_LONGEST_HANDLE 256
+#define SFTP_MAX_HANDLE 256
 /* With its length. OpenSSH stops at half of this. */
-#define SFTP_LONGEST_PACKET (512 * KIB)
+#define SFTP_MAX_PACKET (512 * KIB)
 /* What comes before the contents of a DATA packet: length, type, id, length. */
 #define SFTP_DATA_HEADER 13
 

@@ -11,8 +11,8 @@
 #include "source/sftp/sftp.h"
 
 #define PIECE_SIZE (1020 * KIB) /* four of OpenSSH's largest reads */
-#define MOST_KEPT_FILES 128
-#define SMALLEST_FOLLOW_UP (4 * KIB)
+#define MAX_KEPT_FILES 128
+#define MIN_FOLLOW_UP (4 * KIB)
 
 struct open_file {
 	struct list link;           /* in the connection's `files` or `passing` */
@@ -253,7 +253,7 @@ static void read_remainder(struct connection *c, struct piece *p, const struct s
 
 	p->check_again = true;
 	if (p->file->open)
-		send_reads(c, p, offset + got, call->length - got, max_u64(got, SMALLEST_FOLLOW_UP));
+		send_reads(c, p, offset + got, call->length - got, max_u64(got, MIN_FOLLOW_UP));
 }
 
 static void data_arrived(struct session *session, const struct sftp_call *call,
@@ -328,7 +328,7 @@ static struct open_file *open_file(struct connection *c, struct piece *p, bool k
 
 	if (!crowd)
 		return NULL;
-	if (keep && c->kept_count >= MOST_KEPT_FILES)
+	if (keep && c->kept_count >= MAX_KEPT_FILES)
 		files_close_one(c);
 	size_t path_size = strlen(request->path) + 1;
 	struct open_file *file = mem_alloc(sizeof(*file) + path_size);
@@ -397,7 +397,7 @@ void sftp_read(struct source *source, struct source_read *request)
 		                        .deadline = request->deadline,
 		                        .bytes = min_u64(PIECE_SIZE, request->length - i * PIECE_SIZE),
 		                        .urgent = request->urgent,
-		                        .hurried = request->urgent};
+		                        .unbatched = request->urgent};
 		task_submit(sftp_of(source), &p->task);
 	}
 }

@@ -9,31 +9,31 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "source/sftp/child.h"
+#include "source/child.h"
 
 /* What every server must accept, and what OpenSSH does. */
 #define SAFE_READ_SIZE (32 * KIB)
-#define LARGEST_READ_SIZE (255 * KIB)
-#define SMALLEST_READ_SIZE 512
+#define MAX_READ_SIZE (255 * KIB)
+#define MIN_READ_SIZE 512
 #define REPLY_OVERHEAD 64
-#define MOST_HANDLES 512
+#define MAX_HANDLES 512
 /* Below this, copying is cheaper than a receive of its own. */
 #define DIRECT_RECEIVE (64 * KIB)
 /* Room for ssh's whole window, so that it never has to hold data back and poll for us. */
 #define SOCKET_BUFFER (2 * MIB)
-#define MOST_NOISE MIB
-#define MOST_COMPLAINTS (8 * KIB)
+#define MAX_NOISE MIB
+#define MAX_COMPLAINTS (8 * KIB)
 /* How long ssh has, once its stream has ended, to say why. */
 #define LAST_WORDS (500 * MILLISECOND)
 
 static void read_complaints(void *context, unsigned events UNUSED)
 {
 	struct session *s = context;
-	char text[MOST_COMPLAINTS / 2];
+	char text[MAX_COMPLAINTS / 2];
 	ssize_t got = recv(s->errors, text, sizeof(text), MSG_DONTWAIT);
 
 	if (got > 0) {
-		if (s->complaints.size > MOST_COMPLAINTS) {
+		if (s->complaints.size > MAX_COMPLAINTS) {
 			memmove(s->complaints.data, s->complaints.data + s->complaints.size - sizeof(text),
 			        sizeof(text));
 			buffer_cut(&s->complaints, sizeof(text));
@@ -120,8 +120,8 @@ static void limits_answered(struct session *s, const struct sftp_call *call UNUS
 	if (reply->type == SFTP_EXTENDED_REPLY && !c.failed) {
 		read = read ? read : SAFE_READ_SIZE;
 		read = packet > REPLY_OVERHEAD ? min_u64(read, packet - REPLY_OVERHEAD) : read;
-		s->read_size = clamp_u64(read, SMALLEST_READ_SIZE, LARGEST_READ_SIZE);
-		s->most_handles = handles ? min_u64(handles, MOST_HANDLES) : MOST_HANDLES;
+		s->read_size = clamp_u64(read, MIN_READ_SIZE, MAX_READ_SIZE);
+		s->max_handles = handles ? min_u64(handles, MAX_HANDLES) : MAX_HANDLES;
 	}
 	question_answered(s);
 }
@@ -177,7 +177,7 @@ static size_t take_hello(struct session *s, const char *data, size_t size)
 	if (!s->noise.size)
 		buffer_add(&s->noise, data, min_u64(size, 100));
 	s->noise_size += used;
-	if (s->noise_size > MOST_NOISE)
+	if (s->noise_size > MAX_NOISE)
 		session_fail_on_nonsense(s, "endless text in place of its greeting");
 	return used;
 }
@@ -286,7 +286,7 @@ void session_listen(struct session *s)
 		loop_recv(s->loop, &s->receive, s->stream, contents_destination(s), s->contents_missing);
 	else
 		loop_recv(s->loop, &s->receive, s->stream, s->incoming + s->incoming_size,
-		          SFTP_LONGEST_PACKET - s->incoming_size);
+		          SFTP_MAX_PACKET - s->incoming_size);
 }
 
 static void sent(struct loop_op *op, int result)
@@ -352,7 +352,7 @@ int session_start(struct session *s, struct loop *loop, const struct ssh *ssh,
 {
 	*s = (struct session){
 	    .read_size = SAFE_READ_SIZE,
-	    .most_handles = MOST_HANDLES,
+	    .max_handles = MAX_HANDLES,
 	    .started_at = clock_now(),
 	    .loop = loop,
 	    .ssh = ssh,
@@ -366,7 +366,7 @@ int session_start(struct session *s, struct loop *loop, const struct ssh *ssh,
 	if (status < 0)
 		return status;
 	s->root = mem_string(ssh->address.path);
-	s->incoming = mem_alloc(SFTP_LONGEST_PACKET);
+	s->incoming = mem_alloc(SFTP_MAX_PACKET);
 	s->errors_watch = loop_watch_add(loop, s->errors, POLLIN, read_complaints, s);
 	buffer_add_text(&s->complaints, "");
 	buffer_add(&s->queued, SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);

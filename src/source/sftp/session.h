@@ -24,7 +24,7 @@ struct sftp_call {
 
 struct sftp_handle {
 	uint32_t size;
-	uint8_t bytes[SFTP_LONGEST_HANDLE];
+	uint8_t bytes[SFTP_MAX_HANDLE];
 };
 
 struct session_events {
@@ -48,7 +48,7 @@ struct session {
 	bool was_ready;
 	char *root;         /* SOURCE's path, as this server takes it */
 	uint32_t read_size; /* the most that one READ should ask for */
-	uint32_t most_handles;
+	uint32_t max_handles;
 	uint64_t round_trip; /* the quickest so far, or 0 */
 	uint64_t started_at, heard_at;
 

@@ -8,17 +8,17 @@
 #include "source/types.h"
 
 #define DEFAULT_CONNECTIONS 8
-#define MOST_CONNECTIONS 64
+#define MAX_CONNECTIONS 64
 #define DEFAULT_TIMEOUT (300 * SECOND)
 
 static int sftp_open(const struct source_config *config, struct source **source, struct error *error)
 {
 	const struct source_options *options = config->options;
 
-	if (options->connections > MOST_CONNECTIONS)
+	if (options->connections > MAX_CONNECTIONS)
 		return error_set(error, -EINVAL,
 		                 "--connections %" PRIu64 " is too many for SSH; the most is %d",
-		                 options->connections, MOST_CONNECTIONS);
+		                 options->connections, MAX_CONNECTIONS);
 	struct sftp *sftp = mem_new(struct sftp);
 	int status = ssh_init(&sftp->ssh, options, config->runtime_folder, error);
 

@@ -46,7 +46,7 @@ struct connection {
 	struct list link;
 	struct sftp *sftp;
 	struct list tasks;
-	unsigned task_count, hurried_count;
+	unsigned task_count, unbatched_count;
 	uint64_t bytes;  /* that its tasks are to read */
 	unsigned window; /* the most ordinary tasks */
 
@@ -67,9 +67,9 @@ struct task {
 	uint64_t deadline, queued_at;
 	uint64_t bytes;
 	bool urgent;
-	bool hurried;        /* its calls are not held back to make batches */
-	unsigned strikes;    /* connections that it saw end in nonsense */
-	unsigned elbow_room; /* if not 0, it opens only while fewer handles than this are in use */
+	bool unbatched;     /* its calls are not held back to make batches */
+	unsigned strikes;   /* connections that it saw end in nonsense */
+	unsigned max_crowd; /* if not 0, it opens only while fewer handles than this are in use */
 };
 
 struct task_type {

@@ -10,15 +10,22 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "source/sftp/child.h"
+#include "source/child.h"
 #include "source/sftp/packet.h"
 
-#define LOCAL_PATIENCE (10 * SECOND)
-#define LOGIN_PATIENCE (15 * SECOND)
+#define LOCAL_TIMEOUT (10 * SECOND)
+#define LOGIN_TIMEOUT (15 * SECOND)
 /* ssh makes its socket under a longer name first. */
-#define LONGEST_SOCKET_PATH (sizeof(((struct sockaddr_un *)0)->sun_path) - 18)
+#define MAX_SOCKET_PATH (sizeof(((struct sockaddr_un *)0)->sun_path) - 18)
 
 #define ADD_WORDS(words, ...) add_words(words, (const char *const[]){__VA_ARGS__, NULL})
+
+/* For an ssh command that needs no network. */
+static int run_locally(char **arguments, struct buffer *output)
+{
+	return child_run((struct child_plan){.arguments = arguments, .input = -1},
+	                 (struct child_limits){.timeout = LOCAL_TIMEOUT}, output);
+}
 
 static void add_words(struct words *words, const char *const *more)
 {
@@ -66,7 +73,7 @@ static void prefer_cheap_cipher(struct ssh *ssh, const struct buffer *settings)
 	if (!cpu_has_aes() || !strstr(ciphers, cheap))
 		return;
 	ADD_WORDS(&query, ssh->command.items[0], "-F", "/dev/null", "-T", "-G", "localhost");
-	child_run(query.items, false, LOCAL_PATIENCE, &defaults);
+	run_locally(query.items, &defaults);
 	AUTO_FREE char *usual = setting(&defaults, "ciphers");
 	AUTO_FREE char *option = mem_printf("-oCiphers=%s,%s", cheap, ciphers);
 
@@ -82,8 +89,7 @@ static void read_configuration(struct ssh *ssh)
 	buffer_add_text(&settings, "\n");
 	ADD_WORDS(&query, "-G", "--", ssh->address.destination);
 	/* There is no telling what a wrapper would make of -G. */
-	if (strcmp(basename(query.items[0]), "ssh") != 0 ||
-	    child_run(query.items, false, LOCAL_PATIENCE, &settings) != 0)
+	if (strcmp(basename(query.items[0]), "ssh") != 0 || run_locally(query.items, &settings) != 0)
 		buffer_cut(&settings, 0);
 	AUTO_FREE char *user = setting(&settings, "user");
 	AUTO_FREE char *host = setting(&settings, "hostname");
@@ -134,7 +140,7 @@ bool ssh_has_master(const struct ssh *ssh)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 
-	if (!ssh->master || strlen(ssh->master) > LONGEST_SOCKET_PATH)
+	if (!ssh->master || strlen(ssh->master) > MAX_SOCKET_PATH)
 		return false;
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
@@ -206,7 +212,7 @@ static void end_master(const struct ssh *ssh)
 	if (ssh_has_master(ssh)) {
 		add_master_path(&words, ssh);
 		ADD_WORDS(&words, "-O", "exit", "--", ssh->address.destination);
-		child_run(words.items, false, LOCAL_PATIENCE, &output);
+		run_locally(words.items, &output);
 		/* It removes its socket as it goes, and must not take its successor's. */
 		for (int i = 0; i < 200 && access(ssh->master, F_OK) == 0; i++)
 			clock_sleep(5 * MILLISECOND);
@@ -243,7 +249,8 @@ static int try_session(const struct ssh *ssh, struct error *error)
 	if (pipe2(input, O_CLOEXEC) < 0)
 		return explain_no_program(ssh, -errno, error);
 	file_write(input[1], SFTP_INIT_PACKET, sizeof(SFTP_INIT_PACKET) - 1);
-	int status = child_run_until(words.items, input[0], LOGIN_PATIENCE, has_hello, &output);
+	int status = child_run((struct child_plan){.arguments = words.items, .input = input[0]},
+	                       (struct child_limits){.timeout = LOGIN_TIMEOUT, .enough = has_hello}, &output);
 	close(input[0]);
 	close(input[1]);
 	return has_hello(&output) ? 0 : explain_exit(ssh, status, &output, error);
@@ -267,7 +274,7 @@ static int start_master(const struct ssh *ssh, struct error *error)
 
 	if (!somebody_can_answer())
 		return -ENOTTY;
-	if (strlen(ssh->master) > LONGEST_SOCKET_PATH)
+	if (strlen(ssh->master) > MAX_SOCKET_PATH)
 		return error_set(
 		    error, -ENAMETOOLONG,
 		    "%s is too long a path for ssh's socket; set MDSFS_RUNTIME_DIR to a shorter one",
@@ -277,7 +284,11 @@ static int start_master(const struct ssh *ssh, struct error *error)
 	/* A mount holds a session open, so only a master whose mount was killed stays idle for this long. */
 	ADD_WORDS(&words, "-oControlMaster=yes", "-oControlPersist=1h", "-f", "-N", "--",
 	          ssh->address.destination);
-	return explain_exit(ssh, child_run(words.items, true, UINT64_MAX, &output), &output, error);
+	int status =
+	    child_run((struct child_plan){.arguments = words.items, .input = -1, .interactive = true},
+	              (struct child_limits){.timeout = UINT64_MAX}, &output);
+
+	return explain_exit(ssh, status, &output, error);
 }
 
 static int log_in(const struct ssh *ssh, struct error *error)

@@ -1,12 +1,12 @@
 #include "source/web/autoindex.h"
 
 #include <errno.h>
+#include <jansson.h>
 #include <string.h>
 
 #include "base/mem.h"
 #include "base/utf8.h"
-#include "source/http/json-record.h"
-#include "source/http/text.h"
+#include "source/text.h"
 
 #define SPACE " \t\r\n\f"
 
@@ -37,37 +37,44 @@ static bool is_name(const char *text, size_t length)
 	return (length > 2 || strspn(text, ".") < length) && !memchr(text, '/', length);
 }
 
+/* nginx copies a name's bytes as they are, and JSON must be UTF-8. So a page that isn't is read as Latin-1,
+ * and each name turned back. */
 static int parse_json(const char *page, struct autoindex *listing, struct error *error)
 {
-	enum {
-		NAME,
-		TYPE,
-		SIZE,
-		MTIME,
-		FIELDS
-	};
-	static const char *const names[FIELDS] = {"name", "type", "size", "mtime"};
-	struct buffer values[FIELDS] = {0};
-	struct cursor in = cursor_make(page, strlen(page));
+	bool raw = utf8_prefix(page, strlen(page)) < strlen(page);
+	AUTO_BUFFER struct buffer text = {0};
 
-	json_record_accept(&in, '[');
-	while (!in.failed && !json_record_accept(&in, ']')) {
-		json_record_read(&in, names, values, FIELDS);
-		json_record_accept(&in, ',');
-		if (!is_name(values[NAME].data, values[NAME].size) || !values[TYPE].size)
-			cursor_fail(&in);
-		struct autoindex_item *item = autoindex_add(listing, values[NAME].data, values[NAME].size,
-		                                            !strcmp(values[TYPE].data, "directory"));
+	for (const char *at = page; raw && *at; at++)
+		utf8_add(&text, (unsigned char)*at);
+	json_auto_t *rows = json_loads(raw ? text.data : page, JSON_DISABLE_EOF_CHECK, NULL);
+	size_t i = 0;
 
-		item->modified = http_parse_time(values[MTIME].data);
-		if (item->modified && !strcmp(values[TYPE].data, "file"))
-			item->size = http_parse_size(values[SIZE].data);
+	for (; i < json_array_size(rows); i++) {
+		const char *name, *type, *mtime = "";
+		json_int_t size = -1;
+		uint32_t code;
+
+		if (json_unpack(json_array_get(rows, i), "{s:s, s:s, s?s, s?I}", "name", &name, "type", &type,
+		                "mtime", &mtime, "size", &size) < 0)
+			break;
+		buffer_cut(&text, 0);
+		buffer_add_text(&text, raw ? "" : name);
+		for (struct cursor in = cursor_make(name, strlen(name));
+		     raw && in.left && utf8_take(&in, &code);)
+			buffer_add_le(&text, code, 1);
+		if (!is_name(text.data, strlen(text.data)))
+			break;
+		struct autoindex_item *item =
+		    autoindex_add(listing, text.data, text.size, !strcmp(type, "directory"));
+
+		item->modified = http_parse_time(mtime);
+		if (item->modified && size >= 0 && !strcmp(type, "file"))
+			item->size = (uint64_t)size;
 	}
-	for (size_t i = 0; i < FIELDS; i++)
-		buffer_free(&values[i]);
-	return in.failed
-	           ? error_set(error, -EPROTO, "the server's JSON is not a folder listing in nginx's format")
-	           : 0;
+	if (!rows || i < json_array_size(rows))
+		return error_set(error, -EPROTO,
+		                 "the server's JSON is not a folder listing in nginx's format");
+	return 0;
 }
 
 /* Adds the character that the entity at `text` stands for, or else the "&". Returns how much it took. */

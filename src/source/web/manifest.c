@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "source/http/text.h"
+#include "source/text.h"
 
 #define DIGITS "0123456789"
 #define SEPARATORS "\t,;|"
-#define MOST_COLUMNS 64
+#define MAX_COLUMNS 64
 #define LINES_BEFORE_HEADER 10
 #define LINES_TO_SAMPLE 1000
-#define NO_COLUMN MOST_COLUMNS
+#define NO_COLUMN MAX_COLUMNS
 
 enum shape {
 	PATH_ONLY,
@@ -111,7 +111,7 @@ static bool read_header(const char *line, char separator, struct layout *layout)
 	AUTO_FREE char *copy = mem_string(line);
 	size_t path = NO_COLUMN, name = NO_COLUMN, size = NO_COLUMN, count = 0;
 
-	for (char *rest = copy; rest && count < MOST_COLUMNS; count++) {
+	for (char *rest = copy; rest && count < MAX_COLUMNS; count++) {
 		const char *field = next_field(&rest, separator);
 
 		if (is_size(field, strlen(field)))
@@ -207,7 +207,7 @@ static void find_layout(char **lines, size_t count, struct layout *layout)
 static void split_line(char *line, const struct layout *layout, char **path, char **size)
 {
 	if (layout->shape == NAMED_COLUMNS) {
-		for (size_t column = 0; line && column < MOST_COLUMNS; column++) {
+		for (size_t column = 0; line && column < MAX_COLUMNS; column++) {
 			char *field = next_field(&line, layout->separator);
 
 			if (column == layout->path_column)

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "source/http/text.h"
+#include "source/text.h"
 
 static void add_login(const struct site *site, struct http_message *message)
 {

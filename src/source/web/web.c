@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "source/http/measure.h"
-#include "source/http/survey.h"
-#include "source/http/text.h"
+#include "source/http/stat.h"
+#include "source/text.h"
 #include "source/types.h"
+#include "source/web/lookups.h"
 #include "source/web/manifest.h"
 #include "source/web/site.h"
 
@@ -14,7 +14,7 @@ struct web {
 	struct source source;
 	struct site site;
 	struct http_reader reader;
-	char *manifest_place;     /* an absolute path, a URL, or NULL */
+	char *manifest_location;  /* an absolute path, a URL, or NULL */
 	struct manifest manifest; /* read again by each probe, so that a refresh sees changes */
 	unsigned deferred;        /* tasks that wait for the loop rather than for the client */
 	bool closing;
@@ -24,10 +24,10 @@ struct web {
 struct task {
 	struct web *web;
 	struct source_list *list;
-	uint64_t patience;
+	uint64_t timeout;
 	char *path;
 	struct http_request request;
-	struct measure measure;
+	struct http_stat stat;
 	struct loop_job job;
 	struct manifest manifest;
 	int status;
@@ -40,8 +40,8 @@ static struct task *new_task(struct source *source, struct source_list *list)
 
 	task->web = container_of(source, struct web, source);
 	task->list = list;
-	task->patience = http_patience(list->deadline);
-	task->request.patience = task->patience;
+	task->timeout = http_time_left(list->deadline);
+	task->request.timeout = task->timeout;
 	task->request.coding = HTTP_COMPRESSED;
 	return task;
 }
@@ -49,7 +49,7 @@ static struct task *new_task(struct source *source, struct source_list *list)
 static void free_task(struct task *task)
 {
 	http_request_clear(&task->request);
-	measure_clear(&task->measure);
+	http_stat_clear(&task->stat);
 	manifest_free(&task->manifest);
 	free(task->path);
 	free(task);
@@ -57,7 +57,7 @@ static void free_task(struct task *task)
 
 static void fail(struct task *task, const char *path, int status, const char *why)
 {
-	survey_fail(&task->web->reader, task->list, path, status, why);
+	source_list_fail(task->web->source.name, task->list, path, status, why);
 	free_task(task);
 }
 
@@ -74,9 +74,9 @@ static void report_root(struct task *task, struct source_entry *entry)
 	free_task(task);
 }
 
-static void on_root_measured(struct measure *measure, int status, const char *why, struct source_entry *entry)
+static void on_root_stat(struct http_stat *stat, int status, const char *why, struct source_entry *entry)
 {
-	struct task *task = container_of(measure, struct task, measure);
+	struct task *task = container_of(stat, struct task, stat);
 
 	if (status < 0)
 		fail(task, "", status, why);
@@ -106,14 +106,14 @@ static struct task *resume(struct loop_job *job)
 
 static void fail_manifest(struct task *task, int status, const char *why)
 {
-	const char *place = task->web->manifest_place;
+	const char *location = task->web->manifest_location;
 	AUTO_URL struct url url = {0};
 	struct error sentence;
 
-	if (url_parse(place, &url) == 0)
+	if (url_parse(location, &url) == 0)
 		error_set(&sentence, status, "manifest %s%s: %s", url.origin, url.path, why);
 	else
-		error_set(&sentence, status, "manifest %s: %s", place, why);
+		error_set(&sentence, status, "manifest %s: %s", location, why);
 	task->list->done(task->list, status, sentence.text);
 	free_task(task);
 }
@@ -121,8 +121,8 @@ static void fail_manifest(struct task *task, int status, const char *why)
 static void load_manifest(struct loop_job *job)
 {
 	struct task *task = container_of(job, struct task, job);
-	const char *place = task->web->manifest_place;
-	int status = url_is_http(place) ? 0 : text_read_file(place, &task->manifest.text);
+	const char *location = task->web->manifest_location;
+	int status = url_is_http(location) ? 0 : text_read_file(location, &task->manifest.text);
 
 	if (status < 0 && status != -EILSEQ)
 		task->status = error_set(&task->error, status, "%s", strerror(-status));
@@ -165,15 +165,15 @@ static void web_probe(struct source *source, struct source_list *list)
 	struct task *task = new_task(source, list);
 	struct web *web = task->web;
 
-	if (web->manifest_place && url_is_http(web->manifest_place)) {
-		task->request.url = web->manifest_place;
+	if (web->manifest_location && url_is_http(web->manifest_location)) {
+		task->request.url = web->manifest_location;
 		task->request.done = on_manifest_fetched;
 		http_client_submit(web->reader.client, &task->request);
-	} else if (web->manifest_place || web->site.names_folder) {
-		defer(task, web->manifest_place ? load_manifest : NULL, on_root_is_folder);
+	} else if (web->manifest_location || web->site.names_folder) {
+		defer(task, web->manifest_location ? load_manifest : NULL, on_root_is_folder);
 	} else {
-		task->measure.done = on_root_measured;
-		measure_start(&task->measure, &web->reader, "", task->patience);
+		task->stat.done = on_root_stat;
+		http_stat_start(&task->stat, &web->reader, "", task->timeout);
 	}
 }
 
@@ -181,20 +181,20 @@ static int read_page(struct task *task, struct autoindex *listing)
 {
 	struct http_request *request = &task->request;
 	const struct url *base = &task->web->site.base;
-	AUTO_BUFFER struct buffer place = {0};
+	AUTO_BUFFER struct buffer location = {0};
 	AUTO_URL struct url url = {0};
 
 	if (request->location) {
-		buffer_add_text(&place, request->location);
+		buffer_add_text(&location, request->location);
 	} else {
-		buffer_printf(&place, "%s%s%s", base->origin, base->path, *task->list->path ? "/" : "");
-		url_encode_path(&place, task->path);
+		buffer_printf(&location, "%s%s%s", base->origin, base->path, *task->list->path ? "/" : "");
+		url_encode_path(&location, task->path);
 	}
 	buffer_extend(&request->body, 0);
 	const char *page = request->body.data;
 	bool unframed = http_request_is_unframed(request);
 
-	if (url_parse(place.data, &url) < 0 || strlen(page) != request->body.size ||
+	if (url_parse(location.data, &url) < 0 || strlen(page) != request->body.size ||
 	    (unframed && strcasestr(page, "<html") && !strcasestr(page, "</html>")))
 		return error_set(&task->error, -EPROTO, "the server's listing is cut short or damaged");
 	return autoindex_parse(page, &url, listing, &task->error);
@@ -217,7 +217,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 		fail(task, task->list->path, status, task->error.text);
 		return;
 	}
-	survey_run(&task->web->reader, task->list, &listing, false, task->patience);
+	lookups_run(&task->web->reader, task->list, &listing, false, task->timeout);
 	free_task(task);
 }
 
@@ -233,7 +233,7 @@ static void list_from_manifest(struct loop_job *job)
 		return;
 	}
 	manifest_list(&task->web->manifest, task->list->path, &listing);
-	survey_run(&task->web->reader, task->list, &listing, true, task->patience);
+	lookups_run(&task->web->reader, task->list, &listing, true, task->timeout);
 	free_task(task);
 }
 
@@ -241,7 +241,7 @@ static void web_list(struct source *source, struct source_list *list)
 {
 	struct task *task = new_task(source, list);
 
-	if (task->web->manifest_place) {
+	if (task->web->manifest_location) {
 		defer(task, NULL, list_from_manifest);
 		return;
 	}
@@ -280,7 +280,7 @@ static void web_close(struct source *source)
 	http_client_free(web->reader.client);
 	manifest_free(&web->manifest);
 	site_close(&web->site);
-	free(web->manifest_place);
+	free(web->manifest_location);
 	free(source->name);
 	free(source->identity);
 	free(web);
@@ -299,15 +299,15 @@ static enum http_coding web_coding(const struct http_reader *reader, const char 
 	return HTTP_PLAIN;
 }
 
-static int choose_manifest(struct web *web, const char *place, struct error *error)
+static int choose_manifest(struct web *web, const char *location, struct error *error)
 {
 	AUTO_URL struct url url = {0};
 
-	if (!place)
+	if (!location)
 		return 0;
-	if (url_is_http(place) && url_parse(place, &url) < 0)
+	if (url_is_http(location) && url_parse(location, &url) < 0)
 		return error_set(error, -EINVAL, "--manifest is not a valid URL");
-	web->manifest_place = url_is_http(place) ? mem_string(place) : text_absolute_path(place);
+	web->manifest_location = url_is_http(location) ? mem_string(location) : text_absolute_path(location);
 	return 0;
 }
 
@@ -319,7 +319,7 @@ static int web_open(const struct source_config *config, struct source **source, 
 	if (status == 0)
 		status = choose_manifest(web, config->options->manifest, error);
 	if (status == 0) {
-		web->source = (struct source){&http_source, site_name(&web->site), site_identity(&web->site)};
+		web->source = (struct source){&web_source, site_name(&web->site), site_identity(&web->site)};
 		status = http_reader_open(&web->reader, config, &web->site.service, web->source.name,
 		                          config->options->ca_file, error);
 		web->reader.coding = web_coding;
@@ -331,7 +331,7 @@ static int web_open(const struct source_config *config, struct source **source, 
 	return status;
 }
 
-const struct source_type http_source = {
+const struct source_type web_source = {
     .claims = url_is_http,
     .open = web_open,
     .probe = web_probe,

@@ -304,13 +304,13 @@ static void promote_the_last(void)
 	cr_assert(last->status == 0 && last->place > 0);
 }
 
-Test(threads_source, a_hurried_read_overtakes_over_sftp)
+Test(threads_source, a_unbatched_read_overtakes_over_sftp)
 {
 	open_sftp("auto", "");
 	promote_the_last();
 }
 
-Test(threads_source, a_hurried_read_overtakes_under_a_bandwidth_limit)
+Test(threads_source, a_unbatched_read_overtakes_under_a_bandwidth_limit)
 {
 	options.bandwidth_limit = MIB;
 	open_sftp("auto", "");

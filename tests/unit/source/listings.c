@@ -67,6 +67,7 @@ Test(http_autoindex, json_has_exact_sizes)
 	         "\"type\":\"file\", \"mtime\":\"Fri, 25 Dec 2020 09:00:00 GMT\", \"size\":12 }\n]"),
 	    "d/ é🐈\"=12");
 	cr_assert_str_eq(page("[ ]"), "");
+	cr_assert_str_eq(page("[{\"name\":\"\xe9 é\", \"type\":\"file\"}]"), "\xe9 é");
 	cr_assert_not_null(strstr(page("[{\"name\":\"cut\", \"type\":\"file\"},"), "not a folder listing"));
 }
 

@@ -7,9 +7,5 @@
 
 /* Takes over `listing`, and completes `list`, which may be before it returns. In a manifest, a file that is
  * missing or of another size is a mistake; on a page it is a dangling link. */
-void survey_run(struct http_reader *reader, struct source_list *list, struct autoindex *listing,
-                bool from_manifest, uint64_t patience);
-
-/* Completes `list` with a sentence that names `path` under SOURCE. */
-void survey_fail(const struct http_reader *reader, struct source_list *list, const char *path, int status,
-                 const char *why);
+void lookups_run(struct http_reader *reader, struct source_list *list, struct autoindex *listing,
+                 bool from_manifest, uint64_t timeout);

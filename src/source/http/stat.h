@@ -5,9 +5,9 @@
 #include "source/http/reader.h"
 
 /* Zeroed, with `done` set, is ready; it can be used again from `done` on. */
-struct measure {
+struct http_stat {
 	/* `entry` has no name. It is a folder if the server redirected to the path with a slash added. */
-	void (*done)(struct measure *measure, int status, const char *why, struct source_entry *entry);
+	void (*done)(struct http_stat *stat, int status, const char *why, struct source_entry *entry);
 	bool skip_head;
 
 	struct http_client *client;
@@ -16,7 +16,7 @@ struct measure {
 };
 
 /* `path` stays alive until `done`. */
-void measure_start(struct measure *measure, const struct http_reader *reader, const char *path,
-                   uint64_t patience);
+void http_stat_start(struct http_stat *stat, const struct http_reader *reader, const char *path,
+                     uint64_t timeout);
 /* Drops it without `done`, if it is pending, and frees what it holds. */
-void measure_clear(struct measure *measure);
+void http_stat_clear(struct http_stat *stat);

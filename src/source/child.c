@@ -1,4 +1,4 @@
-#include "source/sftp/child.h"
+#include "source/child.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,6 @@
 #include "base/mem.h"
 
 #define CLOSE_RANGE_ON_EXEC 4
-#define MOST_OUTPUT (256 * KIB)
 
 /* BatchMode doesn't reach the ssh of a jump host, which would otherwise open a dialog. The caller frees the
  * array. */
@@ -67,7 +66,7 @@ static void become(const struct child_plan *plan, char **environment, pid_t pare
 	if (!plan->interactive &&
 	    (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
 		return;
-	if (arrange_descriptors(plan) < 0)
+	if (arrange_descriptors(plan) < 0 || (plan->folder && chdir(plan->folder) < 0 && chdir("/") < 0))
 		return;
 	reset_signals();
 	execvpe(plan->arguments[0], plan->arguments, environment);
@@ -121,21 +120,23 @@ static bool has_exited(pid_t child)
 	return waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) < 0 || info.si_pid == child;
 }
 
-/* The pipe may outlast the child, in something that it left running. Returns false if time runs out. */
-static bool follow_output(pid_t child, int fd, bool show, uint64_t patience,
-                          bool (*enough)(const struct buffer *), struct buffer *output)
+/* The pipe may outlast the child, in something that it left running. Returns false at a limit. */
+static bool follow_output(pid_t child, int fd, bool show, const struct child_limits *limits,
+                          struct buffer *output)
 {
 	struct pollfd readable = {.fd = fd, .events = POLLIN};
 	char text[4096];
 
-	for (uint64_t start = clock_now(); clock_now() - start < patience && !(enough && enough(output));) {
+	for (uint64_t start = clock_now(); clock_now() - start < limits->timeout;) {
+		if ((limits->stop && *limits->stop) || (limits->enough && limits->enough(output)))
+			break;
 		bool exited = has_exited(child);
 		int ready = poll(&readable, 1, exited ? 0 : readable.fd < 0 ? 1 : 50);
 		ssize_t got = ready > 0 ? read(fd, text, sizeof(text)) : 0;
 
 		if (got > 0 && show)
 			file_write(STDERR_FILENO, text, got);
-		if (got > 0 && output->size < MOST_OUTPUT)
+		if (got > 0 && output->size < CHILD_MAX_OUTPUT)
 			buffer_add(output, text, got);
 		if (got <= 0 && exited)
 			return true;
@@ -145,8 +146,7 @@ static bool follow_output(pid_t child, int fd, bool show, uint64_t patience,
 	return false;
 }
 
-static int run(char **arguments, int input, bool interactive, uint64_t patience,
-               bool (*enough)(const struct buffer *), struct buffer *output)
+int child_run(struct child_plan plan, struct child_limits limits, struct buffer *output)
 {
 	int ends[2];
 
@@ -154,16 +154,15 @@ static int run(char **arguments, int input, bool interactive, uint64_t patience,
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;
 	AUTO_CLOSE int ours = ends[0];
-	pid_t child = child_start(&(struct child_plan){.arguments = arguments,
-	                                               .input = input,
-	                                               .output = ends[1],
-	                                               .errors = ends[1],
-	                                               .interactive = interactive});
+
+	plan.output = ends[1];
+	plan.errors = limits.drop_errors ? -1 : ends[1];
+	pid_t child = child_start(&plan);
 
 	close(ends[1]);
 	if (child < 0)
 		return child;
-	if (!follow_output(child, ours, interactive && isatty(STDERR_FILENO), patience, enough, output)) {
+	if (!follow_output(child, ours, plan.interactive && isatty(STDERR_FILENO), &limits, output)) {
 		kill(child, SIGKILL);
 		child_end(child);
 		return -ETIMEDOUT;
@@ -171,15 +170,4 @@ static int run(char **arguments, int input, bool interactive, uint64_t patience,
 	int status = collect(child);
 
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
-
-int child_run(char **arguments, bool interactive, uint64_t patience, struct buffer *output)
-{
-	return run(arguments, -1, interactive, patience, NULL, output);
-}
-
-int child_run_until(char **arguments, int input, uint64_t patience,
-                    bool (*enough)(const struct buffer *output), struct buffer *output)
-{
-	return run(arguments, input, false, patience, enough, output);
 }

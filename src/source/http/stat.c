@@ -1,4 +1,4 @@
-#include "source/http/measure.h"
+#include "source/http/stat.h"
 
 #include <errno.h>
 #include <string.h>
@@ -27,21 +27,21 @@ static enum http_flow on_begin(struct http_request *request)
 	bool counting = request->response.code != 206 && http_request_file_size(request) == HTTP_UNKNOWN;
 	bool cheap = request->head || (request->response.length <= 1 && !http_request_decodes(request));
 
-	container_of(request, struct measure, request)->counted = 0;
+	container_of(request, struct http_stat, request)->counted = 0;
 	return counting || cheap ? HTTP_MORE : HTTP_ENOUGH; /* ending early costs the connection */
 }
 
 static enum http_flow on_receive(struct http_request *request, const char *data UNUSED, size_t size)
 {
-	container_of(request, struct measure, request)->counted += size;
+	container_of(request, struct http_stat, request)->counted += size;
 	return HTTP_MORE;
 }
 
-static void ask_by_get(struct measure *measure, uint64_t length)
+static void ask_by_get(struct http_stat *stat, uint64_t length)
 {
-	measure->request.head = false;
-	measure->request.range_length = length;
-	http_client_submit(measure->client, &measure->request);
+	stat->request.head = false;
+	stat->request.range_length = length;
+	http_client_submit(stat->client, &stat->request);
 }
 
 /* A signed link is good for one method only, and some servers know no HEAD. */
@@ -52,7 +52,7 @@ static bool head_refused(int code)
 
 static void on_done(struct http_request *request, int status, const char *why)
 {
-	struct measure *measure = container_of(request, struct measure, request);
+	struct http_stat *stat = container_of(request, struct http_stat, request);
 	const struct http_response *response = &request->response;
 	bool over = status == -ECANCELED || status == -ETIMEDOUT;
 	struct source_entry entry = {
@@ -62,48 +62,48 @@ static void on_done(struct http_request *request, int status, const char *why)
 	};
 
 	if (!over && led_to_folder(request)) {
-		measure->done(measure, 0, NULL, &(struct source_entry){.kind = SOURCE_FOLDER});
+		stat->done(stat, 0, NULL, &(struct source_entry){.kind = SOURCE_FOLDER});
 	} else if (!status && http_request_led_to_page(request)) {
-		measure->done(
-		    measure, -EACCES,
+		stat->done(
+		    stat, -EACCES,
 		    "the server redirects to a web page instead of sending the file; it may want a login",
 		    &entry);
 	} else if (!over && request->head &&
 	           (status ? head_refused(response->code) : entry.size == HTTP_UNKNOWN)) {
-		ask_by_get(measure, 1);
+		ask_by_get(stat, 1);
 	} else if (!status && request->head && !entry.size) {
 		/* Some gateways give every HEAD a length of 0, and no read would ever check an empty file. */
-		ask_by_get(measure, 0);
+		ask_by_get(stat, 0);
 	} else if (request->range_length &&
 	           (status == -ERANGE || (!status && response->code == 206 && entry.size == HTTP_UNKNOWN))) {
-		ask_by_get(measure, 0); /* an empty file has no first byte */
+		ask_by_get(stat, 0); /* an empty file has no first byte */
 	} else {
 		if (entry.size == HTTP_UNKNOWN)
-			entry.size = measure->counted;
-		measure->done(measure, status, why, &entry);
+			entry.size = stat->counted;
+		stat->done(stat, status, why, &entry);
 	}
 }
 
-void measure_start(struct measure *measure, const struct http_reader *reader, const char *path,
-                   uint64_t patience)
+void http_stat_start(struct http_stat *stat, const struct http_reader *reader, const char *path,
+                     uint64_t timeout)
 {
-	http_request_clear(&measure->request);
-	measure->client = reader->client;
-	measure->request = (struct http_request){
+	http_request_clear(&stat->request);
+	stat->client = reader->client;
+	stat->request = (struct http_request){
 	    .path = path,
-	    .patience = patience,
+	    .timeout = timeout,
 	    .coding = reader->coding(reader, path),
-	    .head = !measure->skip_head,
-	    .range_length = measure->skip_head,
+	    .head = !stat->skip_head,
+	    .range_length = stat->skip_head,
 	    .begin = on_begin,
 	    .receive = on_receive,
 	    .done = on_done,
 	};
-	http_client_submit(measure->client, &measure->request);
+	http_client_submit(stat->client, &stat->request);
 }
 
-void measure_clear(struct measure *measure)
+void http_stat_clear(struct http_stat *stat)
 {
-	http_client_cancel(&measure->request);
-	http_request_clear(&measure->request);
+	http_client_cancel(&stat->request);
+	http_request_clear(&stat->request);
 }

@@ -1,4 +1,4 @@
-#include "source/http/text.h"
+#include "source/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
