@@ -1,4 +1,4 @@
-"""Keeps mdsfs out of the user's own folders, and collects what the sanitizers report."""
+"""Keeps mdsfs out of the user's own folders and away from every cloud, and collects what the sanitizers report."""
 
 import contextlib
 import os
@@ -9,6 +9,37 @@ from pathlib import Path
 from .commands import Closing
 from .places import BUILD
 from .servers import kill_all, process_ids
+
+NOWHERE = "127.0.0.1:0"  # nothing can listen there
+
+
+def no_clouds():
+    """Changes to the environment: the user's logins go, and every service's default address is NOWHERE."""
+    clouds = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "HUGGING_FACE_", "RCLONE_")
+    return {
+        **dict.fromkeys(name for name in os.environ if name.startswith(clouds)),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_EC2_METADATA_SERVICE_ENDPOINT": f"http://{NOWHERE}",
+        "AWS_ENDPOINT_URL": f"http://{NOWHERE}",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "GCE_METADATA_HOST": NOWHERE,
+        "HF_ENDPOINT": f"http://{NOWHERE}",
+        "HF_HUB_OFFLINE": "1",
+        "HF_TOKEN_PATH": os.devnull,
+        "RCLONE_CONFIG": os.devnull,
+        "RCLONE_AZUREBLOB_ENDPOINT": f"http://{NOWHERE}",
+        "RCLONE_GCS_ANONYMOUS": "true",
+        "RCLONE_GCS_ENDPOINT": f"http://{NOWHERE}",
+    }
+
+
+def _set_environment(changes):
+    for name, value in changes.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 class Sandbox(Closing):
@@ -26,6 +57,7 @@ class Sandbox(Closing):
         self._reports.chmod(0o1777)  # an OrdinaryUser's go there too
 
         changes = {
+            **no_clouds(),
             "MDSFS_RUNTIME_DIR": str(self.runtime_dir),
             "MDSFS_CACHE_DIR": str(self.cache_dir),
             "XDG_STATE_HOME": str(self.folder / "state"),
@@ -36,7 +68,7 @@ class Sandbox(Closing):
         changes["UBSAN_OPTIONS"] = f"{log}:print_stacktrace=1"
         changes["TSAN_OPTIONS"] = log
         self._saved = {name: os.environ.get(name) for name in changes}
-        os.environ.update(changes)
+        _set_environment(changes)
 
     def processes(self):
         """The ids of the running mdsfs processes that were started in this sandbox."""
@@ -52,11 +84,7 @@ class Sandbox(Closing):
     def close(self):
         """Ends what still runs, and fails if a sanitizer reported."""
         kill_all(self.processes())
-        for name, value in self._saved.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        _set_environment(self._saved)
         reports = "".join(path.read_text(errors="replace") for path in self._reports.iterdir())
         shutil.rmtree(self.folder, ignore_errors=True)
         if reports:

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from .commands import Closing, Process, run, wait_for
 from .places import CONDA, PYTHON
+from .sandbox import no_clouds
 from .servers import free_port, is_listening
 from .trees import list_files
 
@@ -28,12 +29,10 @@ KEYS = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
 
 def isolated_environment():
     """Changes, as for run(), that keep a command from the user's own stores, logins and proxies."""
-    theirs = [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]
+    proxies = [name for name in os.environ if name.lower().endswith("_proxy")]
     return {
-        **dict.fromkeys([*theirs, "CURL_CA_BUNDLE", "SSL_CERT_FILE"]),
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        "AWS_EC2_METADATA_DISABLED": "true",
+        **no_clouds(),
+        **dict.fromkeys([*proxies, "CURL_CA_BUNDLE", "SSL_CERT_FILE"]),
         "NETRC": "/nonexistent",
     }
 
