@@ -7,7 +7,7 @@
 #include "preload/skeleton.h"
 
 #define TABLE_SIZE (1 << 20) /* the kernel's usual ceiling; untouched pages cost nothing */
-#define MEMFD_PREFIX "/memfd:mdsfs:"
+#define MEMFD_PREFIX "/memfd:" OBJECT_MEMFD_PREFIX
 #define KEY_DIGITS (INDEX_KEY_PATH_SIZE - 3)
 
 /* Otherwise an entry is the mount's slot plus one, above 32 bits of node. */
@@ -125,7 +125,7 @@ static uint64_t recognise_cache_file(const char *path, uint64_t size)
 	return FOREIGN;
 }
 
-/* Whoever makes it names it SUPERVISOR:NODE. */
+/* See object_memfd_name. */
 static uint64_t recognise_memfd(const char *name)
 {
 	char *end;
@@ -228,29 +228,9 @@ const struct view *descriptor_find_folder(int fd, uint32_t *node)
 	return get(fd) == UNKNOWN ? descriptor_find(fd, NULL, node) : entry_view(get(fd), node);
 }
 
-/* By hand, because snprintf isn't safe in a signal handler. */
-static char *put_number(char *out, unsigned number)
-{
-	unsigned place = 1;
-
-	while (number / place >= 10)
-		place *= 10;
-	for (; place; place /= 10)
-		*out++ = (char)('0' + number / place % 10);
-	*out = '\0';
-	return out;
-}
-
 void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE])
 {
-	put_number(stpcpy(link, "/proc/self/fd/"), (unsigned)fd);
-}
-
-void descriptor_memfd_name(const struct view *view, uint32_t node, char name[DESCRIPTOR_MEMFD_NAME_SIZE])
-{
-	char *end = put_number(stpcpy(name, "mdsfs:"), (unsigned)view->client.shared->supervisor);
-
-	put_number(stpcpy(end, ":"), node);
+	digits_decimal(stpcpy(link, "/proc/self/fd/"), (unsigned)fd);
 }
 
 int descriptor_read_link(const char *link, char text[PATH_MAX])

@@ -28,7 +28,3 @@ void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE]);
 /* readlink, with a NUL, that gives the dataset's path in place of a cache file's or a stand-in's. Returns the
  * length, or -errno. */
 int descriptor_read_link(const char *link, char text[PATH_MAX]);
-
-#define DESCRIPTOR_MEMFD_NAME_SIZE 32
-/* What to call a memfd that holds this file, so that it is recognised after an exec. */
-void descriptor_memfd_name(const struct view *view, uint32_t node, char name[DESCRIPTOR_MEMFD_NAME_SIZE]);

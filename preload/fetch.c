@@ -1,12 +1,13 @@
 #include "preload/fetch.h"
 
 #include <poll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
-#include "cache/cache.h"
 #include "preload/descriptor.h"
 #include "preload/kernel.h"
-#include "preload/member.h"
 #include "preload/skeleton.h"
 
 #define GRACE_AFTER_SIGNAL_MS 1000
@@ -84,17 +85,64 @@ static int copy_for_caller(int received, int flags)
 	return fd < 0 ? -errno : fd;
 }
 
+static int open_container(const struct view *view, const struct index_node *member)
+{
+	struct shared *shared = view->client.shared;
+	uint64_t copy = 0;
+
+	if (object_is_sparse(view_node(view, member->container))) {
+		copy = blocks_verified_copy(&shared->blocks, member->container, member->offset / CACHE_BLOCK,
+		                            (member->offset + member->length - 1) / CACHE_BLOCK);
+		if (!copy)
+			return -1;
+	} else if (atomic_load_explicit(&shared->states[member->container], memory_order_acquire) !=
+	           OBJECT_READY) {
+		return -1;
+	}
+	return view_open_cache_file(view, member->container, copy, O_CLOEXEC);
+}
+
+/* Writing past `ulimit -f` would kill the program. */
+static bool may_write(uint64_t size)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur >= size;
+}
+
+/* A sealed memfd, open for writing; negative if the member isn't small, undecoded, cached and verified. */
+static int copy_member(const struct view *view, uint32_t node)
+{
+	const struct index_node *member = view_node(view, node);
+	char name[OBJECT_MEMFD_NAME_SIZE];
+	off_t offset = (off_t)member->offset;
+
+	if (member->codec != INDEX_RAW || !member->size || member->size > CACHE_WHOLE_MAX)
+		return -1;
+	int container = open_container(view, member);
+	if (container < 0)
+		return -1;
+	object_memfd_name(view->client.shared->supervisor, node, name);
+	int fd = may_write(member->size) ? memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
+	bool whole = fd >= 0 && sendfile(fd, container, &offset, member->size) == (ssize_t)member->size &&
+	             syscall(SYS_fcntl, fd, F_ADD_SEALS,
+	                     F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL) == 0;
+
+	kernel_close(container);
+	if (fd >= 0 && !whole)
+		kernel_close(fd);
+	return whole ? fd : -1;
+}
+
 /* The fast paths: one system call for a file. Negative if the server must be asked. */
 static int open_cached(const struct view *view, uint32_t node, int flags)
 {
 	struct shared *shared = view->client.shared;
-	char path[PATH_MAX + 1 + CACHE_PATH_SIZE];
 	int fd = -1, copy;
 
 	if (atomic_load_explicit(&shared->states[node], memory_order_acquire) == OBJECT_READY) {
-		view_cache_path(view, node, 0, path);
-		fd = kernel_open(AT_FDCWD, path, O_RDONLY | (flags & (O_CLOEXEC | O_NONBLOCK)), 0);
-	} else if (view_node(view, node)->container && (copy = member_copy(view, node)) >= 0) {
+		fd = view_open_cache_file(view, node, 0, flags & (O_CLOEXEC | O_NONBLOCK));
+	} else if (view_node(view, node)->container && (copy = copy_member(view, node)) >= 0) {
 		fd = copy_for_caller(copy, flags);
 		kernel_close(copy);
 	}

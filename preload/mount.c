@@ -202,19 +202,13 @@ void view_stat(const struct view *view, uint32_t node, struct stat *out)
 	out->st_gid = view->group;
 }
 
-void view_cache_path(const struct view *view, uint32_t node, uint64_t copy, char *path)
+OWN_FRAME int view_open_cache_file(const struct view *view, uint32_t node, uint64_t copy, int flags)
 {
+	char path[PATH_MAX + 1 + CACHE_PATH_SIZE];
 	char *end = mempcpy(path, view->client.shared->cache_path, view->cache_path_length);
 
-	*end++ = '/';
-	index_key_path(index_key(&view->client.index, node), end);
-	if (!copy)
-		return;
-	end += INDEX_KEY_PATH_SIZE - 1;
-	*end++ = '.';
-	for (int shift = 60; shift >= 0; shift -= 4)
-		*end++ = "0123456789abcdef"[copy >> shift & 15];
-	*end = '\0';
+	cache_data_path(index_key(&view->client.index, node), copy, stpcpy(end, "/"));
+	return kernel_open(AT_FDCWD, path, O_RDONLY | flags, 0);
 }
 
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX])

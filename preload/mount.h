@@ -3,8 +3,9 @@
 
 #include <string.h>
 
+#include "abi/environment.h"
+#include "abi/object.h"
 #include "client/client.h"
-#include "preload/environment.h"
 
 struct mount_path {
 	const char *text; /* NULL if there is none */
@@ -74,9 +75,8 @@ const struct view *mount_view(struct mount *mount);
 bool view_was_replaced(const struct view *view);
 
 void view_stat(const struct view *view, uint32_t node, struct stat *out);
-/* The file that holds an object's bytes, as cache_data_path names it. Takes PATH_MAX + 1 + CACHE_PATH_SIZE.
- */
-void view_cache_path(const struct view *view, uint32_t node, uint64_t copy, char *path);
+/* Opens the file that cache_data_path names, to read. Returns -1 and sets errno if it can't. */
+int view_open_cache_file(const struct view *view, uint32_t node, uint64_t copy, int flags);
 /* Writes the node's absolute path, and returns its length or -ENAMETOOLONG. */
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
 

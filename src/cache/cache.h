@@ -7,14 +7,8 @@
  */
 #pragma once
 
-#include "abi/index.h"
+#include "abi/object.h"
 #include "base/error.h"
-
-#define CACHE_BLOCK (64 * KIB)
-/* A file at the source above this size is sparse. An INDEX_PAGE is always whole, an INDEX_STREAMED node
- * sparse. */
-#define CACHE_WHOLE_MAX (4 * MIB)
-#define CACHE_PATH_SIZE 64
 
 struct cache;
 
@@ -76,8 +70,6 @@ int cache_publish_blocks(struct cache *cache, struct index_key key, uint64_t cop
 int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint8_t *held,
                       uint64_t count);
 
-/* The file that holds an object's bytes, relative to cache_folder. `copy` is 0 for a whole object. */
-void cache_data_path(struct index_key key, uint64_t copy, char path[CACHE_PATH_SIZE]);
 /* Removes an object of either kind. Open descriptors stay good. Returns the bytes freed. */
 uint64_t cache_remove(struct cache *cache, struct index_key key);
 /* Takes room from idle datasets until the folder is within its limit, or they have none left. */

@@ -100,15 +100,6 @@ void entry_path(struct index_key key, const char *suffix, char path[CACHE_PATH_S
 	memcpy(path + INDEX_KEY_PATH_SIZE - 1, suffix, strlen(suffix) + 1);
 }
 
-void cache_data_path(struct index_key key, uint64_t copy, char path[CACHE_PATH_SIZE])
-{
-	char suffix[18] = "";
-
-	if (copy)
-		snprintf(suffix, sizeof(suffix), ".%016" PRIx64, copy);
-	entry_path(key, suffix, path);
-}
-
 static uint64_t random_number(void)
 {
 	uint64_t number = clock_now();

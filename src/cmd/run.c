@@ -7,11 +7,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "abi/environment.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
-#include "preload/environment.h"
 #include "report/show.h"
 #include "run/environment.h"
 #include "run/job.h"

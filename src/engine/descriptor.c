@@ -1,7 +1,6 @@
 /* Opens that are answered with a descriptor, for the preload library: a cache file's, or a sealed memfd. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 
 #include "base/file.h"
 #include "base/mem.h"
@@ -31,10 +30,9 @@ static void copy_done(struct range *range)
 {
 	struct engine_op *op = container_of(range, struct engine_op, range);
 	int status = op_status(op);
-	char name[48];
+	char name[OBJECT_MEMFD_NAME_SIZE];
 
-	/* After an exec, the preload library knows its descriptors by this name. */
-	snprintf(name, sizeof(name), "mdsfs:%d:%u", range->engine->config.shared->supervisor, op->node);
+	object_memfd_name(range->engine->config.shared->supervisor, op->node, name);
 	int fd = status < 0 ? status : file_from_memory(name, range->data, range->extent.length);
 
 	op_note_wait(op);

@@ -1,8 +1,7 @@
-/* How the index's nodes map to what the cache holds, and which parts of each object are here.
+/* Which parts of each object are here.
  *
- * An object is a file at the source, a page or a stream. A whole object is one block as long as itself, whose
- * state is in struct shared. A sparse one has a state for each CACHE_BLOCK, and in struct shared is
- * OBJECT_UNCHECKED while any of it is on disk. For the loop's thread.
+ * A whole object's state is in struct shared. A sparse one has a state for each CACHE_BLOCK, and in struct
+ * shared is OBJECT_UNCHECKED while any of it is on disk. For the loop's thread.
  */
 #pragma once
 
@@ -25,38 +24,6 @@ struct objects {
 	struct blocks *blocks;
 	struct sparse *buckets[4096];
 };
-
-/* A range of an object. */
-struct extent {
-	uint32_t node;
-	uint64_t offset, length;
-};
-
-/* A member is served from its container, and isn't cached on its own. */
-static inline bool object_is_member(const struct index_node *record)
-{
-	return record->container && !(record->flags & (INDEX_PAGE | INDEX_STREAMED));
-}
-
-static inline bool object_is_sparse(const struct index_node *record)
-{
-	return record->flags & INDEX_STREAMED || (!record->container && record->size > CACHE_WHOLE_MAX);
-}
-
-static inline uint64_t object_block_size(const struct index_node *record)
-{
-	return object_is_sparse(record) ? CACHE_BLOCK : max_u64(record->size, 1);
-}
-
-/* What must be cached for a file to be read without the source. */
-static inline struct extent object_extent(const struct index *index, uint32_t file)
-{
-	const struct index_node *record = &index->nodes[file];
-
-	if (object_is_member(record))
-		return (struct extent){record->container, record->offset, record->length};
-	return (struct extent){file, 0, record->size};
-}
 
 void objects_init(struct objects *o, const struct index *index, struct cache *cache, struct shared *shared);
 void objects_free(struct objects *o);

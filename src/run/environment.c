@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "abi/environment.h"
 #include "base/buffer.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "preload/environment.h"
 
 static const char *get_slot(const char *prefix, unsigned slot)
 {
