@@ -9,6 +9,7 @@
 
 #include "abi/control.h"
 #include "base/mem.h"
+#include "report/attributes.h"
 
 #define HASH_STEP MIB
 
@@ -75,7 +76,7 @@ static int describe(struct engine *engine, const char *socket_path, uint32_t nod
 	/* Files list none, so that cp -a and rsync -X neither copy them nor read everything twice for its
 	 * hash. */
 	if (!*name && node == INDEX_ROOT)
-		metrics_xattr_names(engine_metrics(engine), value);
+		attributes_add_names(value, metrics_record(engine_metrics(engine)));
 	else if (strcmp(name, CONTROL_XATTR) == 0)
 		buffer_add_text(value, socket_path);
 	else if (strcmp(name, CONTROL_NODE_XATTR) == 0)
@@ -84,7 +85,8 @@ static int describe(struct engine *engine, const char *socket_path, uint32_t nod
 	         engine_index(engine)->nodes[node].kind == INDEX_FILE)
 		buffer_add_text(value, engine_is_cached(engine, node) ? "1" : "0");
 	else if (node == INDEX_ROOT && strncmp(name, XATTR_PREFIX, strlen(XATTR_PREFIX)) == 0)
-		return metrics_xattr(engine_metrics(engine), name + strlen(XATTR_PREFIX), value);
+		return attributes_add_value(value, metrics_record(engine_metrics(engine)),
+		                            name + strlen(XATTR_PREFIX));
 	else if (*name)
 		return -ENODATA;
 	return 0;

@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include <string.h>
+
 bool utf8_take(struct cursor *c, uint32_t *out)
 {
 	static const uint32_t lowest[] = {0, 0x80, 0x800, 0x10000};
@@ -21,6 +23,13 @@ bool utf8_take(struct cursor *c, uint32_t *out)
 	}
 	*out = code;
 	return code >= lowest[following] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
+}
+
+size_t utf8_decode(const char *text, uint32_t *code)
+{
+	struct cursor c = cursor_make(text, strnlen(text, 4));
+
+	return utf8_take(&c, code) ? (size_t)((const char *)c.at - text) : 0;
 }
 
 size_t utf8_prefix(const char *text, size_t length)

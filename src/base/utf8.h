@@ -6,6 +6,8 @@
 
 /* Takes one character. False if it isn't well-formed. */
 bool utf8_take(struct cursor *c, uint32_t *code);
+/* The same for the first of a string. Returns its length, or 0. */
+size_t utf8_decode(const char *text, uint32_t *code);
 /* How many of the first bytes are well-formed. */
 size_t utf8_prefix(const char *text, size_t length);
 

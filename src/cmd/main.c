@@ -1,11 +1,13 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/fault.h"
 #include "base/log.h"
+#include "base/mem.h"
 #include "cmd/command.h"
 #include "source/http/url.h"
 
@@ -57,6 +59,7 @@ int main(int argc, char **argv)
 	for (int fd = 0; fd <= STDERR_FILENO; fd++)
 		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
 			return 1;
+	json_set_alloc_funcs(mem_alloc, free);
 	fault_init();
 	url_hide_secrets(argc, argv);
 	int status = dispatch(argc, argv, &error);

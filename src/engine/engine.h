@@ -8,6 +8,7 @@
 
 #include "abi/shared.h"
 #include "cache/cache.h"
+#include "source/source.h"
 #include "stats/metrics.h"
 
 struct engine;

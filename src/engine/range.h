@@ -3,6 +3,7 @@
 #pragma once
 
 #include "engine/object.h"
+#include "source/source.h"
 #include "stats/metrics.h"
 
 struct engine;

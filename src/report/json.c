@@ -1,90 +1,89 @@
 #include "report/json.h"
 
-#include "report/escape.h"
+#include <math.h>
+
+#include "base/json.h"
 #include "report/figures.h"
 
-#define LONGEST_WORD (2 * KIB)
+#define MAX_WORD (2 * KIB)
+/* For "omitted" and the lists' keys. */
+#define ENDING_SIZE 256
 
-static void add_members(struct buffer *out, const struct figure *figures, size_t count)
+static json_t *value_of(const struct figure *figure)
 {
-	for (const struct figure *figure = figures; figure < figures + count; figure++) {
-		buffer_printf(out, "%s\"%s\":", figure == figures ? "" : ",", figure->key);
-		if (figure->word) {
-			buffer_add_text(out, "\"");
-			escape_add(out, ESCAPE_JSON, figure->word, LONGEST_WORD);
-			buffer_add_text(out, "\"");
-		} else {
-			figures_add_number(out, figure->number);
-		}
+	double number = figure->number;
+
+	if (figure->word)
+		return json_from_name(figure->word, MAX_WORD);
+	if (number == floor(number) && number < 0x1p63)
+		return json_integer((json_int_t)number);
+	return json_real(round(number * 1e6) / 1e6);
+}
+
+static json_t *object_of(const struct figure_row *row, size_t first)
+{
+	json_t *object = json_object();
+
+	for (size_t i = first; i < row->count; i++)
+		json_object_set_new(object, row->figures[i].key, value_of(&row->figures[i]));
+	return object;
+}
+
+static size_t size_of(const json_t *value)
+{
+	AUTO_BUFFER struct buffer text = {0};
+
+	json_add(&text, value);
+	return text.size;
+}
+
+/* Rows that don't fit in `budget` bytes are only counted. */
+static json_t *list_of(const struct figures *figures, const struct figure_table *table, size_t budget,
+                       json_t *omitted)
+{
+	json_t *list = json_array();
+	struct figure_row row;
+	size_t count = 0;
+
+	for (size_t size = 0; figures_row(figures, table, count, &row); count++) {
+		json_auto_t *object = size <= budget ? object_of(&row, 0) : NULL;
+
+		if (object && (size += size_of(object) + 1) <= budget)
+			json_array_append(list, object);
 	}
+	json_object_set_new(omitted, table->key, json_integer((json_int_t)(count - json_array_size(list))));
+	return list;
 }
 
-static void add_object(struct buffer *out, const struct figure *figures, size_t count)
-{
-	buffer_add_text(out, "{");
-	add_members(out, figures, count);
-	buffer_add_text(out, "}");
-}
-
-static void add_map(struct buffer *out, const struct figures *figures, const struct figure_table *table)
+static json_t *table_of(const struct figures *figures, const struct figure_table *table)
 {
 	struct figure_row row;
 
-	buffer_add_text(out, "{");
-	for (size_t i = 0; figures_row(figures, table, i, &row); i++) {
-		buffer_printf(out, "%s\"%s\":", i ? "," : "", row.figures[0].word);
-		add_object(out, row.figures + 1, row.count - 1);
-	}
-	buffer_add_text(out, "}");
-}
+	if (table->shape == SHAPE_OBJECT && figures_row(figures, table, 0, &row))
+		return object_of(&row, 0);
+	json_t *map = json_object();
 
-/* Returns how many rows didn't fit. */
-static size_t add_list(struct buffer *out, const struct figures *figures, const struct figure_table *table,
-                       size_t budget)
-{
-	struct figure_row row;
-	size_t start = out->size, omitted = 0;
-
-	buffer_add_text(out, "[");
-	for (size_t i = 0; figures_row(figures, table, i, &row); i++) {
-		size_t before = out->size;
-
-		if (!omitted) {
-			buffer_add_text(out, i ? "," : "");
-			add_object(out, row.figures, row.count);
-		}
-		if (omitted || out->size - start > budget) {
-			buffer_cut(out, before);
-			omitted++;
-		}
-	}
-	buffer_add_text(out, "]");
-	return omitted;
+	for (size_t i = 0; figures_row(figures, table, i, &row); i++)
+		json_object_set_new(map, row.figures[0].word, object_of(&row, 1));
+	return map;
 }
 
 void json_add_stats(struct buffer *out, const struct record *record, bool bounded)
 {
 	struct figures figures;
-	struct figure_row row, omitted = {0};
 
 	figures_init(&figures, record);
-	figures_row(&figures, figure_tables, 0, &row);
-	buffer_add_text(out, "{");
-	add_members(out, row.figures, row.count);
+	json_auto_t *stats = table_of(&figures, figure_tables);
+	json_t *omitted = json_object();
+
 	for (const struct figure_table *table = figure_tables + 1; table->key; table++) {
-		buffer_printf(out, ",\"%s\":", table->key);
-		if (table->shape == SHAPE_LIST)
-			omitted.figures[omitted.count++] = (struct figure){
-			    .key = table->key,
-			    .number =
-			        (double)add_list(out, &figures, table, bounded ? table->budget : SIZE_MAX),
-			};
-		else if (table->shape == SHAPE_MAP)
-			add_map(out, &figures, table);
-		else if (figures_row(&figures, table, 0, &row))
-			add_object(out, row.figures, row.count);
+		size_t left = tally_less(JSON_XATTR_LIMIT - ENDING_SIZE, size_of(stats));
+		size_t budget = bounded ? min_u64(table->budget, left) : SIZE_MAX;
+
+		json_object_set_new(stats, table->key,
+		                    table->shape == SHAPE_LIST ? list_of(&figures, table, budget, omitted)
+		                                               : table_of(&figures, table));
 	}
-	buffer_add_text(out, ",\"omitted\":");
-	add_object(out, omitted.figures, omitted.count);
-	buffer_add_text(out, "}");
+	json_object_set_new(stats, "omitted", omitted);
+	json_add(out, stats);
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "io/loop.h"
+#include "stats/source.h"
 
 /* What the user typed. Strings may be NULL. */
 struct source_options {
@@ -22,15 +23,6 @@ struct source_options {
 	uint64_t timeout;         /* nanoseconds */
 	const char *endpoint, *region, *profile, *addressing, *manifest, *ca_file, *token_file;
 	bool anonymous;
-};
-
-/* Written by the source, read by the metrics. Counts only grow, and go on from where they are found. */
-struct source_stats {
-	uint64_t round_trip;  /* nanoseconds, unloaded; 0 until known */
-	uint64_t bytes;       /* file contents received */
-	uint64_t connections; /* open now */
-	uint64_t reconnects, retries;
-	bool down; /* known to be unreachable now */
 };
 
 struct source_config {

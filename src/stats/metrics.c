@@ -5,8 +5,6 @@
 #include <sys/mman.h>
 
 #include "base/mem.h"
-#include "report/figures.h"
-#include "report/json.h"
 #include "stats/readers.h"
 #include "stats/trace.h"
 
@@ -370,39 +368,9 @@ void metrics_trace(struct metrics *m, const char *what, const char *path, uint32
 	trace_add(&m->trace, &event);
 }
 
-int metrics_xattr(struct metrics *m, const char *key, struct buffer *out)
+const struct record *metrics_record(const struct metrics *m)
 {
-	struct figures figures;
-	struct figure_row row;
-
-	if (strcmp(key, "stats") == 0) {
-		json_add_stats(out, m->record, true);
-		return 0;
-	}
-	figures_init(&figures, m->record);
-	figures_row(&figures, figure_tables, 0, &row);
-	for (const struct figure *figure = row.figures; figure < row.figures + row.count; figure++) {
-		if (strcmp(figure->key, key) != 0)
-			continue;
-		if (figure->word)
-			buffer_add_text(out, figure->word);
-		else
-			figures_add_number(out, figure->number);
-		return 0;
-	}
-	return -ENODATA;
-}
-
-void metrics_xattr_names(struct metrics *m, struct buffer *out)
-{
-	struct figures figures;
-	struct figure_row row;
-
-	figures_init(&figures, m->record);
-	figures_row(&figures, figure_tables, 0, &row);
-	buffer_printf(out, "user.mdsfs.stats%c", '\0');
-	for (size_t i = 0; i < row.count; i++)
-		buffer_printf(out, "user.mdsfs.%s%c", row.figures[i].key, '\0');
+	return m->record;
 }
 
 static void reset(struct record *r)

@@ -6,7 +6,8 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "source/source.h"
+#include "base/error.h"
+#include "stats/source.h"
 
 #define METRICS_MAX_SCHEDULES 128
 
@@ -106,10 +107,7 @@ bool metrics_tracing(const struct metrics *m);
 void metrics_trace(struct metrics *m, const char *what, const char *path, uint32_t reader, uint64_t bytes,
                    uint64_t start, uint64_t end);
 
-/* The root's xattr "user.mdsfs." + `key`, for "stats" and each top-level number or word in it; or -ENODATA.
- */
-int metrics_xattr(struct metrics *m, const char *key, struct buffer *out);
-/* Those xattrs' full names, each followed by a NUL. */
-void metrics_xattr_names(struct metrics *m, struct buffer *out);
+/* All that has been recorded, for the server's own xattrs. */
+const struct record *metrics_record(const struct metrics *m);
 /* Answers CONTROL_METRICS, for the commands that show metrics. */
 int metrics_request(struct metrics *m, uint64_t what, struct buffer *out);

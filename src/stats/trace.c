@@ -6,14 +6,14 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "report/escape.h"
 
 #define FLUSH_SIZE (64 * KIB)
-#define LONGEST_PATH 4096
-#define LONGEST_EVENT (LONGEST_PATH + KIB)
+#define MAX_PATH_SIZE (4 * KIB)
 /* Perfetto keeps 0 for the kernel's idle task, and no process has this id. */
 #define SERVER_PID 4194304
 
@@ -42,6 +42,13 @@ static void release(struct trace *trace)
 	trace->open = false;
 }
 
+static void add_json(struct buffer *out, const char *before, json_t *value)
+{
+	buffer_add_text(out, before);
+	json_add(out, value);
+	json_decref(value);
+}
+
 int trace_open(struct trace *trace, const char *path, uint64_t *size, uint64_t limit, struct error *error)
 {
 	/* O_NONBLOCK, or a FIFO with no reader would hang the mount. */
@@ -58,10 +65,9 @@ int trace_open(struct trace *trace, const char *path, uint64_t *size, uint64_t l
 	if ((uint64_t)file.st_size < *size)
 		*size = 0;
 	if (*size == 0)
-		buffer_printf(
-		    &trace->pending,
-		    "[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":\"mdsfs\"}}",
-		    SERVER_PID);
+		add_json(&trace->pending, "[\n",
+		         json_pack("{ss ss si s{ss}}", "ph", "M", "name", "process_name", "pid", SERVER_PID,
+		                   "args", "name", "mdsfs"));
 	int status = ftruncate(fd, (off_t)*size) < 0 ? -errno : write_pending(trace);
 
 	if (status == 0)
@@ -70,40 +76,21 @@ int trace_open(struct trace *trace, const char *path, uint64_t *size, uint64_t l
 	return error_set(error, status, "can't write the trace to %s: %s", path, strerror(-status));
 }
 
-/* Leaves the event's object open. */
-static void begin_event(struct buffer *out, const struct trace_event *event, char phase, uint64_t time)
+/* Takes `value`, which goes under `key`. */
+static void add_event(struct buffer *out, const struct trace_event *event, const char *phase, const char *key,
+                      json_t *value)
 {
-	buffer_printf(
-	    out,
-	    ",\n{\"ph\":\"%c\",\"name\":\"%s\",\"cat\":\"mdsfs\",\"pid\":%u,\"tid\":%u,\"ts\":%" PRIu64
-	    ".%03" PRIu64,
-	    phase, event->what, event->pid ? event->pid : SERVER_PID,
-	    event->thread ? event->thread : SERVER_PID, time / 1000, time % 1000);
-}
+	bool end = *phase == 'e';
+	json_t *arguments = end ? NULL
+	                        : json_pack("{sI so}", "bytes", (json_int_t)event->bytes, "path",
+	                                    json_from_name(event->path, MAX_PATH_SIZE));
 
-static void end_with_arguments(struct buffer *out, const struct trace_event *event)
-{
-	buffer_printf(out, ",\"args\":{\"bytes\":%" PRIu64 ",\"path\":\"", event->bytes);
-	escape_add(out, ESCAPE_JSON, event->path, LONGEST_PATH);
-	buffer_add_text(out, "\"}}");
-}
-
-static void add_slice(struct buffer *out, const struct trace_event *event)
-{
-	uint64_t duration = event->end - event->start;
-
-	begin_event(out, event, 'X', event->start);
-	buffer_printf(out, ",\"dur\":%" PRIu64 ".%03" PRIu64, duration / 1000, duration % 1000);
-	end_with_arguments(out, event);
-}
-
-static void add_asynchronous(struct buffer *out, const struct trace_event *event, uint64_t id)
-{
-	begin_event(out, event, 'b', event->start);
-	buffer_printf(out, ",\"id2\":{\"local\":\"0x%" PRIx64 "\"}", id);
-	end_with_arguments(out, event);
-	begin_event(out, event, 'e', event->end);
-	buffer_printf(out, ",\"id2\":{\"local\":\"0x%" PRIx64 "\"}}", id);
+	add_json(out, ",\n",
+	         json_pack("{ss ss ss si si sf so so*}", "ph", phase, "name", event->what, "cat", "mdsfs",
+	                   "pid", event->pid ? event->pid : SERVER_PID, "tid",
+	                   event->thread ? event->thread : SERVER_PID, "ts",
+	                   (double)(end ? event->end : event->start) / MICROSECOND, key, value, "args",
+	                   arguments));
 }
 
 void trace_add(struct trace *trace, const struct trace_event *event)
@@ -111,19 +98,25 @@ void trace_add(struct trace *trace, const struct trace_event *event)
 	if (!trace->open)
 		return;
 	uint64_t *thread_end = &trace->thread_ends[event->thread % ARRAY_SIZE(trace->thread_ends)];
-	uint64_t offset = *trace->size + trace->pending.size;
+	size_t before = trace->pending.size;
 
-	if (offset + LONGEST_EVENT > trace->limit) {
+	/* Perfetto drops slices that overlap on one thread, as fetches and the kernel's read-ahead do. */
+	if (event->thread && event->start >= *thread_end) {
+		add_event(&trace->pending, event, "X", "dur",
+		          json_real((double)(event->end - event->start) / MICROSECOND));
+	} else {
+		json_t *id = json_pack("{so}", "local", json_sprintf("0x%" PRIx64, *trace->size + before));
+
+		add_event(&trace->pending, event, "b", "id2", json_incref(id));
+		add_event(&trace->pending, event, "e", "id2", id);
+	}
+	if (*trace->size + trace->pending.size + strlen(ending) > trace->limit) {
 		log_line("the trace has reached its limit of %s, and ends here",
 		         units_size(trace->limit).text);
+		buffer_cut(&trace->pending, before);
 		trace_close(trace);
 		return;
 	}
-	/* Perfetto drops slices that overlap on one thread, as fetches and the kernel's read-ahead do. */
-	if (event->thread && event->start >= *thread_end)
-		add_slice(&trace->pending, event);
-	else
-		add_asynchronous(&trace->pending, event, offset);
 	*thread_end = max_u64(*thread_end, event->end);
 	if (trace->pending.size >= FLUSH_SIZE)
 		trace_flush(trace);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "base/mem.h"
 #include "report/escape.h"
 #include "report/json.h"
@@ -18,9 +19,18 @@ static void expect_escape(enum escape_for medium, const char *text, const char *
 	cr_assert_str_eq(out.data, expected, "got %s", out.data);
 }
 
+static void expect_json(const char *name, const char *expected)
+{
+	json_auto_t *list = json_pack("[o]", json_from_name(name, 100));
+	AUTO_BUFFER struct buffer out = {0};
+
+	json_add(&out, list);
+	cr_assert_str_eq(out.data, expected, "got %s", out.data);
+}
+
 Test(escape, names_stay_text_in_every_medium)
 {
-	expect_escape(ESCAPE_JSON, "a\"\\\n猫🐈", "a\\\"\\\\\\u000a猫🐈");
+	expect_json("a\"\\\n猫🐈", "[\"a\\\"\\\\\\n\\u732B\\uD83D\\uDC08\"]");
 	expect_escape(ESCAPE_HTML, "<a b='\"&ľ>", "&#60;a b=&#39;&#34;&#38;ľ&#62;");
 	expect_escape(ESCAPE_LABEL, "a\"\n\xff", "a\\\"\\\\x0a\\\\xff");
 	expect_escape(ESCAPE_TERMINAL, "\033[2J\xc2\x9b", "\\x1b[2J\\xc2\\x9b");
@@ -29,10 +39,10 @@ Test(escape, names_stay_text_in_every_medium)
 
 Test(escape, what_only_looks_like_utf8_is_replaced)
 {
-	expect_escape(ESCAPE_JSON, "\xc0\xaf", "\\ufffd\\ufffd");
-	expect_escape(ESCAPE_JSON, "\xed\xa0\x80", "\\ufffd\\ufffd\\ufffd");
-	expect_escape(ESCAPE_JSON, "\xf4\x90\x80\x80", "\\ufffd\\ufffd\\ufffd\\ufffd");
-	expect_escape(ESCAPE_JSON, "cut \xe7\x8c", "cut \\ufffd\\ufffd");
+	expect_json("\xc0\xaf", "[\"\\uFFFD\\uFFFD\"]");
+	expect_json("\xed\xa0\x80", "[\"\\uFFFD\\uFFFD\\uFFFD\"]");
+	expect_json("\xf4\x90\x80\x80", "[\"\\uFFFD\\uFFFD\\uFFFD\\uFFFD\"]");
+	expect_json("cut \xe7\x8c", "[\"cut \\uFFFD\\uFFFD\"]");
 }
 
 /* A minute of forty workers and eight ranks. */

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "report/attributes.h"
 #include "report/json.h"
 #include "report/page.h"
 #include "stats/trace.h"
@@ -58,7 +59,7 @@ static void expect_xattr(const char *key, const char *value)
 {
 	AUTO_BUFFER struct buffer out = {0};
 
-	cr_assert_eq(metrics_xattr(m, key, &out), 0);
+	cr_assert_eq(attributes_add_value(&out, metrics_record(m), key), 0);
 	cr_assert_str_eq(out.data, value, "%s is %s", key, out.data);
 }
 
@@ -85,7 +86,7 @@ Test(metrics, overlapping_waits_count_once_and_long_pauses_not_at_all)
 	expect_xattr("wait_seconds", "4.500000");
 	expect_xattr("elsewhere_seconds", "5");
 	expect_xattr("opens", "4");
-	cr_assert_eq(metrics_xattr(m, "nonsense", &copy), -ENODATA);
+	cr_assert_eq(attributes_add_value(&copy, metrics_record(m), "nonsense"), -ENODATA);
 }
 
 static void *open_from_thread(UNUSED void *argument)
@@ -137,7 +138,7 @@ Test(metrics, the_xattr_fits_when_every_table_is_full_of_the_worst_names)
 		open_at(NO_SUCH_PROCESS + i, slot, i, i * SECOND, UINT64_MAX / 2);
 		metrics_batches(m, i, UINT64_MAX / 2, UINT64_MAX / 2, UINT64_MAX / 2);
 	}
-	cr_assert_eq(metrics_xattr(m, "stats", &out), 0);
+	cr_assert_eq(attributes_add_value(&out, metrics_record(m), "stats"), 0);
 	cr_assert_leq(out.size, JSON_XATTR_LIMIT);
 	cr_assert_not(strstr(out.data, "\"readers\":0}"));
 	buffer_cut(&out, 0);
@@ -277,7 +278,7 @@ Test(metrics, counts_survive_servers_killed_at_any_point)
 		waitpid(server, NULL, 0);
 		cr_assert_gt(tally_opens(&look()->counts.total), opens);
 		opens = tally_opens(&look()->counts.total);
-		cr_assert_eq(metrics_xattr(m, "stats", &out), 0);
+		cr_assert_eq(attributes_add_value(&out, metrics_record(m), "stats"), 0);
 		page_add(&out, look());
 	}
 }
