@@ -27,6 +27,7 @@ WORK = ROOT / "build-check"
 JOBS = min(len(os.sched_getaffinity(0)), 8)
 TIMEOUT = 1800
 FUZZ_SECONDS = 2
+C_FOLDERS = "src", "fuse", "preload", "tests", "bench"
 OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "lmdb", "http"
 
 CCACHE = "ccache " if shutil.which("ccache") else ""
@@ -179,8 +180,12 @@ def run_system_tests(step, folder, *options):
 
 def check_format(step):
     """clang-format"""
-    files = sources("*.[ch]", "src", "fuse", "preload", "tests", "bench")
-    step.run("clang-format", "--dry-run", "--Werror", *files)
+    step.run("clang-format", "--dry-run", "--Werror", *sources("*.[ch]", *C_FOLDERS))
+
+
+def check_layers(step):
+    """includes point down, by the table in tests/layers.py"""
+    step.run(PYTHON, "tests/layers.py")
 
 
 def check_shell(step):
@@ -219,7 +224,7 @@ def check_tidy(step):
 
     step.run("make", "-s", *variable("$(BUILT_SOURCES)"), cwd=folder)
     flags = variable("$(DEFS) $(AM_CPPFLAGS) $(GUEST_CFLAGS)")
-    files = [ROOT / file for file in sources("*.c", "src", "fuse", "preload")]
+    files = [ROOT / file for file in sources("*.c", *C_FOLDERS)]
     step.each(lambda file: step.run("clang-tidy", "--quiet", file, "--", "-I.", *flags, cwd=folder), files)
 
 
@@ -276,7 +281,7 @@ def check_dist(step):
 
 # Steps that run tests go one after another. Those that can't mind waiting fill the gaps, at low priority.
 FOREGROUND = [check_unit, check_system, check_fuzz, check_threads, check_dist]
-BACKGROUND = [check_format, check_shell, check_ruff, check_mypy, check_tidy, check_minimal]
+BACKGROUND = [check_format, check_layers, check_shell, check_ruff, check_mypy, check_tidy, check_minimal]
 STEPS = {function.__name__.removeprefix("check_"): function for function in FOREGROUND + BACKGROUND}
 
 
