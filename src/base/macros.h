@@ -23,6 +23,12 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
+/* Stops at 0. */
+static inline uint64_t minus_u64(uint64_t a, uint64_t b)
+{
+	return a > b ? a - b : 0;
+}
+
 static inline uint64_t clamp_u64(uint64_t value, uint64_t low, uint64_t high)
 {
 	return min_u64(max_u64(value, low), high);

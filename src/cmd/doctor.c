@@ -12,7 +12,7 @@
 #include "cache/folder.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
-#include "report/survey.h"
+#include "report/speedtest.h"
 #include "report/terminal.h"
 
 #define TEXT_COLUMN 18
@@ -130,7 +130,7 @@ static int time_disk(int fd, uint64_t most_blocks, struct disk_speed *speed)
 		status = -errno;
 	if (status < 0)
 		return status;
-	speed->write_rate = tally_rate(blocks * TEST_BLOCK, clock_now() - start);
+	speed->write_rate = totals_rate(blocks * TEST_BLOCK, clock_now() - start);
 	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
 	start = clock_now();
@@ -179,10 +179,10 @@ static void check_cache_disk(struct doctor *d)
 		    slow ? ". That is slow: put --cache-dir on a local SSD." : "");
 }
 
-static void report_link(struct doctor *d, const struct survey *s)
+static void report_link(struct doctor *d, const struct speedtest *s)
 {
 	AUTO_BUFFER struct buffer link = {0};
-	bool archives = s->mean_size > SURVEY_PIECE;
+	bool archives = s->mean_size > SPEEDTEST_PIECE;
 	uint64_t size = archives ? PHOTO_SIZE : s->mean_size;
 
 	buffer_printf(&link, "%s: %s/s", s->name, units_size(s->bandwidth).text);
@@ -198,7 +198,7 @@ static void report_link(struct doctor *d, const struct survey *s)
 	if (!archives)
 		say(d, "Latency", GRADE_OK,
 		    "a file takes %s, so with no schedule each worker gets %s a second",
-		    units_duration(s->single_time).text, units_count(tally_rate(1, s->single_time)).text);
+		    units_duration(s->single_time).text, units_count(totals_rate(1, s->single_time)).text);
 }
 
 static void on_signal(int number)
@@ -210,18 +210,18 @@ static void check_link(struct doctor *d)
 {
 	struct sigaction action = {.sa_handler = on_signal};
 	struct error why = {""};
-	struct survey survey;
+	struct speedtest speedtest;
 
 	/* An ssh master and its folder mustn't be left behind. */
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	if (survey_take(&d->source, d->duration, &stop, &survey, &why) < 0)
+	if (speedtest_run(&d->source, d->duration, &stop, &speedtest, &why) < 0)
 		say(d, "Link", GRADE_FAIL, "%s", why.text);
-	else if (survey.files == 0)
+	else if (speedtest.files == 0)
 		say(d, "Link", GRADE_WARN, "%s answers, but no file was found there to measure with.",
-		    survey.name);
+		    speedtest.name);
 	else
-		report_link(d, &survey);
+		report_link(d, &speedtest);
 }
 
 static int run(int argc, char **argv, struct error *error)

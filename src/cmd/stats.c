@@ -24,7 +24,7 @@ static void add_table(struct buffer *out, const struct record *record, bool to_t
 	if (to_terminal && ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col >= 40)
 		terminal.width = window.ws_col;
 	terminal.colour = to_terminal && terminal_wants_colour();
-	text_add_table(&terminal, record);
+	text_add_stats(&terminal, record);
 }
 
 static int print_stats(const char *folder, const struct stats_options *options, struct error *error)

@@ -14,7 +14,7 @@
 #include "report/live.h"
 #include "report/show.h"
 
-#define SHORTEST_INTERVAL (50 * MILLISECOND)
+#define MIN_INTERVAL (50 * MILLISECOND)
 
 struct top_options {
 	uint64_t interval, count;
@@ -183,7 +183,7 @@ static int run(int argc, char **argv, struct error *error)
 
 	if (status != 0)
 		return status < 0 ? status : 0;
-	if (options.interval < SHORTEST_INTERVAL)
+	if (options.interval < MIN_INTERVAL)
 		return error_set(error, -EINVAL, "--interval must be at least 50ms");
 	status = show_find(&client, line.operand[0], error);
 	if (status < 0)

@@ -58,8 +58,8 @@ struct driver {
 
 struct driver_type {
 	const char *name;
-	/* A write to the eventfd `bell` must end a wait. */
-	int (*open)(struct loop *loop, int bell, struct driver **driver);
+	/* A write to `event_fd` must end a wait. */
+	int (*open)(struct loop *loop, int event_fd, struct driver **driver);
 	void (*close)(struct driver *driver);
 	/* Submits the calls, and sleeps for at most `timeout` nanoseconds. Runs no callback. */
 	void (*wait)(struct driver *driver, uint64_t timeout);

@@ -21,7 +21,7 @@
 #endif
 
 /* Copying more than this would hold up the loop. */
-#define LARGEST_INLINE_READ MIB
+#define MAX_INLINE_READ MIB
 
 /* Who waits on one descriptor: epoll allows it only one registration. */
 struct waiters {
@@ -32,7 +32,7 @@ struct waiters {
 struct poller {
 	struct driver driver;
 	struct pool *pool;
-	int epoll, bell;
+	int epoll, event_fd;
 	struct waiters **by_fd;
 	size_t fd_limit;
 	struct list finished;     /* calls whose callback is due */
@@ -48,15 +48,15 @@ static struct poller *poller_of(struct driver *driver)
 	return container_of(driver, struct poller, driver);
 }
 
-static int poller_open(struct loop *loop, int bell, struct driver **driver)
+static int poller_open(struct loop *loop, int event_fd, struct driver **driver)
 {
 	int epoll = epoll_create1(EPOLL_CLOEXEC);
-	/* Every write is an edge, so the bell need never be read. */
-	struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.fd = bell};
+	/* Every write is an edge, so the eventfd need never be read. */
+	struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.fd = event_fd};
 
 	if (epoll < 0)
 		return -errno;
-	if (epoll_ctl(epoll, EPOLL_CTL_ADD, bell, &event) < 0) {
+	if (epoll_ctl(epoll, EPOLL_CTL_ADD, event_fd, &event) < 0) {
 		int status = -errno;
 
 		close(epoll);
@@ -67,7 +67,7 @@ static int poller_open(struct loop *loop, int bell, struct driver **driver)
 	p->driver.type = &epoll_driver;
 	p->pool = pool_new(loop_mailbox(loop), BLOCKING_CALLS, true);
 	p->epoll = epoll;
-	p->bell = bell;
+	p->event_fd = event_fd;
 	p->can_open_cached = true;
 	list_init(&p->driver.calls);
 	list_init(&p->finished);
@@ -180,7 +180,7 @@ static int read_if_cached(const struct call *call)
 {
 	struct iovec whole = {.iov_base = call->data, .iov_len = call->size};
 
-	if (call->size > LARGEST_INLINE_READ)
+	if (call->size > MAX_INLINE_READ)
 		return -EAGAIN;
 	/* A short count may mean that the rest isn't cached, and callers take it for the end of the file. */
 	ssize_t got = preadv2(call->fd, &whole, 1, (off_t)call->offset, RWF_NOWAIT);
@@ -303,7 +303,7 @@ static void poller_dispatch(struct driver *driver)
 
 	/* All events are sorted out before any callback can close a descriptor and reuse its number. */
 	for (int i = 0; i < p->event_count; i++)
-		if (p->events[i].data.fd != p->bell)
+		if (p->events[i].data.fd != p->event_fd)
 			note_event(p, p->events[i].data.fd, p->events[i].events);
 	mark_due(p, &p->always_ready, POLLIN | POLLOUT);
 

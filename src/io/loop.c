@@ -12,13 +12,13 @@
 
 #define JOB_THREADS 32
 /* The kernel moves less than 2 GiB in one call, and a result is an int. */
-#define LARGEST_TRANSFER GIB
+#define MAX_TRANSFER GIB
 
 /* The fields of a timer's private part. */
 enum {
 	TIMER_DUE,
 	TIMER_SERIAL,
-	TIMER_PLACE,
+	TIMER_INDEX,
 };
 
 struct loop {
@@ -36,7 +36,7 @@ static int open_driver(struct loop *loop, const char *engine, struct error *erro
 	int status;
 
 	if (automatic || strcmp(engine, uring_driver.name) == 0) {
-		status = uring_driver.open(loop, loop->mailbox.bell, &loop->driver);
+		status = uring_driver.open(loop, loop->mailbox.event_fd, &loop->driver);
 		if (status == 0)
 			return 0;
 		if (!automatic)
@@ -47,19 +47,19 @@ static int open_driver(struct loop *loop, const char *engine, struct error *erro
 		return error_set(error, -EINVAL, "unknown I/O engine '%s'; choose auto, io_uring or threads",
 		                 engine);
 	}
-	status = epoll_driver.open(loop, loop->mailbox.bell, &loop->driver);
+	status = epoll_driver.open(loop, loop->mailbox.event_fd, &loop->driver);
 	return status < 0 ? error_set(error, status, "cannot start the I/O loop: %s", strerror(-status)) : 0;
 }
 
 int loop_new(const char *engine, struct loop **loop, struct error *error)
 {
-	int bell = eventfd(0, EFD_CLOEXEC);
+	int event_fd = eventfd(0, EFD_CLOEXEC);
 
-	if (bell < 0)
+	if (event_fd < 0)
 		return error_set(error, -errno, "cannot start the I/O loop: %s", strerror(errno));
 	struct loop *made = mem_new(struct loop);
 
-	made->mailbox.bell = bell;
+	made->mailbox.event_fd = event_fd;
 	pthread_mutex_init(&made->mailbox.lock, NULL);
 	made->pool = pool_new(&made->mailbox, JOB_THREADS, false);
 	int status = open_driver(made, engine, error);
@@ -79,7 +79,7 @@ void loop_free(struct loop *loop)
 	pool_free(loop->pool);
 	if (loop->driver)
 		loop->driver->type->close(loop->driver);
-	close(loop->mailbox.bell);
+	close(loop->mailbox.event_fd);
 	pthread_mutex_destroy(&loop->mailbox.lock);
 	free(loop->timers);
 	free(loop);
@@ -102,27 +102,27 @@ static bool timer_before(const struct loop_timer *a, const struct loop_timer *b)
 	return a->private[TIMER_SERIAL] < b -> private[TIMER_SERIAL];
 }
 
-static void heap_set(struct loop *loop, size_t place, struct loop_timer *timer)
+static void heap_set(struct loop *loop, size_t index, struct loop_timer *timer)
 {
-	loop->timers[place] = timer;
-	timer->private[TIMER_PLACE] = place;
+	loop->timers[index] = timer;
+	timer->private[TIMER_INDEX] = index;
 }
 
-/* Puts `timer` where it belongs, starting from the vacant `place`. */
-static void heap_settle(struct loop *loop, size_t place, struct loop_timer *timer)
+/* Puts `timer` where it belongs, starting from the vacant `index`. */
+static void heap_settle(struct loop *loop, size_t index, struct loop_timer *timer)
 {
 	struct loop_timer **heap = loop->timers;
 
-	for (; place > 0 && timer_before(timer, heap[(place - 1) / 2]); place = (place - 1) / 2)
-		heap_set(loop, place, heap[(place - 1) / 2]);
-	for (size_t child; (child = 2 * place + 1) < loop->timer_count; place = child) {
+	for (; index > 0 && timer_before(timer, heap[(index - 1) / 2]); index = (index - 1) / 2)
+		heap_set(loop, index, heap[(index - 1) / 2]);
+	for (size_t child; (child = 2 * index + 1) < loop->timer_count; index = child) {
 		if (child + 1 < loop->timer_count && timer_before(heap[child + 1], heap[child]))
 			child++;
 		if (!timer_before(heap[child], timer))
 			break;
-		heap_set(loop, place, heap[child]);
+		heap_set(loop, index, heap[child]);
 	}
-	heap_set(loop, place, timer);
+	heap_set(loop, index, timer);
 }
 
 void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t delay)
@@ -135,7 +135,7 @@ void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t dela
 	}
 	timer->private[TIMER_DUE] = now + min_u64(delay, INT64_MAX - now);
 	timer->private[TIMER_SERIAL] = loop->timer_serial++;
-	heap_settle(loop, timer->armed ? timer->private[TIMER_PLACE] : loop->timer_count++, timer);
+	heap_settle(loop, timer->armed ? timer->private[TIMER_INDEX] : loop->timer_count++, timer);
 	timer->armed = true;
 }
 
@@ -147,7 +147,7 @@ void loop_timer_stop(struct loop *loop, struct loop_timer *timer)
 
 	timer->armed = false;
 	if (last != timer)
-		heap_settle(loop, timer->private[TIMER_PLACE], last);
+		heap_settle(loop, timer->private[TIMER_INDEX], last);
 }
 
 static uint64_t time_to_next_timer(const struct loop *loop)
@@ -206,7 +206,7 @@ static struct call *queue_transfer(struct loop *loop, struct loop_op *op, enum c
 	struct call *call = queue_call(loop, op, kind, fd);
 
 	call->data = data;
-	call->size = min_u64(size, LARGEST_TRANSFER);
+	call->size = min_u64(size, MAX_TRANSFER);
 	return call;
 }
 

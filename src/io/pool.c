@@ -26,7 +26,7 @@ struct worker {
 
 struct pool {
 	struct mailbox *box;
-	unsigned most_threads, cpus;
+	unsigned max_threads, cpus;
 	bool jobs_block;
 
 	/* Only the loop's thread uses these. */
@@ -93,7 +93,7 @@ static void mailbox_put(struct mailbox *box, struct loop_job *job)
 	pthread_mutex_unlock(&box->lock);
 }
 
-static void mailbox_ring(struct mailbox *box)
+static void mailbox_notify(struct mailbox *box)
 {
 	pthread_mutex_lock(&box->lock);
 	bool needed = box->asleep && box->jobs.first;
@@ -102,16 +102,17 @@ static void mailbox_ring(struct mailbox *box)
 		box->asleep = false;
 	pthread_mutex_unlock(&box->lock);
 	if (needed)
-		eventfd_write(box->bell, 1);
+		eventfd_write(box->event_fd, 1);
 }
 
 void mailbox_post(struct mailbox *box, struct loop_job *job)
 {
-	/* The bell is rung under the lock, because the loop may be freed as soon as it has seen the job. */
+	/* The eventfd is written under the lock, because the loop may be freed as soon as it has seen the
+	 * job. */
 	pthread_mutex_lock(&box->lock);
 	queue_push(&box->jobs, job);
 	if (box->asleep)
-		eventfd_write(box->bell, 1);
+		eventfd_write(box->event_fd, 1);
 	box->asleep = false;
 	pthread_mutex_unlock(&box->lock);
 }
@@ -149,7 +150,7 @@ static struct loop_job *worker_next_job(struct worker *worker)
 		worker->next_idle = pool->idle;
 		pool->idle = worker;
 		pthread_mutex_unlock(&pool->lock);
-		mailbox_ring(pool->box);
+		mailbox_notify(pool->box);
 		while (sem_wait(&worker->wake) < 0)
 			continue;
 		pthread_mutex_lock(&pool->lock);
@@ -158,7 +159,7 @@ static struct loop_job *worker_next_job(struct worker *worker)
 	pthread_mutex_unlock(&pool->lock);
 	/* No review would fetch earlier results from behind this job. */
 	if (pool->jobs_block)
-		mailbox_ring(pool->box);
+		mailbox_notify(pool->box);
 	return job;
 }
 
@@ -206,7 +207,7 @@ static void start_worker(struct pool *pool)
 		_Exit(1);
 	}
 	/* Make do with the threads there are. */
-	pool->most_threads = pool->started;
+	pool->max_threads = pool->started;
 	pthread_mutex_lock(&pool->lock);
 	worker = pool->idle;
 	if (worker)
@@ -219,11 +220,11 @@ static void start_worker(struct pool *pool)
 }
 
 /* Sets one more thread to work, if there is one to be had. */
-static void add_hand(struct pool *pool)
+static void add_worker(struct pool *pool)
 {
 	pthread_mutex_lock(&pool->lock);
 	struct worker *worker = pool->idle;
-	bool possible = pool->waiting.first && (worker || pool->started < pool->most_threads);
+	bool possible = pool->waiting.first && (worker || pool->started < pool->max_threads);
 
 	if (possible) {
 		pool->active++;
@@ -237,7 +238,7 @@ static void add_hand(struct pool *pool)
 }
 
 /* How many more threads the waiting jobs call for. The lock is held. */
-static size_t hands_wanted(struct pool *pool)
+static size_t workers_wanted(struct pool *pool)
 {
 	uint64_t now = clock_now();
 	uint64_t elapsed = now - pool->reviewed_at, taken = pool->taken;
@@ -267,12 +268,12 @@ uint64_t pool_submit(struct pool *pool)
 	if (!backlog)
 		pool->reviewed_at = 0;
 	else if (!pool->jobs_block)
-		wanted = hands_wanted(pool);
-	wanted = min_u64(min_u64(wanted, backlog), pool->most_threads - pool->active);
+		wanted = workers_wanted(pool);
+	wanted = min_u64(min_u64(wanted, backlog), pool->max_threads - pool->active);
 	pthread_mutex_unlock(&pool->lock);
 
 	for (size_t i = 0; i < wanted; i++)
-		add_hand(pool);
+		add_worker(pool);
 	return pool->reviewed_at ? REVIEW_PERIOD : UINT64_MAX;
 }
 
@@ -281,16 +282,16 @@ void pool_add(struct pool *pool, struct loop_job *job)
 	queue_push(&pool->added, job);
 }
 
-struct pool *pool_new(struct mailbox *box, unsigned most_threads, bool jobs_block)
+struct pool *pool_new(struct mailbox *box, unsigned max_threads, bool jobs_block)
 {
 	struct pool *pool = mem_new(struct pool);
 	cpu_set_t cpus;
 
 	pool->box = box;
-	pool->most_threads = most_threads;
+	pool->max_threads = max_threads;
 	pool->jobs_block = jobs_block;
-	pool->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : most_threads;
-	pool->workers = mem_zero(most_threads, sizeof(*pool->workers));
+	pool->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : max_threads;
+	pool->workers = mem_zero(max_threads, sizeof(*pool->workers));
 	pthread_mutex_init(&pool->lock, NULL);
 	return pool;
 }

@@ -19,7 +19,7 @@ struct mailbox {
 	pthread_mutex_t lock; /* guards `jobs` and `asleep` */
 	struct job_queue jobs;
 	bool asleep; /* the loop may be sleeping, and nobody has rung yet */
-	int bell;    /* an eventfd */
+	int event_fd;
 };
 
 /* From any thread. */
@@ -33,8 +33,8 @@ void job_queue_finish(struct job_queue *jobs);
 
 struct pool;
 
-/* If jobs are known to block, each gets a thread at once, up to `most_threads`. */
-struct pool *pool_new(struct mailbox *box, unsigned most_threads, bool jobs_block);
+/* If jobs are known to block, each gets a thread at once, up to `max_threads`. */
+struct pool *pool_new(struct mailbox *box, unsigned max_threads, bool jobs_block);
 /* Waits for running jobs, and drops the rest. */
 void pool_free(struct pool *pool);
 void pool_add(struct pool *pool, struct loop_job *job);

@@ -23,7 +23,7 @@
 enum tag {
 	TAG_CALL,
 	TAG_WATCH,
-	TAG_BELL,
+	TAG_EVENT_FD,
 	TAG_CANCEL,
 	TAG_MASK = 3,
 };
@@ -34,8 +34,8 @@ struct uring {
 	struct list watches;
 	struct list changed; /* watches whose poll is to be armed or cancelled */
 	size_t in_flight;
-	uint64_t bell_count;
-	int bell;
+	uint64_t event_count;
+	int event_fd;
 	bool enabled, listening;
 };
 
@@ -88,7 +88,7 @@ static bool ring_suffices(struct io_uring *ring)
 	return enough && io_uring_register_iowq_max_workers(ring, workers) == 0;
 }
 
-static int uring_open(struct loop *loop UNUSED, int bell, struct driver **driver)
+static int uring_open(struct loop *loop UNUSED, int event_fd, struct driver **driver)
 {
 	struct uring *u = mem_new(struct uring);
 	int status = set_up_ring(&u->ring);
@@ -102,7 +102,7 @@ static int uring_open(struct loop *loop UNUSED, int bell, struct driver **driver
 		return status;
 	}
 	u->driver.type = &uring_driver;
-	u->bell = bell;
+	u->event_fd = event_fd;
 	list_init(&u->driver.calls);
 	list_init(&u->watches);
 	list_init(&u->changed);
@@ -192,8 +192,8 @@ static bool fill_ring(struct uring *u)
 	if (!u->listening) {
 		if (!(entry = next_entry(u)))
 			return false;
-		io_uring_prep_read(entry, u->bell, &u->bell_count, sizeof(u->bell_count), 0);
-		entry->user_data = TAG_BELL;
+		io_uring_prep_read(entry, u->event_fd, &u->event_count, sizeof(u->event_count), 0);
+		entry->user_data = TAG_EVENT_FD;
 		u->listening = true;
 	}
 	list_for_each (link, &u->changed)
@@ -271,7 +271,7 @@ static void uring_dispatch(struct driver *driver)
 			call_op(subject)->done(call_op(subject), result);
 		else if (tag == TAG_WATCH)
 			poll_ended(subject, result);
-		else if (tag == TAG_BELL)
+		else if (tag == TAG_EVENT_FD)
 			u->listening = false;
 	}
 }

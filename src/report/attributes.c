@@ -16,7 +16,7 @@ int attributes_add_value(struct buffer *out, const struct record *record, const 
 		return 0;
 	}
 	figures_init(&figures, record);
-	figures_row(&figures, figure_tables, 0, &row);
+	figures_row(&figures, figure_groups, 0, &row);
 	for (const struct figure *figure = row.figures; figure < row.figures + row.count; figure++) {
 		if (strcmp(figure->key, key) != 0)
 			continue;
@@ -35,7 +35,7 @@ void attributes_add_names(struct buffer *out, const struct record *record)
 	struct figure_row row;
 
 	figures_init(&figures, record);
-	figures_row(&figures, figure_tables, 0, &row);
+	figures_row(&figures, figure_groups, 0, &row);
 	buffer_printf(out, "user.mdsfs.stats%c", '\0');
 	for (size_t i = 0; i < row.count; i++)
 		buffer_printf(out, "user.mdsfs.%s%c", row.figures[i].key, '\0');

@@ -5,19 +5,19 @@
 
 #include "base/mem.h"
 #include "report/figures.h"
-#include "report/sheet.h"
+#include "report/table.h"
 
 /* A plot is drawn in a box of this size and stretched to fit; its labels are HTML, so they don't stretch. */
 #define WIDTH 1000.0
 #define HEIGHT 100.0
-#define MOST_BINS 100
-#define MOST_SERIES 3
-#define MOST_EPOCH_MARKS 40
+#define MAX_BINS 100
+#define MAX_SERIES 3
+#define MAX_EPOCH_MARKS 40
 
 /* A stretch of the history. */
 struct bin {
 	uint64_t start;
-	struct tally during;
+	struct totals during;
 	uint64_t lead, cache_bytes; /* at its end */
 };
 
@@ -42,47 +42,47 @@ struct chart {
 	const char *title;
 	enum unit unit;
 	bool stacked;
-	struct series series[MOST_SERIES + 1];
+	struct series series[MAX_SERIES + 1];
 };
 
 static double samples(const struct bin *bin)
 {
-	return (double)tally_rate(tally_opens(&bin->during), bin->during.time);
+	return (double)totals_rate(totals_opens(&bin->during), bin->during.time);
 }
 
 static double served(const struct bin *bin)
 {
-	return (double)tally_rate(bin->during.bytes_served, bin->during.time);
+	return (double)totals_rate(bin->during.bytes_served, bin->during.time);
 }
 
 static double fetched(const struct bin *bin)
 {
-	return (double)tally_rate(bin->during.bytes_fetched, bin->during.time);
+	return (double)totals_rate(bin->during.bytes_fetched, bin->during.time);
 }
 
 static double blocked(const struct bin *bin)
 {
-	return tally_blocked_share(&bin->during);
+	return totals_blocked_share(&bin->during);
 }
 
 static double starved(const struct bin *bin)
 {
-	return tally_starved_share(&bin->during);
+	return totals_starved_share(&bin->during);
 }
 
 static double hits(const struct bin *bin)
 {
-	return tally_hit_rate(&bin->during);
+	return totals_hit_rate(&bin->during);
 }
 
 static double late(const struct bin *bin)
 {
-	return tally_share(bin->during.outcomes[OPEN_LATE], tally_opens(&bin->during));
+	return totals_share(bin->during.outcomes[OPEN_LATE], totals_opens(&bin->during));
 }
 
 static double misses(const struct bin *bin)
 {
-	return tally_share(bin->during.outcomes[OPEN_MISS], tally_opens(&bin->during));
+	return totals_share(bin->during.outcomes[OPEN_MISS], totals_opens(&bin->during));
 }
 
 static double lead(const struct bin *bin)
@@ -98,20 +98,20 @@ static double cached(const struct bin *bin)
 static void build_timeline(struct timeline *line, const struct record_counts *c)
 {
 	size_t count = min_u64(c->point_count, RECORD_POINTS), next = 0;
-	struct tally from = {0};
+	struct totals from = {0};
 
 	/* The wait before the job began is of no interest. */
-	while (next < count && !tally_opens(&c->points[next].total) && !c->points[next].total.bytes_fetched)
+	while (next < count && !totals_opens(&c->points[next].total) && !c->points[next].total.bytes_fetched)
 		from = c->points[next++].total;
 	line->start = line->end = from.time;
-	uint64_t shortest = max_u64(tally_less(c->latest.total.time, from.time) / MOST_BINS, 1);
+	uint64_t shortest = max_u64(minus_u64(c->latest.total.time, from.time) / MAX_BINS, 1);
 
 	for (; next <= count; next++) {
 		const struct record_point *point = next < count ? &c->points[next] : &c->latest;
 
-		if (tally_less(point->total.time, from.time) < shortest)
+		if (minus_u64(point->total.time, from.time) < shortest)
 			continue;
-		line->bins[line->count++] = (struct bin){from.time, tally_between(&from, &point->total),
+		line->bins[line->count++] = (struct bin){from.time, totals_between(&from, &point->total),
 		                                         point->lead, point->cache_bytes};
 		from = point->total;
 		line->end = from.time;
@@ -120,13 +120,13 @@ static void build_timeline(struct timeline *line, const struct record_counts *c)
 
 static double x_of(const struct timeline *line, uint64_t time)
 {
-	return WIDTH * tally_share(tally_less(time, line->start), line->end - line->start);
+	return WIDTH * totals_share(minus_u64(time, line->start), line->end - line->start);
 }
 
 static struct units_text value_text(enum unit unit, double value)
 {
 	if (unit == UNIT_SHARE)
-		return sheet_percent(value);
+		return table_percent(value);
 	uint64_t whole = (uint64_t)fmin(value, 0x1p62);
 
 	return unit == UNIT_BYTES ? units_size(whole) : units_count(whole);
@@ -188,7 +188,7 @@ static void add_series(struct buffer *out, const struct chart *chart, const stru
 	for (const struct bin *bin = line->bins; bin < line->bins + line->count; bin++) {
 		double left = x_of(line, bin->start), right = x_of(line, bin->start + bin->during.time);
 		double ramp =
-		    fmin(right - left, 2 * WIDTH / MOST_BINS) / 2; /* a long bin, such as a pause, is flat */
+		    fmin(right - left, 2 * WIDTH / MAX_BINS) / 2; /* a long bin, such as a pause, is flat */
 
 		y = y_of(chart, series, bin, top);
 		buffer_printf(&path, "L%.1f %.1f", left + ramp, y);
@@ -204,10 +204,9 @@ static void add_series(struct buffer *out, const struct chart *chart, const stru
 
 static void add_epoch_marks(struct buffer *out, const struct timeline *line, const struct record *r)
 {
-	for (uint64_t row = 1; r->counts.epoch_count <= MOST_EPOCH_MARKS && row < r->counts.epoch_count;
-	     row++)
+	for (uint64_t row = 1; r->counts.epoch_count <= MAX_EPOCH_MARKS && row < r->counts.epoch_count; row++)
 		buffer_printf(out, "<path class=\"epoch\" d=\"M%.1f 0V%.0f\"/>",
-		              x_of(line, tally_less(r->counts.epochs[row].work.start, r->counts.began)),
+		              x_of(line, minus_u64(r->counts.epochs[row].work.start, r->counts.began)),
 		              HEIGHT);
 }
 
@@ -236,7 +235,7 @@ static void add_time_axis(struct buffer *out, const struct timeline *line)
 		step = i < ARRAY_SIZE(seconds) ? seconds[i] * SECOND : 2 * step;
 	buffer_add_text(out, "<div class=\"x\">");
 	for (uint64_t time = 0; time <= span; time += step)
-		buffer_printf(out, "<span style=\"left:%.1f%%\">%s</span>", 100 * tally_share(time, span),
+		buffer_printf(out, "<span style=\"left:%.1f%%\">%s</span>", 100 * totals_share(time, span),
 		              clock_text(time).text);
 	buffer_add_text(out, "</div>");
 }
@@ -306,7 +305,7 @@ static void add_distribution(struct buffer *out, const struct histogram *h)
 
 	for (unsigned i = 0; i < HISTOGRAM_BUCKETS; i++) {
 		uint64_t bar =
-		    min_u64(tally_less(i, histogram_bucket(MICROSECOND)) / BUCKETS_IN_BAR, LATENCY_BARS - 1);
+		    min_u64(minus_u64(i, histogram_bucket(MICROSECOND)) / BUCKETS_IN_BAR, LATENCY_BARS - 1);
 
 		counts[bar] += h->buckets[i];
 		most = max_u64(most, counts[bar]);
@@ -317,7 +316,7 @@ static void add_distribution(struct buffer *out, const struct histogram *h)
 	for (unsigned bar = 0; bar < LATENCY_BARS; bar++)
 		if (counts[bar])
 			buffer_printf(out, "M%u %.0fV%.1fh.88V%.0fZ", bar, HEIGHT,
-			              HEIGHT * (1 - fmax(tally_share(counts[bar], most), 0.05)), HEIGHT);
+			              HEIGHT * (1 - fmax(totals_share(counts[bar], most), 0.05)), HEIGHT);
 	buffer_printf(out, "\"/><path class=\"grid\" d=\"M0 %.0fH%d\"/></svg>", HEIGHT, LATENCY_BARS);
 }
 

@@ -89,7 +89,7 @@ static void add_identity(struct figure_row *row, const struct figures *f)
 	gauge(row, "dataset_bytes", v->dataset_bytes, "Size of the dataset");
 }
 
-static void add_traffic(struct figure_row *row, const struct tally *t)
+static void add_traffic(struct figure_row *row, const struct totals *t)
 {
 	add_opens(row, t->outcomes);
 	counter(row, "scheduled", t->scheduled, "Opens that a schedule predicted");
@@ -99,23 +99,23 @@ static void add_traffic(struct figure_row *row, const struct tally *t)
 	counter(row, "fetches", t->fetches, "Reads from the source");
 	counter(row, "bytes_fetched", t->bytes_fetched, "Bytes received from the source");
 	counter(row, "bytes_refetched", t->bytes_refetched, "Bytes fetched for files opened before");
-	counter(row, "bytes_not_kept", t->bytes_not_kept, "Bytes fetched when the cache had no room");
-	counter(row, "evictions", t->evictions, "Objects removed from the cache to make room");
+	counter(row, "bytes_not_kept", t->bytes_not_kept, "Bytes fetched when the cache had no space");
+	counter(row, "evictions", t->evictions, "Objects removed from the cache to make space");
 	counter(row, "damaged", t->damaged, "Cache entries that failed their checksum");
 	counter(row, "errors", t->errors, "Requests that failed");
 	counter(row, "reconnects", t->reconnects, "Connections made again after a loss");
 }
 
-static void add_times(struct figure_row *row, const struct tally *t)
+static void add_times(struct figure_row *row, const struct totals *t)
 {
-	timer(row, "wait_seconds", tally_waited(t), "Time that readers were blocked on mdsfs");
+	timer(row, "wait_seconds", totals_waited(t), "Time that readers were blocked on mdsfs");
 	timer(row, "wait_foreseen_seconds", t->waited[WAIT_FORESEEN],
 	      "Of that, for files known to be coming");
 	timer(row, "wait_unforeseen_seconds", t->waited[WAIT_UNFORESEEN],
 	      "Of that, for unannounced requests");
 	timer(row, "wait_disk_seconds", t->waited[WAIT_DISK], "Of that, for the cache disk");
 	timer(row, "elsewhere_seconds", t->elsewhere, "Time that readers spent between requests");
-	real(row, "cpu_busy", tally_share(t->busy, t->watched),
+	real(row, "cpu_busy", totals_share(t->busy, t->watched),
 	     "Share of readers' time that they wanted a CPU");
 	counter(row, "batches", t->batches, "Batches that training loops took");
 	timer(row, "batch_wait_seconds", t->batch_waited, "Time that training loops waited for batches");
@@ -132,7 +132,7 @@ static bool fill_top(const struct figures *f, size_t index, struct figure_row *r
 	add_traffic(row, &r->counts.total);
 	gauge(row, "cache_bytes", r->values.cache_bytes, "Disk space that this dataset takes in the cache");
 	gauge(row, "cache_limit", r->values.cache_limit, "Most bytes that the cache folder may hold");
-	gauge(row, "cache_full", r->values.cache_full, "1 if the cache has no room for more");
+	gauge(row, "cache_full", r->values.cache_full, "1 if the cache has no space for more");
 	gauge(row, "staged_bytes", r->values.staged_bytes, "Fetched bytes held in memory");
 	add_times(row, &r->counts.total);
 	counter(row, "readers_seen", r->counts.readers_seen, "Processes that have read");
@@ -145,12 +145,12 @@ static bool fill_top(const struct figures *f, size_t index, struct figure_row *r
 static bool fill_source(const struct figures *f, size_t index, struct figure_row *row)
 {
 	const struct metrics_values *v = &f->record->values;
-	const struct tally *t = &f->record->counts.total;
+	const struct totals *t = &f->record->counts.total;
 
 	if (index > 0)
 		return false;
 	span(row, "round_trip_seconds", v->source.round_trip, "Round-trip time of the unloaded link");
-	gauge(row, "bandwidth", tally_bandwidth(t), "Bytes a second while anything was in flight");
+	gauge(row, "bandwidth", totals_bandwidth(t), "Bytes a second while anything was in flight");
 	gauge(row, "bandwidth_limit", v->bandwidth_limit, "Most bytes a second to fetch, or 0");
 	timer(row, "active_seconds", t->fetching, "Time with anything in flight");
 	gauge(row, "depth", v->depth, "How far the prefetcher lets the link fill");
@@ -242,7 +242,7 @@ static bool fill_epoch(const struct figures *f, size_t index, struct figure_row 
 
 	name(row, "folder", epoch->folder);
 	id(row, "epoch", epoch->number);
-	span(row, "seconds", tally_less(epoch->end, epoch->work.start), NULL);
+	span(row, "seconds", minus_u64(epoch->end, epoch->work.start), NULL);
 	add_opens(row, epoch->work.outcomes);
 	counter(row, "bytes_served", epoch->work.bytes_served, NULL);
 	counter(row, "bytes_fetched", epoch->bytes_fetched, NULL);
@@ -263,14 +263,14 @@ static bool fill_reader(const struct figures *f, size_t index, struct figure_row
 	counter(row, "bytes", reader->bytes, NULL);
 	timer(row, "wait_seconds", reader->blocked, NULL);
 	timer(row, "elsewhere_seconds", reader->elsewhere, NULL);
-	real(row, "utilisation", tally_share(reader->elsewhere, reader->blocked + reader->elsewhere), NULL);
-	real(row, "cpu_busy", tally_share(reader->busy, reader->watched), NULL);
-	span(row, "idle_seconds", tally_less(f->record->now, reader->seen), NULL);
+	real(row, "utilisation", totals_share(reader->elsewhere, reader->blocked + reader->elsewhere), NULL);
+	real(row, "cpu_busy", totals_share(reader->busy, reader->watched), NULL);
+	span(row, "idle_seconds", minus_u64(f->record->now, reader->seen), NULL);
 	return true;
 }
 
 /* Prometheus gets the stages as histograms instead. */
-const struct figure_table figure_tables[] = {
+const struct figure_group figure_groups[] = {
     {"", "mdsfs_", SHAPE_OBJECT, 0, fill_top},
     {"source", "mdsfs_source_", SHAPE_OBJECT, 0, fill_source},
     {"queues", "mdsfs_queue_", SHAPE_MAP, 0, fill_queue},
@@ -293,11 +293,11 @@ void figures_init(struct figures *figures, const struct record *record)
 	figures->rank_count = record_ranks(record, figures->ranks);
 }
 
-bool figures_row(const struct figures *figures, const struct figure_table *table, size_t index,
+bool figures_row(const struct figures *figures, const struct figure_group *group, size_t index,
                  struct figure_row *row)
 {
 	row->count = 0;
-	return table->fill(figures, index, row);
+	return group->fill(figures, index, row);
 }
 
 void figures_add_number(struct buffer *out, double number)

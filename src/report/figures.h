@@ -44,7 +44,7 @@ struct figures {
 	const struct record_rank *ranks[RECORD_RANKS];
 };
 
-struct figure_table {
+struct figure_group {
 	const char *key;
 	const char
 	    *prefix; /* of its Prometheus names; NULL if its rows come and go too fast for time series */
@@ -55,12 +55,12 @@ struct figure_table {
 };
 
 /* The first is the top level. Ends with a zeroed entry. */
-extern const struct figure_table figure_tables[];
+extern const struct figure_group figure_groups[];
 extern const char *const figure_stage_names[STAGE_COUNT];
 extern const char *const figure_queue_names[QUEUE_COUNT];
 
 void figures_init(struct figures *figures, const struct record *record);
-bool figures_row(const struct figures *figures, const struct figure_table *table, size_t index,
+bool figures_row(const struct figures *figures, const struct figure_group *group, size_t index,
                  struct figure_row *row);
 /* A whole number with no point, any other to six places. */
 void figures_add_number(struct buffer *out, double number);

@@ -14,7 +14,7 @@
 #define VALUE_WIDTH 12
 #define GRAPH_COLUMN (LABEL_WIDTH + VALUE_WIDTH + 2)
 #define ROOMY_HEIGHT 20
-#define FEWEST_LINES 3 /* for a sheet: its headings, one row, and how many more there are */
+#define MIN_LINES 3 /* for a table: its headings, one row, and how many more there are */
 
 void live_update(struct live *live, struct record *record)
 {
@@ -45,20 +45,20 @@ void live_free(struct live *live)
 
 /* What led up to a frame. A thinned history gives runs of equal frames, which share the step that ends them.
  */
-static struct tally step_to(const struct live *live, size_t frame)
+static struct totals step_to(const struct live *live, size_t frame)
 {
-	const struct tally *from = &live->frames[frame - 1], *to = from + 1;
+	const struct totals *from = &live->frames[frame - 1], *to = from + 1;
 
 	while (from->time && to->time == from->time && to < &live->frames[LIVE_FRAMES - 1])
 		to++;
-	return tally_between(from, to);
+	return totals_between(from, to);
 }
 
 static struct verdict recent_verdict(const struct live *live)
 {
 	size_t age = clamp_u64(VERDICT_SPAN / live->interval, 1, LIVE_FRAMES - 1);
-	struct tally recent =
-	    tally_between(&live->frames[LIVE_FRAMES - 1 - age], &live->frames[LIVE_FRAMES - 1]);
+	struct totals recent =
+	    totals_between(&live->frames[LIVE_FRAMES - 1 - age], &live->frames[LIVE_FRAMES - 1]);
 	struct verdict verdict = verdict_of(&recent, &live->now->values);
 
 	if (verdict.kind == VERDICT_IDLE)
@@ -67,19 +67,19 @@ static struct verdict recent_verdict(const struct live *live)
 	return verdict;
 }
 
-static double samples_rate(const struct tally *t)
+static double samples_rate(const struct totals *t)
 {
-	return (double)tally_rate(tally_opens(t), t->time);
+	return (double)totals_rate(totals_opens(t), t->time);
 }
 
-static double served_rate(const struct tally *t)
+static double served_rate(const struct totals *t)
 {
-	return (double)tally_rate(t->bytes_served, t->time);
+	return (double)totals_rate(t->bytes_served, t->time);
 }
 
-static double fetched_rate(const struct tally *t)
+static double fetched_rate(const struct totals *t)
 {
-	return (double)tally_rate(t->bytes_fetched, t->time);
+	return (double)totals_rate(t->bytes_fetched, t->time);
 }
 
 static struct units_text count_text(double value)
@@ -94,7 +94,7 @@ static struct units_text size_text(double value)
 
 struct graph {
 	const char *label;
-	double (*value)(const struct tally *t);
+	double (*value)(const struct totals *t);
 	struct units_text (*text)(double value);
 	bool rate; /* else a share */
 	enum ink ink;
@@ -109,17 +109,17 @@ static void draw_value(struct terminal *t, const char *label, const char *value,
 
 static void draw_graph(struct terminal *t, const struct live *live, const struct graph *graph)
 {
-	size_t count = min_u64(tally_less(t->width, GRAPH_COLUMN), LIVE_FRAMES - 1);
-	struct tally last = step_to(live, LIVE_FRAMES - 1);
+	size_t count = min_u64(minus_u64(t->width, GRAPH_COLUMN), LIVE_FRAMES - 1);
+	struct totals last = step_to(live, LIVE_FRAMES - 1);
 	double values[LIVE_FRAMES], top = 1;
 
 	for (size_t i = 0; i < count; i++) {
-		struct tally step = step_to(live, LIVE_FRAMES - count + i);
+		struct totals step = step_to(live, LIVE_FRAMES - count + i);
 
 		values[i] = graph->value(&step);
 		top = fmax(top, values[i]);
 	}
-	bool known = graph->rate || tally_opens(&last) + last.reads > 0;
+	bool known = graph->rate || totals_opens(&last) + last.reads > 0;
 
 	draw_value(t, graph->label, known ? graph->text(graph->value(&last)).text : "-",
 	           graph->rate ? "/s" : "");
@@ -133,10 +133,10 @@ static void draw_graphs(struct terminal *t, const struct live *live)
 	    {"Samples", samples_rate, count_text, true, INK_BLUE},
 	    {"Served", served_rate, size_text, true, INK_BLUE},
 	    {"Fetched", fetched_rate, size_text, true, INK_VIOLET},
-	    {"Hits", tally_hit_rate, sheet_percent, false, INK_GOOD},
-	    {"Blocked", tally_blocked_share, sheet_percent, false, INK_BAD},
+	    {"Hits", totals_hit_rate, table_percent, false, INK_GOOD},
+	    {"Blocked", totals_blocked_share, table_percent, false, INK_BAD},
 	};
-	static const struct graph starved = {"Starved", tally_starved_share, sheet_percent, false, INK_BAD};
+	static const struct graph starved = {"Starved", totals_starved_share, table_percent, false, INK_BAD};
 
 	for (size_t i = 0; i < ARRAY_SIZE(graphs); i++)
 		draw_graph(t, live, &graphs[i]);
@@ -147,7 +147,7 @@ static void draw_graphs(struct terminal *t, const struct live *live)
 /* Against the dataset, or against the limit if that is reached first. */
 static double cache_fill(const struct metrics_values *v)
 {
-	return tally_share(v->cache_bytes, min_u64(v->dataset_bytes, v->cache_limit));
+	return totals_share(v->cache_bytes, min_u64(v->dataset_bytes, v->cache_limit));
 }
 
 static void draw_cache_and_source(struct terminal *t, const struct live *live)
@@ -158,10 +158,10 @@ static void draw_cache_and_source(struct terminal *t, const struct live *live)
 
 	draw_value(t, "Cache", units_size(v->cache_bytes).text, "");
 	terminal_bar(t, fits ? INK_VIOLET : INK_BAD, cache_fill(v), min_u64(t->width / 4, 24));
-	terminal_print(t, INK_PLAIN, " %s of the %s %s", sheet_percent(cache_fill(v)).text,
+	terminal_print(t, INK_PLAIN, " %s of the %s %s", table_percent(cache_fill(v)).text,
 	               units_size(fits ? v->dataset_bytes : v->cache_limit).text, fits ? "dataset" : "limit");
 	terminal_end_line(t);
-	sheet_add_link(&link, live->now, &live->now->counts.total);
+	table_add_link(&link, live->now, &live->now->counts.total);
 	terminal_print(t, INK_STRONG, "%-*s", LABEL_WIDTH, "Source");
 	terminal_print(t, v->source.down ? INK_BAD : INK_PLAIN, "%s", link.data);
 	if (live->now->counts.total.errors)
@@ -186,16 +186,16 @@ static void draw_title(struct terminal *t, const struct record *r)
 }
 
 /* Schedules get half of what is left, or whatever the workers don't need. */
-static void draw_sheets(struct terminal *t, const struct live *live, size_t end)
+static void draw_tables(struct terminal *t, const struct live *live, size_t end)
 {
 	uint64_t within = max_u64(READER_SPAN, live->interval);
-	AUTO_SHEET struct sheet schedules = sheet_of_schedules(live->now);
-	AUTO_SHEET struct sheet readers = sheet_of_readers(live->now, live->before, within, RECORD_READERS);
-	size_t left = tally_less(end, t->row + 1);
-	size_t share = max_u64(left / 2, tally_less(left, sheet_rows(&readers) + 2));
+	AUTO_TABLE struct table schedules = table_of_schedules(live->now);
+	AUTO_TABLE struct table readers = table_of_readers(live->now, live->before, within, RECORD_READERS);
+	size_t left = minus_u64(end, t->row + 1);
+	size_t share = max_u64(left / 2, minus_u64(left, table_rows(&readers) + 2));
 
-	terminal_sheet(t, &schedules, min_u64(max_u64(share, FEWEST_LINES), left));
-	terminal_sheet(t, &readers, tally_less(end, t->row + 1));
+	terminal_table(t, &schedules, min_u64(max_u64(share, MIN_LINES), left));
+	terminal_table(t, &readers, minus_u64(end, t->row + 1));
 }
 
 void live_draw(const struct live *live, struct terminal *t)
@@ -210,7 +210,7 @@ void live_draw(const struct live *live, struct terminal *t)
 		terminal_end_line(t);
 		draw_graphs(t, live);
 		draw_cache_and_source(t, live);
-		draw_sheets(t, live, t->height);
+		draw_tables(t, live, t->height);
 		return;
 	}
 	/* The verdict's length varies, so it goes last, where it moves nothing else. */
@@ -218,7 +218,7 @@ void live_draw(const struct live *live, struct terminal *t)
 	terminal_end_line(t);
 	draw_graphs(t, live);
 	draw_cache_and_source(t, live);
-	draw_sheets(t, live, tally_less(t->height, trial.row + 1));
+	draw_tables(t, live, minus_u64(t->height, trial.row + 1));
 	terminal_end_line(t);
 	text_add_verdict(t, &verdict);
 }
@@ -234,12 +234,12 @@ void live_add_line(const struct live *live, struct buffer *out)
 {
 	const struct record_reader *readers[RECORD_READERS];
 	const struct record *r = live->now;
-	struct tally step = step_to(live, LIVE_FRAMES - 1);
+	struct totals step = step_to(live, LIVE_FRAMES - 1);
 
 	buffer_printf(
 	    out, "%9.1f %9.0f %12.1f %13.1f %5.1f %8.1f %6.1f %7" PRIu64 " %7zu  %s\n",
 	    (double)r->counts.total.time / (double)SECOND, samples_rate(&step),
-	    served_rate(&step) / (double)MIB, fetched_rate(&step) / (double)MIB, 100 * tally_hit_rate(&step),
-	    100 * tally_blocked_share(&step), 100 * cache_fill(&r->values), r->counts.latest.lead,
+	    served_rate(&step) / (double)MIB, fetched_rate(&step) / (double)MIB, 100 * totals_hit_rate(&step),
+	    100 * totals_blocked_share(&step), 100 * cache_fill(&r->values), r->counts.latest.lead,
 	    record_readers(r, max_u64(READER_SPAN, live->interval), readers), recent_verdict(live).word);
 }

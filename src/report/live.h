@@ -9,7 +9,7 @@
 struct live {
 	uint64_t interval;
 	struct record *now, *before;
-	struct tally frames[LIVE_FRAMES]; /* the oldest first */
+	struct totals frames[LIVE_FRAMES]; /* the oldest first */
 };
 
 /* Takes ownership of the record. The first one also supplies the past, from its history. */

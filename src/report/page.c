@@ -2,10 +2,10 @@
 
 #include "report/chart.h"
 #include "report/escape.h"
-#include "report/sheet.h"
+#include "report/table.h"
 #include "report/verdict.h"
 
-#define MOST_READERS 64
+#define MAX_READERS 64
 
 static const unsigned char style[] = {
 #include "report-css.h"
@@ -64,14 +64,14 @@ static void add_tile(struct buffer *out, const char *label, struct units_text va
 	buffer_printf(out, "<div><dt>%s</dt><dd>%s</dd></div>", label, value.text);
 }
 
-static void add_tiles(struct buffer *out, const struct tally *total)
+static void add_tiles(struct buffer *out, const struct totals *total)
 {
 	buffer_add_text(out, "<dl class=\"tiles\">");
-	add_tile(out, "Samples", units_count(tally_opens(total)));
-	add_tile(out, "Hits", sheet_percent(tally_hit_rate(total)));
-	add_tile(out, "Readers blocked", sheet_percent(tally_blocked_share(total)));
+	add_tile(out, "Samples", units_count(totals_opens(total)));
+	add_tile(out, "Hits", table_percent(totals_hit_rate(total)));
+	add_tile(out, "Readers blocked", table_percent(totals_blocked_share(total)));
 	if (total->batches)
-		add_tile(out, "Loop waiting", sheet_percent(tally_starved_share(total)));
+		add_tile(out, "Loop waiting", table_percent(totals_starved_share(total)));
 	add_tile(out, "Served", units_size(total->bytes_served));
 	add_tile(out, "Fetched", units_size(total->bytes_fetched));
 	if (total->errors)
@@ -79,7 +79,7 @@ static void add_tiles(struct buffer *out, const struct tally *total)
 	buffer_add_text(out, "</dl>\n");
 }
 
-static void add_cell(struct buffer *out, enum sheet_column kind, const struct sheet_cell *cell)
+static void add_cell(struct buffer *out, enum table_column kind, const struct table_cell *cell)
 {
 	add_escaped(out, kind == COLUMN_NAME ? "<td class=\"name\">" : "<td>", cell->text, "");
 	if (kind >= COLUMN_GAIN)
@@ -88,34 +88,34 @@ static void add_cell(struct buffer *out, enum sheet_column kind, const struct sh
 	buffer_add_text(out, "</td>");
 }
 
-static void add_table(struct buffer *out, const struct sheet *sheet)
+static void add_table(struct buffer *out, const struct table *table)
 {
 	buffer_add_text(out, "<div class=\"scroll\"><table><thead><tr>");
-	for (const struct sheet_heading *h = sheet->headings; h < sheet->headings + sheet->columns; h++)
+	for (const struct table_heading *h = table->headings; h < table->headings + table->columns; h++)
 		add_escaped(out, h->kind == COLUMN_NAME ? "<th class=\"name\">" : "<th>", h->text, "</th>");
 	buffer_add_text(out, "</tr></thead><tbody>\n");
-	for (size_t row = 0; row < sheet_rows(sheet); row++) {
+	for (size_t row = 0; row < table_rows(table); row++) {
 		buffer_add_text(out, "<tr>");
-		for (size_t column = 0; column < sheet->columns; column++)
-			add_cell(out, sheet->headings[column].kind, sheet_cell(sheet, row, column));
+		for (size_t column = 0; column < table->columns; column++)
+			add_cell(out, table->headings[column].kind, table_cell(table, row, column));
 		buffer_add_text(out, "</tr>\n");
 	}
 	buffer_add_text(out, "</tbody></table></div>");
 }
 
-/* Frees the sheet. `chart` may be NULL. */
-static void add_section(struct buffer *out, const char *title, const char *note, struct sheet sheet,
+/* Frees the table. `chart` may be NULL. */
+static void add_section(struct buffer *out, const char *title, const char *note, struct table table,
                         const struct buffer *chart)
 {
-	if (sheet_rows(&sheet)) {
+	if (table_rows(&table)) {
 		buffer_printf(out, "<section class=\"card\"><h2>%s</h2><p class=\"note\">%s</p>", title,
 		              note);
 		if (chart)
 			buffer_add(out, chart->data, chart->size);
-		add_table(out, &sheet);
+		add_table(out, &table);
 		buffer_add_text(out, "</section>\n");
 	}
-	sheet_free(&sheet);
+	table_free(&table);
 }
 
 static void add_sections(struct buffer *out, const struct record *r)
@@ -124,27 +124,27 @@ static void add_sections(struct buffer *out, const struct record *r)
 
 	buffer_add_text(
 	    &workers, "Blocked is time spent waiting for mdsfs; busy is time on a CPU, or in line for one.");
-	if (r->counts.readers_seen > MOST_READERS)
-		buffer_printf(&workers, " These are the last %d of %s.", MOST_READERS,
+	if (r->counts.readers_seen > MAX_READERS)
+		buffer_printf(&workers, " These are the last %d of %s.", MAX_READERS,
 		              units_count(r->counts.readers_seen).text);
 	buffer_add_text(&link, "The source: ");
-	sheet_add_link(&link, r, &r->counts.total);
+	table_add_link(&link, r, &r->counts.total);
 	buffer_add_text(&link, ".");
 	chart_add_latencies(&latencies, r);
 
 	add_section(out, "Epochs",
 	            "All ranks together. In the charts, a dashed line marks the start of each.",
-	            sheet_of_epochs(r, RECORD_EPOCHS), NULL);
+	            table_of_epochs(r, RECORD_EPOCHS), NULL);
 	add_section(out, "Training loops",
 	            "How long each rank waited for a batch, against how long it worked on it.",
-	            sheet_of_ranks(r), NULL);
+	            table_of_ranks(r), NULL);
 	add_section(out, "Schedules", "The lead is how many upcoming samples are here or on their way.",
-	            sheet_of_schedules(r), NULL);
-	add_section(out, "Workers", workers.data, sheet_of_readers(r, NULL, UINT64_MAX, MOST_READERS), NULL);
-	add_section(out, "Latencies", link.data, sheet_of_stages(r), &latencies);
+	            table_of_schedules(r), NULL);
+	add_section(out, "Workers", workers.data, table_of_readers(r, NULL, UINT64_MAX, MAX_READERS), NULL);
+	add_section(out, "Latencies", link.data, table_of_stages(r), &latencies);
 	add_section(out, "Queues",
 	            "A scheduled sample waits its turn, is in flight, and is then ready until it is opened.",
-	            sheet_of_queues(r), NULL);
+	            table_of_queues(r), NULL);
 }
 
 void page_add(struct buffer *out, const struct record *r)

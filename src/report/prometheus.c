@@ -47,7 +47,7 @@ static void add_row_labels(struct buffer *out, const struct figure_row *row)
 	}
 }
 
-static void add_column(struct buffer *out, const struct figures *figures, const struct figure_table *table,
+static void add_column(struct buffer *out, const struct figures *figures, const struct figure_group *group,
                        const struct figure *figure, size_t column)
 {
 	AUTO_BUFFER struct buffer name = {0}, series = {0};
@@ -55,12 +55,12 @@ static void add_column(struct buffer *out, const struct figures *figures, const 
 	struct figure_row row;
 	size_t start = out->size;
 
-	buffer_printf(&name, "%s%s%s", table->prefix, figure->key, counter ? "_total" : "");
+	buffer_printf(&name, "%s%s%s", group->prefix, figure->key, counter ? "_total" : "");
 	add_family(out, name.data, counter ? "counter" : "gauge", figure->help);
-	for (size_t i = 0; figures_row(figures, table, i, &row); i++) {
+	for (size_t i = 0; figures_row(figures, group, i, &row); i++) {
 		buffer_cut(&series, 0);
 		begin_series(&series, name.data, figures->record);
-		if (table->shape != SHAPE_OBJECT)
+		if (group->shape != SHAPE_OBJECT)
 			add_row_labels(&series, &row);
 		/* Long names are cut short, and one repeated series makes Prometheus refuse the whole file.
 		 */
@@ -119,12 +119,12 @@ void prometheus_add(struct buffer *out, const struct record *record)
 
 	figures_init(&figures, record);
 	add_words(out, &figures);
-	for (const struct figure_table *table = figure_tables; table->key; table++) {
-		if (!table->prefix || !figures_row(&figures, table, 0, &first))
+	for (const struct figure_group *group = figure_groups; group->key; group++) {
+		if (!group->prefix || !figures_row(&figures, group, 0, &first))
 			continue;
 		for (size_t column = 0; column < first.count; column++)
 			if (first.figures[column].help)
-				add_column(out, &figures, table, &first.figures[column], column);
+				add_column(out, &figures, group, &first.figures[column], column);
 	}
 	add_family(out, "mdsfs_stage_seconds", "histogram", "Time that one item took in a stage");
 	for (int stage = 0; stage < STAGE_COUNT; stage++)

@@ -9,7 +9,7 @@
 #include "report/escape.h"
 
 #define GAP 2
-#define LONGEST_NAME 40
+#define MAX_NAME 40
 #define BAR_WIDTH 12
 #define BARS_FROM_WIDTH 76
 
@@ -152,28 +152,28 @@ static size_t measure(struct buffer *out, const char *text)
 	size_t width = SIZE_MAX;
 
 	buffer_cut(out, 0);
-	escape_add(out, ESCAPE_TERMINAL, text, LONGEST_NAME);
+	escape_add(out, ESCAPE_TERMINAL, text, MAX_NAME);
 	fit(out->data, &width);
 	return width;
 }
 
 struct layout {
 	size_t columns;
-	size_t starts[SHEET_MAX_COLUMNS], widths[SHEET_MAX_COLUMNS], bars[SHEET_MAX_COLUMNS];
+	size_t starts[TABLE_MAX_COLUMNS], widths[TABLE_MAX_COLUMNS], bars[TABLE_MAX_COLUMNS];
 };
 
-static struct layout lay_out(const struct terminal *t, const struct sheet *sheet, size_t rows)
+static struct layout lay_out(const struct terminal *t, const struct table *table, size_t rows)
 {
 	AUTO_BUFFER struct buffer safe = {0};
 	struct layout layout = {0};
 
-	for (size_t column = 0, start = 0; column < sheet->columns; column++) {
-		const struct sheet_heading *heading = &sheet->headings[column];
+	for (size_t column = 0, start = 0; column < table->columns; column++) {
+		const struct table_heading *heading = &table->headings[column];
 		size_t width = strlen(heading->text);
 		bool bar = heading->kind >= COLUMN_GAIN && t->live && t->width >= BARS_FROM_WIDTH;
 
 		for (size_t row = 0; row < rows; row++)
-			width = max_u64(width, measure(&safe, sheet_cell(sheet, row, column)->text));
+			width = max_u64(width, measure(&safe, table_cell(table, row, column)->text));
 		if (bar)
 			width = max_u64(width, strlen("99.9%"));
 		/* Half a name says something; half a number misleads. */
@@ -189,14 +189,14 @@ static struct layout lay_out(const struct terminal *t, const struct sheet *sheet
 }
 
 /* The headings if `cells` is NULL. */
-static void draw_row(struct terminal *t, const struct sheet *sheet, const struct layout *layout,
-                     const struct sheet_cell *cells)
+static void draw_row(struct terminal *t, const struct table *table, const struct layout *layout,
+                     const struct table_cell *cells)
 {
 	AUTO_BUFFER struct buffer safe = {0};
 
 	for (size_t column = 0; column < layout->columns; column++) {
-		enum sheet_column kind = sheet->headings[column].kind;
-		size_t width = measure(&safe, cells ? cells[column].text : sheet->headings[column].text);
+		enum table_column kind = table->headings[column].kind;
+		size_t width = measure(&safe, cells ? cells[column].text : table->headings[column].text);
 
 		terminal_pad_to(t, layout->starts[column] +
 		                       (kind == COLUMN_NAME ? 0 : layout->widths[column] - width));
@@ -210,18 +210,18 @@ static void draw_row(struct terminal *t, const struct sheet *sheet, const struct
 	terminal_end_line(t);
 }
 
-void terminal_sheet(struct terminal *t, const struct sheet *sheet, size_t lines)
+void terminal_table(struct terminal *t, const struct table *table, size_t lines)
 {
-	size_t all = sheet_rows(sheet), rows = all < lines ? all : tally_less(lines, 2);
+	size_t all = table_rows(table), rows = all < lines ? all : minus_u64(lines, 2);
 
 	if (rows == 0)
 		return;
-	struct layout layout = lay_out(t, sheet, rows);
+	struct layout layout = lay_out(t, table, rows);
 
 	terminal_end_line(t);
-	draw_row(t, sheet, &layout, NULL);
+	draw_row(t, table, &layout, NULL);
 	for (size_t row = 0; row < rows; row++)
-		draw_row(t, sheet, &layout, sheet_cell(sheet, row, 0));
+		draw_row(t, table, &layout, table_cell(table, row, 0));
 	if (rows < all) {
 		terminal_print(t, INK_FAINT, "and %zu more", all - rows);
 		terminal_end_line(t);

@@ -1,7 +1,7 @@
 /* Lines of text that fit a window, in colour and with block characters where the terminal has them. */
 #pragma once
 
-#include "report/sheet.h"
+#include "report/table.h"
 
 enum ink {
 	INK_PLAIN,
@@ -35,5 +35,5 @@ void terminal_end_line(struct terminal *t);
 void terminal_bar(struct terminal *t, enum ink ink, double share, size_t width);
 /* One column for each value, from 0 to `top`. */
 void terminal_spark(struct terminal *t, enum ink ink, const double *values, size_t count, double top);
-/* A blank line, then as much of the sheet as fits in `lines` more. Nothing for an empty one. */
-void terminal_sheet(struct terminal *t, const struct sheet *sheet, size_t lines);
+/* A blank line, then as much of the table as fits in `lines` more. Nothing for an empty one. */
+void terminal_table(struct terminal *t, const struct table *table, size_t lines);

@@ -1,8 +1,8 @@
 #include "report/text.h"
 
 #define LABEL_WIDTH 9
-#define MOST_ROWS 8
-#define MOST_EPOCHS 5
+#define MAX_ROWS 8
+#define MAX_EPOCHS 5
 
 static void begin(struct terminal *t, const char *label)
 {
@@ -16,16 +16,16 @@ static void finish(struct terminal *t, struct buffer *text)
 	buffer_cut(text, 0);
 }
 
-static void add_opens(struct buffer *text, const struct tally *total)
+static void add_opens(struct buffer *text, const struct totals *total)
 {
-	uint64_t opens = tally_opens(total);
+	uint64_t opens = totals_opens(total);
 
 	buffer_printf(text, "%s open%s", units_count(opens).text, opens == 1 ? "" : "s");
 	if (opens)
 		buffer_printf(text, " (%s hits, %s late, %s misses)",
-		              sheet_percent(tally_hit_rate(total)).text,
-		              sheet_percent(tally_share(total->outcomes[OPEN_LATE], opens)).text,
-		              sheet_percent(tally_share(total->outcomes[OPEN_MISS], opens)).text);
+		              table_percent(totals_hit_rate(total)).text,
+		              table_percent(totals_share(total->outcomes[OPEN_LATE], opens)).text,
+		              table_percent(totals_share(total->outcomes[OPEN_MISS], opens)).text);
 	buffer_printf(text, ", %s served, %s fetched", units_size(total->bytes_served).text,
 	              units_size(total->bytes_fetched).text);
 }
@@ -33,7 +33,7 @@ static void add_opens(struct buffer *text, const struct tally *total)
 static void add_overview(struct terminal *t, const struct record *r)
 {
 	const struct metrics_values *v = &r->values;
-	const struct tally *total = &r->counts.total;
+	const struct totals *total = &r->counts.total;
 	AUTO_BUFFER struct buffer text = {0};
 
 	begin(t, "Mount");
@@ -49,15 +49,15 @@ static void add_overview(struct terminal *t, const struct record *r)
 		buffer_printf(&text, "; %s evicted", units_count(total->evictions).text);
 	finish(t, &text);
 	begin(t, "Source");
-	sheet_add_link(&text, r, total);
+	table_add_link(&text, r, total);
 	finish(t, &text);
 	begin(t, "Reading");
 	add_opens(&text, total);
 	finish(t, &text);
 	begin(t, "Time");
 	buffer_printf(&text, "%s, in which readers were blocked for %s (%s of their time)",
-	              units_duration(total->time).text, units_duration(tally_waited(total)).text,
-	              sheet_percent(tally_blocked_share(total)).text);
+	              units_duration(total->time).text, units_duration(totals_waited(total)).text,
+	              table_percent(totals_blocked_share(total)).text);
 	finish(t, &text);
 	if (total->errors || total->damaged || v->restarts) {
 		begin(t, "Faults");
@@ -88,19 +88,19 @@ void text_add_verdict(struct terminal *t, const struct verdict *verdict)
 	}
 }
 
-void text_add_table(struct terminal *t, const struct record *r)
+void text_add_stats(struct terminal *t, const struct record *r)
 {
 	struct verdict verdict = verdict_of(&r->counts.total, &r->values);
-	struct sheet sheets[] = {
-	    sheet_of_schedules(r), sheet_of_epochs(r, MOST_EPOCHS),
-	    sheet_of_ranks(r),     sheet_of_readers(r, NULL, UINT64_MAX, MOST_ROWS),
-	    sheet_of_stages(r),
+	struct table tables[] = {
+	    table_of_schedules(r), table_of_epochs(r, MAX_EPOCHS),
+	    table_of_ranks(r),     table_of_readers(r, NULL, UINT64_MAX, MAX_ROWS),
+	    table_of_stages(r),
 	};
 
 	add_overview(t, r);
-	for (size_t i = 0; i < ARRAY_SIZE(sheets); i++) {
-		terminal_sheet(t, &sheets[i], MOST_ROWS + 1);
-		sheet_free(&sheets[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+		terminal_table(t, &tables[i], MAX_ROWS + 1);
+		table_free(&tables[i]);
 	}
 	terminal_end_line(t);
 	text_add_verdict(t, &verdict);
@@ -108,7 +108,7 @@ void text_add_table(struct terminal *t, const struct record *r)
 
 void text_add_summary(struct buffer *out, const struct record *r)
 {
-	const struct tally *total = &r->counts.total;
+	const struct totals *total = &r->counts.total;
 	struct verdict verdict = verdict_of(total, &r->values);
 
 	buffer_add_text(out, "mdsfs: ");

@@ -5,7 +5,7 @@
 #include "report/verdict.h"
 
 /* What `mdsfs stats` prints. */
-void text_add_table(struct terminal *t, const struct record *r);
+void text_add_stats(struct terminal *t, const struct record *r);
 /* What `mdsfs run` prints. */
 void text_add_summary(struct buffer *out, const struct record *r);
 

@@ -6,7 +6,7 @@
 #include "base/units.h"
 
 /* docs/metrics.md states these. */
-#define FEWEST_REQUESTS 20
+#define MIN_REQUESTS 20
 #define WAITING_SHARE 0.10
 #define BUSY_SHARE 0.85
 #define REFETCHED_SHARE 0.20
@@ -35,93 +35,93 @@ const char *verdict_word(enum verdict_kind kind)
 	return names[kind].word;
 }
 
-static uint64_t source_wait(const struct tally *t)
+static uint64_t source_wait(const struct totals *t)
 {
 	return t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN];
 }
 
-static uint64_t mean_wait(const struct tally *t, enum wait_kind kind)
+static uint64_t mean_wait(const struct totals *t, enum wait_kind kind)
 {
 	return t->waited[kind] / max_u64(t->waits[kind], 1);
 }
 
 /* A reader that does nothing but read spends its time waiting for even the quickest disk, and any disk has a
  * few slow moments. */
-static uint64_t slow_disk_wait(const struct tally *t)
+static uint64_t slow_disk_wait(const struct totals *t)
 {
-	bool enough = t->waits[WAIT_DISK] >= FEWEST_REQUESTS || t->waited[WAIT_DISK] >= SLOW_DISK_TOTAL;
+	bool enough = t->waits[WAIT_DISK] >= MIN_REQUESTS || t->waited[WAIT_DISK] >= SLOW_DISK_TOTAL;
 
 	return enough && mean_wait(t, WAIT_DISK) >= SLOW_DISK_WAIT ? t->waited[WAIT_DISK] : 0;
 }
 
 /* Being blocked on a quick cache is just reading. */
-static double stalled_share(const struct tally *t)
+static double stalled_share(const struct totals *t)
 {
-	return tally_share(source_wait(t) + slow_disk_wait(t), tally_waited(t) + t->elsewhere);
+	return totals_share(source_wait(t) + slow_disk_wait(t), totals_waited(t) + t->elsewhere);
 }
 
-static bool at_bandwidth_limit(const struct tally *t, const struct metrics_values *values)
+static bool at_bandwidth_limit(const struct totals *t, const struct metrics_values *values)
 {
-	return tally_share(tally_bandwidth(t), values->bandwidth_limit) >= LIMIT_SHARE;
+	return totals_share(totals_bandwidth(t), values->bandwidth_limit) >= LIMIT_SHARE;
 }
 
 /* Whether fetching ahead would gain nothing, because the bytes that readers use already fill the link. */
-static bool link_is_full(const struct tally *t, const struct metrics_values *values)
+static bool link_is_full(const struct totals *t, const struct metrics_values *values)
 {
 	uint64_t used = min_u64(t->bytes_served, t->bytes_fetched);
 	uint64_t waits = t->waits[WAIT_FORESEEN] + t->waits[WAIT_UNFORESEEN];
 
 	return used / max_u64(waits, 1) >= BULK_WAIT_BYTES ||
-	       tally_share(tally_rate(used, t->fetching), values->bandwidth_limit) >= LIMIT_SHARE;
+	       totals_share(totals_rate(used, t->fetching), values->bandwidth_limit) >= LIMIT_SHARE;
 }
 
-static enum verdict_kind why_blocked(const struct tally *t, const struct metrics_values *values)
+static enum verdict_kind why_blocked(const struct totals *t, const struct metrics_values *values)
 {
-	bool out_of_room = values->cache_full || t->bytes_not_kept || t->evictions;
+	bool out_of_space = values->cache_full || t->bytes_not_kept || t->evictions;
 
 	if (slow_disk_wait(t) > source_wait(t))
 		return VERDICT_SLOW_DISK;
-	if (tally_share(t->strayed, tally_opens(t)) >= STRAYED_SHARE)
+	if (totals_share(t->strayed, totals_opens(t)) >= STRAYED_SHARE)
 		return VERDICT_WRONG_SCHEDULE;
-	if (out_of_room && tally_share(t->bytes_refetched, t->bytes_fetched) >= REFETCHED_SHARE)
+	if (out_of_space && totals_share(t->bytes_refetched, t->bytes_fetched) >= REFETCHED_SHARE)
 		return VERDICT_SMALL_CACHE;
 	if (t->waited[WAIT_FORESEEN] >= t->waited[WAIT_UNFORESEEN] || link_is_full(t, values))
 		return VERDICT_BANDWIDTH;
 	/* A schedule can be right for one epoch and wrong for the next. */
-	if (tally_share(t->strayed, t->waits[WAIT_UNFORESEEN]) >= STRAYED_SHARE)
+	if (totals_share(t->strayed, t->waits[WAIT_UNFORESEEN]) >= STRAYED_SHARE)
 		return VERDICT_WRONG_SCHEDULE;
 	return VERDICT_NO_SCHEDULE;
 }
 
-static enum verdict_kind judge(const struct tally *t, const struct metrics_values *values)
+static enum verdict_kind judge(const struct totals *t, const struct metrics_values *values)
 {
 	double stalled = stalled_share(t);
 
 	if (values->source.down && !values->offline)
 		return VERDICT_SOURCE_DOWN;
-	if (tally_opens(t) + t->reads < FEWEST_REQUESTS)
+	if (totals_opens(t) + t->reads < MIN_REQUESTS)
 		return VERDICT_IDLE;
 	/* The training loop knows best: blocked workers do no harm while they stay ahead of it. */
 	if (t->batches) {
-		if (tally_starved_share(t) < WAITING_SHARE)
+		if (totals_starved_share(t) < WAITING_SHARE)
 			return VERDICT_NOT_WAITING;
-		return stalled >= tally_starved_share(t) / 2 ? why_blocked(t, values) : VERDICT_FEW_WORKERS;
+		return stalled >= totals_starved_share(t) / 2 ? why_blocked(t, values) : VERDICT_FEW_WORKERS;
 	}
 	if (stalled >= WAITING_SHARE)
 		return why_blocked(t, values);
-	return tally_share(t->busy, t->watched) >= BUSY_SHARE ? VERDICT_FEW_WORKERS : VERDICT_NOT_WAITING;
+	return totals_share(t->busy, t->watched) >= BUSY_SHARE ? VERDICT_FEW_WORKERS : VERDICT_NOT_WAITING;
 }
 
 #define SAY(field, ...) snprintf(field, sizeof(field), __VA_ARGS__)
 
 /* For the verdicts in which readers are blocked. `waiting` says who waited, and how much. */
-static void explain_blocked(struct verdict *v, const struct tally *t, const struct metrics_values *values,
+static void explain_blocked(struct verdict *v, const struct totals *t, const struct metrics_values *values,
                             const char *waiting)
 {
 	switch (v->kind) {
 	case VERDICT_BANDWIDTH:
 		SAY(v->evidence, "%s, while the source delivered %s/s.", waiting,
-		    units_size(tally_bandwidth(t)).text);
+		    units_size(totals_bandwidth(t)).text);
 		SAY(v->cure, "%s, or fill the cache beforehand with mdsfs warm.",
 		    at_bandwidth_limit(t, values) ? "Raise --bandwidth-limit"
 		                                  : "Try more --connections, move the data nearer");
@@ -134,7 +134,7 @@ static void explain_blocked(struct verdict *v, const struct tally *t, const stru
 		break;
 	case VERDICT_WRONG_SCHEDULE:
 		SAY(v->evidence, "%s; %.0f%% of opens came in another order.", waiting,
-		    100 * tally_share(t->strayed, tally_opens(t)));
+		    100 * totals_share(t->strayed, totals_opens(t)));
 		SAY(v->cure,
 		    "Give mds-schedule the job's seed, rank and world size, and check that the job calls "
 		    "set_epoch; or use mdsfs run, which reads the order from the job.");
@@ -153,19 +153,20 @@ static void explain_blocked(struct verdict *v, const struct tally *t, const stru
 	}
 }
 
-static const char *stalled_on(const struct tally *t)
+static const char *stalled_on(const struct totals *t)
 {
 	if (!slow_disk_wait(t))
 		return "the source";
 	return source_wait(t) ? "the source and the disk" : "the disk";
 }
 
-static void explain(struct verdict *v, const struct tally *t, const struct metrics_values *values)
+static void explain(struct verdict *v, const struct totals *t, const struct metrics_values *values)
 {
 	char waiting[80];
 
 	if (t->batches)
-		SAY(waiting, "the training loop waited for %.0f%% of its time", 100 * tally_starved_share(t));
+		SAY(waiting, "the training loop waited for %.0f%% of its time",
+		    100 * totals_starved_share(t));
 	else
 		SAY(waiting, "readers waited on %s for %.0f%% of their time", stalled_on(t),
 		    100 * stalled_share(t));
@@ -178,9 +179,9 @@ static void explain(struct verdict *v, const struct tally *t, const struct metri
 		SAY(v->cure, "Check the network and the mount's log; mdsfs reconnect tries again at once.");
 		break;
 	case VERDICT_NOT_WAITING:
-		if (tally_opens(t))
+		if (totals_opens(t))
 			SAY(v->evidence, "%s, and %.0f%% of opens were hits.", waiting,
-			    100 * tally_hit_rate(t));
+			    100 * totals_hit_rate(t));
 		else
 			SAY(v->evidence, "%s.", waiting);
 		break;
@@ -191,7 +192,7 @@ static void explain(struct verdict *v, const struct tally *t, const struct metri
 		else
 			SAY(v->evidence,
 			    "the data was there, but readers were busy for %.0f%% of their time.",
-			    100 * tally_share(t->busy, t->watched));
+			    100 * totals_share(t->busy, t->watched));
 		SAY(v->cure,
 		    "Raise the DataLoader's num_workers if there are cores to spare, or make decoding "
 		    "cheaper.");
@@ -202,11 +203,11 @@ static void explain(struct verdict *v, const struct tally *t, const struct metri
 	}
 }
 
-struct verdict verdict_of(const struct tally *tally, const struct metrics_values *values)
+struct verdict verdict_of(const struct totals *totals, const struct metrics_values *values)
 {
-	enum verdict_kind kind = judge(tally, values);
+	enum verdict_kind kind = judge(totals, values);
 	struct verdict verdict = {.kind = kind, .word = names[kind].word, .title = names[kind].title};
 
-	explain(&verdict, tally, values);
+	explain(&verdict, totals, values);
 	return verdict;
 }

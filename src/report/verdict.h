@@ -1,7 +1,7 @@
 /* Whether training waits for data, why, and what to do about it: a plain function of the numbers. */
 #pragma once
 
-#include "stats/tally.h"
+#include "stats/totals.h"
 
 enum verdict_kind {
 	VERDICT_IDLE,
@@ -25,8 +25,8 @@ struct verdict {
 	char cure[256];     /* whole sentences, or "" */
 };
 
-/* `tally` covers any stretch of time that ends now. */
-struct verdict verdict_of(const struct tally *tally, const struct metrics_values *values);
+/* `totals` cover any stretch of time that ends now. */
+struct verdict verdict_of(const struct totals *totals, const struct metrics_values *values);
 const char *verdict_word(enum verdict_kind kind);
 
 static inline bool verdict_is_trouble(const struct verdict *verdict)

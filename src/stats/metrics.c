@@ -14,7 +14,7 @@
 #define EPOCH_SEARCH 8
 #define EPOCH_PAUSE (60 * SECOND)
 /* More unscheduled opens in a row than this are a pass of their own, such as validation. */
-#define MOST_UNPLACED 2048
+#define MAX_UNPLACED 2048
 
 /* Only the record is shared: each server starts with the supervisor's untouched copy of the rest. */
 struct metrics {
@@ -76,12 +76,12 @@ void metrics_stop(struct metrics *m)
 /* Returns 1 more than the row for this epoch of this folder, which all ranks share. */
 static uint64_t find_epoch(struct record_counts *c, const char *folder, uint32_t number, uint64_t now)
 {
-	for (uint64_t row = c->epoch_count; row > tally_less(c->epoch_count, EPOCH_SEARCH); row--) {
+	for (uint64_t row = c->epoch_count; row > minus_u64(c->epoch_count, EPOCH_SEARCH); row--) {
 		const struct record_epoch *epoch = &c->epochs[(row - 1) % RECORD_EPOCHS];
 
 		if (strcmp(epoch->folder, folder) != 0)
 			continue;
-		if (epoch->number == number && tally_less(now, epoch->end) < EPOCH_PAUSE)
+		if (epoch->number == number && minus_u64(now, epoch->end) < EPOCH_PAUSE)
 			return row;
 		if (epoch->number > number + 1) /* no rank is that far behind: this is another job */
 			break;
@@ -110,7 +110,7 @@ static struct record_epoch *current_epoch(struct record_counts *c, uint64_t now)
 {
 	struct record_epoch *epoch = &c->epochs[(c->current_epoch - 1) % RECORD_EPOCHS];
 
-	return c->current_epoch && tally_less(now, epoch->end) < EPOCH_PAUSE ? epoch : NULL;
+	return c->current_epoch && minus_u64(now, epoch->end) < EPOCH_PAUSE ? epoch : NULL;
 }
 
 struct served {
@@ -130,8 +130,8 @@ static inline struct record_reader *reader_of(struct metrics *m, const struct se
 static inline void count_served(struct record_counts *c, const struct served *served,
                                 struct record_reader *reader, struct record_work *work)
 {
-	uint64_t blocked = tally_less(served->end, max_u64(served->start, reader->seen));
-	uint64_t elsewhere = tally_less(served->start, reader->seen);
+	uint64_t blocked = minus_u64(served->end, max_u64(served->start, reader->seen));
+	uint64_t elsewhere = minus_u64(served->start, reader->seen);
 
 	if (elsewhere > RECORD_PAUSE) {
 		elsewhere = 0;
@@ -151,13 +151,13 @@ static inline void count_served(struct record_counts *c, const struct served *se
 		work->waited += blocked;
 		work->elsewhere += elsewhere;
 	}
-	histogram_add(&c->stages[STAGE_SERVE], tally_less(served->end, served->start));
+	histogram_add(&c->stages[STAGE_SERVE], minus_u64(served->end, served->start));
 }
 
 /* An epoch's first opens come before the hook has published it, so they join it afterwards. */
 static void place_work(struct record_work *epoch, struct record_work *unplaced)
 {
-	if (record_opens(unplaced) <= MOST_UNPLACED) {
+	if (record_opens(unplaced) <= MAX_UNPLACED) {
 		epoch->start = min_u64(epoch->start, unplaced->start);
 		for (int outcome = 0; outcome <= OPEN_MISS; outcome++)
 			epoch->outcomes[outcome] += unplaced->outcomes[outcome];
@@ -225,7 +225,7 @@ void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duratio
 static void advance_queue(struct record_counts *c, enum metrics_queue queue, uint64_t now)
 {
 	struct record_queue *q = &c->queues[queue];
-	uint64_t passed = tally_less(now, q->since);
+	uint64_t passed = minus_u64(now, q->since);
 
 	q->since += passed;
 	q->empty_time += q->empty ? passed : 0;
@@ -272,7 +272,7 @@ void metrics_schedule(struct metrics *m, int slot, const struct metrics_schedule
 				other->used = false;
 		s->last.strayed = s->epoch_row = 0;
 	}
-	s->strays += tally_less(schedule->strayed, s->last.strayed);
+	s->strays += minus_u64(schedule->strayed, s->last.strayed);
 	s->last = *schedule;
 	s->used = true;
 	s->ended = false;
@@ -298,7 +298,7 @@ void metrics_batches(struct metrics *m, uint32_t rank, uint64_t batches, uint64_
 
 static uint64_t take(uint64_t *taken, uint64_t value)
 {
-	uint64_t growth = tally_less(value, *taken);
+	uint64_t growth = minus_u64(value, *taken);
 
 	*taken = value;
 	return growth;
@@ -308,7 +308,7 @@ static uint64_t take(uint64_t *taken, uint64_t value)
 static void take_values(struct record *r)
 {
 	const struct metrics_values *v = &r->values;
-	struct tally *total = &r->counts.total, *taken = &r->taken;
+	struct totals *total = &r->counts.total, *taken = &r->taken;
 	struct record_epoch *epoch = current_epoch(&r->counts, r->now);
 	uint64_t fetched = take(&taken->bytes_fetched, v->source.bytes);
 
@@ -328,7 +328,7 @@ static void take_values(struct record *r)
 /* Every rank's schedule of a folder counts the same strays, so they aren't summed. */
 static void take_strays(struct record *r)
 {
-	struct tally *total = &r->counts.total;
+	struct totals *total = &r->counts.total;
 	uint64_t most = 0;
 
 	for (struct record_schedule *s = r->schedules; s < r->schedules + METRICS_MAX_SCHEDULES; s++) {
@@ -343,7 +343,7 @@ void metrics_tick(struct metrics *m, uint64_t now)
 	struct record *r = m->record;
 
 	r->now = max_u64(r->now, now);
-	r->counts.total.time = tally_less(r->now, r->counts.began);
+	r->counts.total.time = minus_u64(r->now, r->counts.began);
 	take_values(r);
 	take_strays(r);
 	for (int queue = 0; queue < QUEUE_COUNT; queue++)

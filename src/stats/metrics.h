@@ -48,7 +48,7 @@ struct metrics_values {
 	bool cache_full, offline;
 	/* Counts, which only grow. */
 	uint64_t fetches, evictions, errors, damaged;
-	uint64_t bytes_not_kept;  /* fetched when the cache had no room */
+	uint64_t bytes_not_kept;  /* fetched when the cache had no space */
 	uint64_t bytes_refetched; /* fetched for a file that had been opened before */
 	struct source_stats source;
 };

@@ -97,16 +97,16 @@ static uint64_t runnable_time_of(uint32_t thread)
 	return running + strtoull(rest, NULL, 10);
 }
 
-static void sample(struct record_reader *reader, struct tally *total, uint64_t now)
+static void sample(struct record_reader *reader, struct totals *total, uint64_t now)
 {
 	uint64_t cpu_time = cpu_time_of(reader->pid), runnable_time = runnable_time_of(reader->thread);
 	uint64_t span = now - reader->sampled;
 
 	if (cpu_time && reader->cpu_time && span <= RECORD_PAUSE) {
-		uint64_t busy = tally_less(cpu_time, reader->cpu_time);
+		uint64_t busy = minus_u64(cpu_time, reader->cpu_time);
 
 		if (reader->sampled_thread == reader->thread)
-			busy = max_u64(busy, tally_less(runnable_time, reader->runnable_time));
+			busy = max_u64(busy, minus_u64(runnable_time, reader->runnable_time));
 		busy = min_u64(busy, span);
 		reader->watched += span;
 		reader->busy += busy;
@@ -123,6 +123,6 @@ void readers_sample(struct record_counts *counts, uint64_t now)
 {
 	for (struct record_reader *reader = counts->readers; reader < counts->readers + RECORD_READERS;
 	     reader++)
-		if (reader->seen > reader->sampled && tally_less(now, reader->sampled) >= SAMPLE_INTERVAL)
+		if (reader->seen > reader->sampled && minus_u64(now, reader->sampled) >= SAMPLE_INTERVAL)
 			sample(reader, &counts->total, now);
 }

@@ -26,7 +26,7 @@ size_t record_readers(const struct record *r, uint64_t within,
 	for (size_t i = 0; i < RECORD_READERS; i++) {
 		const struct record_reader *reader = &r->counts.readers[i];
 
-		if (reader->seen && tally_less(r->now, reader->seen) <= within)
+		if (reader->seen && minus_u64(r->now, reader->seen) <= within)
 			out[count++] = reader;
 	}
 	qsort(out, count, sizeof(void *), latest_first);
@@ -96,9 +96,9 @@ static size_t drop_close_points(struct record_point *points, size_t count, uint6
 
 	for (size_t i = 1; i < count; i++) {
 		uint64_t time = points[i].total.time;
-		bool pause = i + 1 < count && tally_less(points[i + 1].total.time, time) / 2 > interval;
+		bool pause = i + 1 < count && minus_u64(points[i + 1].total.time, time) / 2 > interval;
 
-		if (pause || tally_less(time, points[kept - 1].total.time) >= interval)
+		if (pause || minus_u64(time, points[kept - 1].total.time) >= interval)
 			points[kept++] = points[i];
 	}
 	return kept;
@@ -130,9 +130,9 @@ static void add_point(struct record_counts *c, const struct record_point *point)
 	c->point_count++;
 }
 
-static uint64_t activity(const struct tally *t)
+static uint64_t activity(const struct totals *t)
 {
-	return tally_opens(t) + t->reads + t->bytes_fetched + t->batches;
+	return totals_opens(t) + t->reads + t->bytes_fetched + t->batches;
 }
 
 void record_remember(struct record *r)
@@ -143,13 +143,13 @@ void record_remember(struct record *r)
 	if (activity(&c->total) == activity(&c->latest.total))
 		return;
 	/* Both ends of a pause are marked, or the work on either side would be spread over it. */
-	if (tally_less(c->total.time, c->latest.total.time) > max_u64(2 * interval, SECOND)) {
+	if (minus_u64(c->total.time, c->latest.total.time) > max_u64(2 * interval, SECOND)) {
 		add_point(c, &c->latest);
 		c->latest.total.time = c->total.time - TICK;
 		add_point(c, &c->latest);
 	}
 	c->latest = present_point(r);
-	if (tally_less(c->total.time, last_point_time(c)) >= interval)
+	if (minus_u64(c->total.time, last_point_time(c)) >= interval)
 		add_point(c, &c->latest);
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "stats/histogram.h"
-#include "stats/tally.h"
+#include "stats/totals.h"
 
 /* Of struct record, between a server and a command. */
 #define RECORD_VERSION 1
@@ -73,7 +73,7 @@ struct record_queue {
 };
 
 struct record_point {
-	struct tally total;
+	struct totals total;
 	uint64_t lead; /* the shortest of any schedule that had further to go */
 	uint64_t cache_bytes;
 };
@@ -82,7 +82,7 @@ struct record_point {
 struct record_counts {
 	uint64_t began;    /* clock_now() at the mount or the last reset */
 	int64_t began_utc; /* the same, in seconds since 1970 */
-	struct tally total;
+	struct totals total;
 	struct histogram stages[STAGE_COUNT];
 	struct record_queue queues[QUEUE_COUNT];
 
@@ -104,7 +104,7 @@ struct record {
 	uint32_t version;
 	uint64_t now; /* of the last tick */
 	struct metrics_values values;
-	struct tally taken;  /* how much of the counts in `values` has been added to the totals */
+	struct totals taken; /* how much of the counts in `values` has been added to the totals */
 	uint64_t trace_size; /* the bytes of the trace that are whole events */
 	struct record_schedule schedules[METRICS_MAX_SCHEDULES];
 	struct record_counts counts;
@@ -113,7 +113,7 @@ struct record {
 /* The rows from here up to epoch_count are still held. */
 static inline uint64_t record_first_epoch(const struct record *r)
 {
-	return tally_less(r->counts.epoch_count, RECORD_EPOCHS);
+	return minus_u64(r->counts.epoch_count, RECORD_EPOCHS);
 }
 
 static inline uint64_t record_opens(const struct record_work *work)
@@ -124,7 +124,7 @@ static inline uint64_t record_opens(const struct record_work *work)
 /* The share of the opens in its folder that came in its order, or in another schedule's. */
 static inline double record_accuracy(const struct metrics_schedule *schedule)
 {
-	return tally_share(schedule->predicted, schedule->predicted + schedule->strayed);
+	return totals_share(schedule->predicted, schedule->predicted + schedule->strayed);
 }
 
 /* These fill `out` and return how many there are. Readers that were active within `within` of the last tick,

@@ -433,7 +433,7 @@ COMPLETIONS = {
 def test_completion(shell, start, tmp_path):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")
-    folder = harness.ROOT / "src/metrics/completion"
+    folder = harness.ROOT / "src/cmd/completion"
     harness.write_files(tmp_path, {"samples/a": b"", "sample.html": b""})
     options, set_up = {
         "bash": (["--norc"], f"source {folder}/mdsfs.bash"),

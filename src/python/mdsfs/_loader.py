@@ -17,7 +17,7 @@ from ._pipeline import STAGES, Counts, Failure, Pipeline
 from ._publish import Publisher, own_rank, paths_of
 
 # Or the dataset's length, if that is more. RandomSampler(num_samples=10**12) is a common way to go on for ever.
-_MOST_PUBLISHED = 1 << 20
+_MAX_PUBLISHED = 1 << 20
 
 
 def _collate(collate_fn: Callable[[Any], Any], batched: bool, gpu: int | None, samples: list[Any]) -> Any:
@@ -59,9 +59,9 @@ class _Iterator(Iterator[Any]):
             self._next_index()
 
     def _publish(self, loader: DataLoader) -> None:
-        most = max(operator.length_hint(loader.dataset), _MOST_PUBLISHED)
+        limit = max(operator.length_hint(loader.dataset), _MAX_PUBLISHED)
         batch_size = getattr(self._index_sampler, "batch_size", 1)
-        drawn = list(itertools.islice(self._indices, most // batch_size + 1))
+        drawn = list(itertools.islice(self._indices, limit // batch_size + 1))
         self._indices = itertools.chain(drawn, self._indices)
         order = itertools.chain.from_iterable(drawn) if self._batched else drawn
         self._publisher = loader._publisher  # which withdraws when it goes, and we may outlive the loader

@@ -6,7 +6,7 @@ import os
 
 from ._libmds import NO_FILE, Folder
 
-_MOST_FOLDERS = 100_000
+_MAX_FOLDERS = 100_000
 
 
 class Mounts:
@@ -49,7 +49,7 @@ class Mounts:
 
     def _place(self, folder: str) -> tuple[Folder, str] | None:
         if folder not in self._folders:
-            if len(self._folders) >= _MOST_FOLDERS:
+            if len(self._folders) >= _MAX_FOLDERS:
                 self._folders.clear()
             self._folders[folder] = self._inherit(folder) or self._ask(folder)
         return self._folders[folder]

@@ -49,7 +49,7 @@ Test(escape, what_only_looks_like_utf8_is_replaced)
 static struct record *busy_record(void)
 {
 	struct record *r = mem_new(struct record);
-	struct tally *total = &r->counts.total;
+	struct totals *total = &r->counts.total;
 
 	snprintf(r->values.source_name, sizeof(r->values.source_name), "remote:/data/\033[31m");
 	for (uint32_t i = 0; i < 40; i++) {

@@ -8,9 +8,9 @@
 static const struct metrics_values plain;
 
 /* A thousand photos in ten seconds, of which `waited` went to one kind of wait. */
-static struct tally run_with(enum wait_kind kind, uint64_t waited)
+static struct totals run_with(enum wait_kind kind, uint64_t waited)
 {
-	struct tally t = {
+	struct totals t = {
 	    .time = 10 * SECOND,
 	    .fetching = 10 * SECOND,
 	    .elsewhere = 10 * SECOND - waited,
@@ -24,14 +24,14 @@ static struct tally run_with(enum wait_kind kind, uint64_t waited)
 	return t;
 }
 
-static const char *word(struct tally t, struct metrics_values values)
+static const char *word(struct totals t, struct metrics_values values)
 {
 	return verdict_of(&t, &values).word;
 }
 
 Test(verdict, one_cat_is_not_judged)
 {
-	struct tally t = {.outcomes[OPEN_MISS] = 1, .waited[WAIT_UNFORESEEN] = SECOND};
+	struct totals t = {.outcomes[OPEN_MISS] = 1, .waited[WAIT_UNFORESEEN] = SECOND};
 
 	cr_assert_str_eq(word(t, plain), "idle");
 }
@@ -46,7 +46,7 @@ Test(verdict, the_kind_of_wait_names_the_cause)
 
 Test(verdict, a_quick_disk_is_not_blamed_for_a_reader_that_only_reads)
 {
-	struct tally t = run_with(WAIT_DISK, 100 * MILLISECOND);
+	struct totals t = run_with(WAIT_DISK, 100 * MILLISECOND);
 
 	t.elsewhere = 10 * MILLISECOND;
 	cr_assert_str_eq(word(t, plain), "not_waiting");
@@ -56,7 +56,7 @@ Test(verdict, a_quick_disk_is_not_blamed_for_a_reader_that_only_reads)
 
 Test(verdict, a_disk_is_not_blamed_for_a_few_slow_moments)
 {
-	struct tally t = run_with(WAIT_DISK, 100 * MILLISECOND);
+	struct totals t = run_with(WAIT_DISK, 100 * MILLISECOND);
 
 	t.elsewhere = 300 * MILLISECOND;
 	t.waits[WAIT_DISK] = 10;
@@ -67,7 +67,7 @@ Test(verdict, a_disk_is_not_blamed_for_a_few_slow_moments)
 
 Test(verdict, strays_blame_the_schedule_unless_they_are_few)
 {
-	struct tally t = run_with(WAIT_UNFORESEEN, 5 * SECOND);
+	struct totals t = run_with(WAIT_UNFORESEEN, 5 * SECOND);
 
 	t.strayed = 900;
 	cr_assert_str_eq(word(t, plain), "wrong_schedule");
@@ -80,7 +80,7 @@ Test(verdict, strays_blame_the_schedule_unless_they_are_few)
 Test(verdict, a_full_cache_is_blamed_only_for_what_is_fetched_again)
 {
 	struct metrics_values full = {.cache_full = true};
-	struct tally t = run_with(WAIT_FORESEEN, 5 * SECOND);
+	struct totals t = run_with(WAIT_FORESEEN, 5 * SECOND);
 
 	cr_assert_str_eq(word(t, full), "bandwidth");
 	t.bytes_refetched = 40 * MIB;
@@ -90,7 +90,7 @@ Test(verdict, a_full_cache_is_blamed_only_for_what_is_fetched_again)
 Test(verdict, no_schedule_would_help_where_the_link_is_full)
 {
 	struct metrics_values limited = {.bandwidth_limit = 11 * MIB};
-	struct tally t = run_with(WAIT_UNFORESEEN, 9 * SECOND);
+	struct totals t = run_with(WAIT_UNFORESEEN, 9 * SECOND);
 
 	cr_assert(strstr(verdict_of(&t, &limited).cure, "--bandwidth-limit"));
 	t.bytes_served = t.bytes_fetched = 10 * GIB;
@@ -99,7 +99,7 @@ Test(verdict, no_schedule_would_help_where_the_link_is_full)
 
 Test(verdict, busy_readers_with_their_data_at_hand_are_too_few)
 {
-	struct tally t = run_with(WAIT_SERVING, SECOND / 10);
+	struct totals t = run_with(WAIT_SERVING, SECOND / 10);
 
 	t.watched = 10 * SECOND;
 	t.busy = 6 * SECOND;
@@ -110,7 +110,7 @@ Test(verdict, busy_readers_with_their_data_at_hand_are_too_few)
 
 Test(verdict, the_training_loop_has_the_last_word)
 {
-	struct tally blocked = run_with(WAIT_UNFORESEEN, 5 * SECOND), fed = run_with(WAIT_FORESEEN, SECOND);
+	struct totals blocked = run_with(WAIT_UNFORESEEN, 5 * SECOND), fed = run_with(WAIT_FORESEEN, SECOND);
 
 	blocked.batches = fed.batches = 100;
 	blocked.batch_computed = fed.batch_computed = 5 * SECOND;
@@ -122,6 +122,6 @@ Test(verdict, the_training_loop_has_the_last_word)
 
 Test(verdict, a_lost_source_is_reported_while_nothing_completes)
 {
-	cr_assert_str_eq(word((struct tally){0}, (struct metrics_values){.source.down = true}),
+	cr_assert_str_eq(word((struct totals){0}, (struct metrics_values){.source.down = true}),
 	                 "source_down");
 }

@@ -203,7 +203,7 @@ Test(metrics, a_queue_times_each_side_until_its_state_changes)
 
 	cr_assert(q->times_empty == 1 && q->empty_time == 2 * SECOND);
 	cr_assert(q->times_full == 1 && q->full_time == 3 * SECOND);
-	cr_assert_eq(tally_bandwidth(&c->total), 100);
+	cr_assert_eq(totals_bandwidth(&c->total), 100);
 }
 
 Test(metrics, a_reset_clears_counts_and_keeps_levels)
@@ -276,8 +276,8 @@ Test(metrics, counts_survive_servers_killed_at_any_point)
 		clock_sleep(round * 137 * MICROSECOND);
 		kill(server, SIGKILL);
 		waitpid(server, NULL, 0);
-		cr_assert_gt(tally_opens(&look()->counts.total), opens);
-		opens = tally_opens(&look()->counts.total);
+		cr_assert_gt(totals_opens(&look()->counts.total), opens);
+		opens = totals_opens(&look()->counts.total);
 		cr_assert_eq(attributes_add_value(&out, metrics_record(m), "stats"), 0);
 		page_add(&out, look());
 	}

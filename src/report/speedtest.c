@@ -1,4 +1,4 @@
-#include "report/survey.h"
+#include "report/speedtest.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,14 +8,14 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
-#include "stats/tally.h"
+#include "stats/totals.h"
 
-#define MOST_FILES 4096
-#define MOST_FOLDERS 4096
-#define MOST_LISTINGS 64
+#define MAX_FILES 4096
+#define MAX_FOLDERS 4096
+#define MAX_LISTINGS 64
 #define SINGLE_READS 7
-#define MOST_READS 512
-#define MOST_BYTES (64 * MIB) /* in flight */
+#define MAX_READS 512
+#define MAX_BYTES (64 * MIB) /* in flight */
 #define HEARTBEAT (50 * MILLISECOND)
 
 struct sample {
@@ -25,10 +25,10 @@ struct sample {
 
 struct flight {
 	struct source_read request;
-	struct session *session;
+	struct trial *trial;
 };
 
-struct session {
+struct trial {
 	const struct source_options *options;
 	const volatile sig_atomic_t *stop;
 	struct error *error;
@@ -41,23 +41,23 @@ struct session {
 
 	struct source_list listing;
 	bool probing;
-	char *folders[MOST_FOLDERS];
+	char *folders[MAX_FOLDERS];
 	size_t folder_count;
-	struct sample files[MOST_FILES];
+	struct sample files[MAX_FILES];
 	size_t file_count, next_file;
 
-	struct flight flights[MOST_READS];
+	struct flight flights[MAX_READS];
 	uint64_t piece;
 	bool repeat; /* each read that ends starts another */
 };
 
 static void beat(struct loop_timer *timer)
 {
-	loop_timer_start(container_of(timer, struct session, heartbeat)->loop, timer, HEARTBEAT);
+	loop_timer_start(container_of(timer, struct trial, heartbeat)->loop, timer, HEARTBEAT);
 }
 
 /* Until nothing is pending, something fails, or the deadline. */
-static int turn(struct session *s, uint64_t deadline)
+static int turn(struct trial *s, uint64_t deadline)
 {
 	while (s->pending && s->status == 0 && clock_now() < deadline) {
 		loop_run_once(s->loop);
@@ -69,7 +69,7 @@ static int turn(struct session *s, uint64_t deadline)
 
 static void take_entry(struct source_list *request, const struct source_entry *entry)
 {
-	struct session *s = container_of(request, struct session, listing);
+	struct trial *s = container_of(request, struct trial, listing);
 	const char *name = s->probing ? "" : entry->name;
 
 	/* Hidden files are no samples, and this also rules out "..". */
@@ -77,9 +77,9 @@ static void take_entry(struct source_list *request, const struct source_entry *e
 		return;
 	char *path = mem_printf("%s%s%s", request->path, request->path[0] ? "/" : "", name);
 
-	if (entry->kind == SOURCE_FOLDER && s->folder_count < MOST_FOLDERS)
+	if (entry->kind == SOURCE_FOLDER && s->folder_count < MAX_FOLDERS)
 		s->folders[s->folder_count++] = path;
-	else if (entry->kind == SOURCE_FILE && entry->size && s->file_count < MOST_FILES)
+	else if (entry->kind == SOURCE_FILE && entry->size && s->file_count < MAX_FILES)
 		s->files[s->file_count++] = (struct sample){path, entry->size, entry->version, 0};
 	else
 		free(path);
@@ -87,14 +87,14 @@ static void take_entry(struct source_list *request, const struct source_entry *e
 
 static void end_listing(struct source_list *request, int status, const char *why)
 {
-	struct session *s = container_of(request, struct session, listing);
+	struct trial *s = container_of(request, struct trial, listing);
 
 	s->pending--;
 	if (status < 0 && s->status == 0)
 		s->status = error_set(s->error, status, "%s", why);
 }
 
-static int list(struct session *s, const char *path, bool probing)
+static int list(struct trial *s, const char *path, bool probing)
 {
 	s->listing = (struct source_list){path, clock_now() + s->options->timeout, take_entry, end_listing};
 	s->probing = probing;
@@ -104,12 +104,12 @@ static int list(struct session *s, const char *path, bool probing)
 }
 
 /* Depth first, which reaches the files of a deep tree soonest. */
-static int find_files(struct session *s, uint64_t duration)
+static int find_files(struct trial *s, uint64_t duration)
 {
 	list(s, "", true);
 	uint64_t enough = clock_now() + duration;
 
-	for (int i = 0; i < MOST_LISTINGS && s->status == 0 && s->folder_count && s->file_count < MOST_FILES;
+	for (int i = 0; i < MAX_LISTINGS && s->status == 0 && s->folder_count && s->file_count < MAX_FILES;
 	     i++) {
 		if (s->file_count && clock_now() > enough)
 			break;
@@ -128,7 +128,7 @@ static void start_read(struct flight *flight);
 static void end_read(struct source_read *request, int status, const char *why)
 {
 	struct flight *flight = container_of(request, struct flight, request);
-	struct session *s = flight->session;
+	struct trial *s = flight->trial;
 
 	s->pending--;
 	if (status == -ECANCELED || s->status < 0)
@@ -143,7 +143,7 @@ static void end_read(struct source_read *request, int status, const char *why)
 
 static void start_read(struct flight *flight)
 {
-	struct session *s = flight->session;
+	struct trial *s = flight->trial;
 	struct sample *file = &s->files[s->next_file++ % s->file_count];
 	uint64_t length = min_u64(file->size - file->offset, s->piece);
 
@@ -170,7 +170,7 @@ static int by_value(const void *left, const void *right)
 	return (*a > *b) - (*a < *b);
 }
 
-static uint64_t time_single_reads(struct session *s, uint64_t duration)
+static uint64_t time_single_reads(struct trial *s, uint64_t duration)
 {
 	uint64_t times[SINGLE_READS], enough = clock_now() + duration;
 	size_t count = 0;
@@ -187,10 +187,10 @@ static uint64_t time_single_reads(struct session *s, uint64_t duration)
 }
 
 /* The first third is left out: windows and connections are still opening. */
-static uint64_t measure_bandwidth(struct session *s, uint64_t mean_read, uint64_t duration)
+static uint64_t measure_bandwidth(struct trial *s, uint64_t mean_read, uint64_t duration)
 {
 	s->repeat = true;
-	for (size_t i = 0; i < clamp_u64(MOST_BYTES / mean_read, 1, MOST_READS); i++)
+	for (size_t i = 0; i < clamp_u64(MAX_BYTES / mean_read, 1, MAX_READS); i++)
 		start_read(&s->flights[i]);
 	turn(s, clock_now() + duration / 3);
 	uint64_t start = clock_now(), before = s->stats.bytes;
@@ -199,10 +199,10 @@ static uint64_t measure_bandwidth(struct session *s, uint64_t mean_read, uint64_
 	while (s->stats.bytes == before && s->status == 0)
 		turn(s, clock_now() + HEARTBEAT);
 	s->repeat = false;
-	return tally_rate(s->stats.bytes - before, clock_now() - start);
+	return totals_rate(s->stats.bytes - before, clock_now() - start);
 }
 
-static void measure(struct session *s, uint64_t duration, struct survey *survey)
+static void measure(struct trial *s, uint64_t duration, struct speedtest *speedtest)
 {
 	uint64_t bytes = 0;
 
@@ -210,15 +210,16 @@ static void measure(struct session *s, uint64_t duration, struct survey *survey)
 		bytes += s->files[i].size;
 	if (s->file_count == 0)
 		return;
-	survey->files = s->file_count;
-	survey->mean_size = max_u64(bytes / s->file_count, 1);
-	s->piece = survey->mean_size > SURVEY_PIECE ? MIB : SURVEY_PIECE;
-	survey->single_time = time_single_reads(s, duration);
+	speedtest->files = s->file_count;
+	speedtest->mean_size = max_u64(bytes / s->file_count, 1);
+	s->piece = speedtest->mean_size > SPEEDTEST_PIECE ? MIB : SPEEDTEST_PIECE;
+	speedtest->single_time = time_single_reads(s, duration);
 	if (s->status == 0)
-		survey->bandwidth = measure_bandwidth(s, min_u64(survey->mean_size, s->piece), duration);
+		speedtest->bandwidth =
+		    measure_bandwidth(s, min_u64(speedtest->mean_size, s->piece), duration);
 }
 
-static void end_session(struct session *s)
+static void end_trial(struct trial *s)
 {
 	source_close(s->source);
 	loop_timer_stop(s->loop, &s->heartbeat);
@@ -227,14 +228,14 @@ static void end_session(struct session *s)
 		free(s->folders[i]);
 	for (size_t i = 0; i < s->file_count; i++)
 		free(s->files[i].path);
-	for (size_t i = 0; i < MOST_READS; i++)
+	for (size_t i = 0; i < MAX_READS; i++)
 		free(s->flights[i].request.data);
 }
 
-static int run_session(const struct session *settings, const char *runtime_folder, uint64_t duration,
-                       struct survey *survey)
+static int run_trial(const struct trial *settings, const char *runtime_folder, uint64_t duration,
+                     struct speedtest *speedtest)
 {
-	AUTO_FREE struct session *s = mem_new(struct session);
+	AUTO_FREE struct trial *s = mem_new(struct trial);
 
 	*s = *settings;
 	int status = loop_new(NULL, &s->loop, s->error);
@@ -244,41 +245,41 @@ static int run_session(const struct session *settings, const char *runtime_folde
 	struct source_config config = {
 	    .options = s->options, .loop = s->loop, .stats = &s->stats, .runtime_folder = runtime_folder};
 
-	for (size_t i = 0; i < MOST_READS; i++)
-		s->flights[i].session = s;
+	for (size_t i = 0; i < MAX_READS; i++)
+		s->flights[i].trial = s;
 	s->heartbeat.fire = beat;
 	beat(&s->heartbeat);
 	s->status = source_open(&config, &s->source, s->error);
 	if (s->status == 0 && find_files(s, duration) == 0) {
-		snprintf(survey->name, sizeof(survey->name), "%s", s->source->name);
-		measure(s, duration, survey);
-		survey->round_trip = s->stats.round_trip;
-		survey->connections = s->stats.connections;
+		snprintf(speedtest->name, sizeof(speedtest->name), "%s", s->source->name);
+		measure(s, duration, speedtest);
+		speedtest->round_trip = s->stats.round_trip;
+		speedtest->connections = s->stats.connections;
 	}
 	status = s->status;
-	end_session(s);
+	end_trial(s);
 	return status;
 }
 
-int survey_take(const struct source_options *options, uint64_t duration, const volatile sig_atomic_t *stop,
-                struct survey *survey, struct error *error)
+int speedtest_run(const struct source_options *options, uint64_t duration, const volatile sig_atomic_t *stop,
+                  struct speedtest *speedtest, struct error *error)
 {
-	AUTO_FREE struct session *settings = mem_new(struct session);
+	AUTO_FREE struct trial *settings = mem_new(struct trial);
 	char runtime_folder[] = "/tmp/mdsfs-doctor-XXXXXX"; /* not TMPDIR: a socket's path must be short */
 
-	*survey = (struct survey){0};
+	*speedtest = (struct speedtest){0};
 	settings->options = options;
 	settings->stop = stop;
 	settings->error = error;
 	if (!mkdtemp(runtime_folder))
 		return error_set(error, -errno, "can't make a folder in /tmp: %s", strerror(errno));
-	int status = run_session(settings, runtime_folder, duration, survey);
+	int status = run_trial(settings, runtime_folder, duration, speedtest);
 
 	if (status == -EKEYREJECTED) {
 		int login = source_login(options, runtime_folder, error);
 
 		if (login == 0)
-			status = run_session(settings, runtime_folder, duration, survey);
+			status = run_trial(settings, runtime_folder, duration, speedtest);
 		source_logout(options, runtime_folder);
 	}
 	file_remove_tree(AT_FDCWD, runtime_folder);

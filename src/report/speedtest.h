@@ -5,7 +5,7 @@
 
 #include "source/source.h"
 
-struct survey {
+struct speedtest {
 	char name[1024];
 	uint64_t round_trip, connections;
 	uint64_t files, mean_size; /* of the files that were sampled; with none, the rest is 0 */
@@ -14,8 +14,8 @@ struct survey {
 };
 
 /* Files above this are read in pieces, and are probably archives rather than samples. */
-#define SURVEY_PIECE (4 * MIB)
+#define SPEEDTEST_PIECE (4 * MIB)
 
 /* Keeps the link full for `duration`. Asks for a password if need be. Gives up once `*stop` is set. */
-int survey_take(const struct source_options *options, uint64_t duration, const volatile sig_atomic_t *stop,
-                struct survey *survey, struct error *error);
+int speedtest_run(const struct source_options *options, uint64_t duration, const volatile sig_atomic_t *stop,
+                  struct speedtest *speedtest, struct error *error);

@@ -1,4 +1,4 @@
-/* A mount's running totals. Each only grows, so two tallies give the totals of the time between them. */
+/* A mount's running totals. Each only grows, so two of them give the totals of the time between them. */
 #pragma once
 
 #include "stats/metrics.h"
@@ -13,7 +13,7 @@ enum wait_kind {
 };
 
 /* Nothing but uint64_t. Times are nanoseconds. */
-struct tally {
+struct totals {
 	uint64_t time; /* since the counts began */
 	uint64_t outcomes[OPEN_MISS + 1], reads, bytes_served;
 	uint64_t scheduled, strayed; /* opens in a schedule's order; opens in its folder, but in no order */
@@ -26,26 +26,21 @@ struct tally {
 	uint64_t evictions, errors, damaged, reconnects, retries;
 };
 
-/* A server killed halfway through an update can leave a part above its whole. */
-static inline uint64_t tally_less(uint64_t a, uint64_t b)
-{
-	return a > b ? a - b : 0;
-}
-
-/* From 0 to 1; 0 if there is no whole. */
-static inline double tally_share(uint64_t part, uint64_t whole)
+/* From 0 to 1; 0 if there is no whole. A server killed halfway through an update can leave a part above it.
+ */
+static inline double totals_share(uint64_t part, uint64_t whole)
 {
 	return whole ? (double)min_u64(part, whole) / (double)whole : 0;
 }
 
 /* `amount` in `time`, for each second. */
-uint64_t tally_rate(uint64_t amount, uint64_t time);
-struct tally tally_between(const struct tally *earlier, const struct tally *later);
-uint64_t tally_opens(const struct tally *t);
-uint64_t tally_waited(const struct tally *t);
-double tally_hit_rate(const struct tally *t);
+uint64_t totals_rate(uint64_t amount, uint64_t time);
+struct totals totals_between(const struct totals *earlier, const struct totals *later);
+uint64_t totals_opens(const struct totals *t);
+uint64_t totals_waited(const struct totals *t);
+double totals_hit_rate(const struct totals *t);
 /* The share of their time that readers were blocked on us, and that training loops waited for batches. */
-double tally_blocked_share(const struct tally *t);
-double tally_starved_share(const struct tally *t);
+double totals_blocked_share(const struct totals *t);
+double totals_starved_share(const struct totals *t);
 /* Bytes a second, while anything was in flight. */
-uint64_t tally_bandwidth(const struct tally *t);
+uint64_t totals_bandwidth(const struct totals *t);

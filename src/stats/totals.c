@@ -1,0 +1,59 @@
+#include "stats/totals.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+
+uint64_t totals_rate(uint64_t amount, uint64_t time)
+{
+	double rate = time ? (double)amount * (double)SECOND / (double)time : 0;
+
+	return rate < 0x1p62 ? (uint64_t)(rate + 0.5) : UINT64_C(1) << 62;
+}
+
+struct totals totals_between(const struct totals *earlier, const struct totals *later)
+{
+	uint64_t from[sizeof(struct totals) / sizeof(uint64_t)], to[ARRAY_SIZE(from)];
+	struct totals between;
+
+	memcpy(from, earlier, sizeof(from));
+	memcpy(to, later, sizeof(to));
+	for (size_t i = 0; i < ARRAY_SIZE(to); i++)
+		to[i] = minus_u64(to[i], from[i]);
+	memcpy(&between, to, sizeof(between));
+	return between;
+}
+
+uint64_t totals_opens(const struct totals *t)
+{
+	return t->outcomes[OPEN_HIT] + t->outcomes[OPEN_LATE] + t->outcomes[OPEN_MISS];
+}
+
+uint64_t totals_waited(const struct totals *t)
+{
+	uint64_t sum = 0;
+
+	for (int kind = 0; kind < WAIT_KINDS; kind++)
+		sum += t->waited[kind];
+	return sum;
+}
+
+double totals_hit_rate(const struct totals *t)
+{
+	return totals_share(t->outcomes[OPEN_HIT], totals_opens(t));
+}
+
+double totals_blocked_share(const struct totals *t)
+{
+	return totals_share(totals_waited(t), totals_waited(t) + t->elsewhere);
+}
+
+double totals_starved_share(const struct totals *t)
+{
+	return totals_share(t->batch_waited, t->batch_waited + t->batch_computed);
+}
+
+uint64_t totals_bandwidth(const struct totals *t)
+{
+	return totals_rate(t->bytes_fetched, t->fetching);
+}
