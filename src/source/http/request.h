@@ -25,6 +25,8 @@ struct http_request {
 	const char *url;                    /* if set, this is fetched instead, as if by a redirect */
 	uint64_t range_start, range_length; /* a length of 0 asks for all; read again for each attempt */
 	uint64_t timeout;                   /* nanoseconds of failure after which to give up */
+	const char *method;                 /* NULL for GET, or with `head` HEAD */
+	const struct buffer *upload; /* the body to send with `method`, or NULL; the service names its type */
 	enum http_coding coding;
 	bool head, urgent, may_pause;
 	/* Optional, and only for a success; without `receive` the body goes into `body`. They start over

@@ -328,6 +328,8 @@ static void set_message(struct http_handle *handle, const struct http_message *m
 
 	for (size_t at = 0; at < message->headers.size; at += strlen(message->headers.data + at) + 1)
 		handle->headers = curl_slist_append(handle->headers, message->headers.data + at);
+	if (handle->request->upload) /* "100 Continue" costs a round trip, or a second where it never comes */
+		handle->headers = curl_slist_append(handle->headers, "Expect:");
 	curl_easy_setopt(easy, CURLOPT_URL, message->url.data);
 	curl_easy_setopt(easy, CURLOPT_HTTPHEADER, handle->headers);
 	curl_easy_setopt(easy, CURLOPT_USERNAME, message->user);
@@ -346,6 +348,12 @@ static void set_request(CURL *easy, const struct http_request *request)
 		         (uintmax_t)(request->range_start + request->range_length - 1));
 	curl_easy_setopt(easy, CURLOPT_RANGE, request->range_length ? range : NULL);
 	curl_easy_setopt(easy, request->head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
+	curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
+	if (request->upload) {
+		curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->upload->size);
+		curl_easy_setopt(easy, CURLOPT_POSTFIELDS,
+		                 request->upload->size ? request->upload->data : "");
+	}
 	curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING,
 	                 request->coding == HTTP_COMPRESSED ? "gzip" : "identity");
 	curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, (long)(request->coding != HTTP_AS_STORED));

@@ -62,6 +62,7 @@ void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct 
 {
 	const char *names = keys->token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
 	                                : "host;x-amz-content-sha256;x-amz-date";
+	const char *body = request->has_body ? "UNSIGNED-PAYLOAD" : EMPTY_BODY_SHA256;
 	AUTO_BUFFER struct buffer text = {0};
 	char stamp[20], scope[sizeof(signer->scope)], hex[2 * DIGEST + 1];
 	uint8_t digest[DIGEST];
@@ -73,10 +74,10 @@ void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct 
 		derive_key(signer, keys->secret, scope);
 
 	ADD(&text, request->method, "\n", request->path, "\n", request->query, "\nhost:", request->host,
-	    "\nx-amz-content-sha256:", EMPTY_BODY_SHA256, "\nx-amz-date:", stamp, "\n");
+	    "\nx-amz-content-sha256:", body, "\nx-amz-date:", stamp, "\n");
 	if (keys->token)
 		ADD(&text, "x-amz-security-token:", keys->token, "\n");
-	ADD(&text, "\n", names, "\n", EMPTY_BODY_SHA256);
+	ADD(&text, "\n", names, "\n", body);
 	to_hex(SHA256((const uint8_t *)text.data, text.size, digest), hex);
 
 	buffer_cut(&text, 0);
@@ -86,7 +87,7 @@ void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct 
 
 	ADD_HEADER(headers, "Authorization: ", ALGORITHM, " Credential=", keys->id, "/", scope,
 	           ", SignedHeaders=", names, ", Signature=", hex);
-	ADD_HEADER(headers, "x-amz-content-sha256: ", EMPTY_BODY_SHA256);
+	ADD_HEADER(headers, "x-amz-content-sha256: ", body);
 	ADD_HEADER(headers, "x-amz-date: ", stamp);
 	if (keys->token)
 		ADD_HEADER(headers, "x-amz-security-token: ", keys->token);

@@ -1,9 +1,10 @@
-/* AWS Signature Version 4, for S3 requests that have no body.
+/* AWS Signature Version 4, for S3 requests. A body is sent unsigned.
  *
  * libcurl can sign too, but what it takes as canonical depends on its version (7.88 neither sorts a query nor
  * encodes "+" and "=" in a key), and it derives the day's key again for every request. */
 #pragma once
 
+#include <stdbool.h>
 #include <time.h>
 
 #include "base/buffer.h"
@@ -19,6 +20,7 @@ struct sigv4_request {
 	const char *path;  /* as sent, from url_encode_path */
 	const char *query; /* as sent: sorted by name, from url_encode; may be empty */
 	time_t time;
+	bool has_body;
 };
 
 /* Remembers the day's signing key. Zero it at first, and whenever the keys change. */

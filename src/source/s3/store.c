@@ -9,6 +9,7 @@
 #include "source/s3/xml.h"
 
 #define TOLERATED_SKEW 900 /* seconds */
+#define UPLOAD_TYPE "Content-Type: application/octet-stream"
 
 static int store_address(struct http_service *service, const struct http_request *request,
                          const struct url *redirect, struct http_message *message, struct error *error)
@@ -37,7 +38,10 @@ static int store_address(struct http_service *service, const struct http_request
 	if (keys)
 		sigv4_sign(&store->signer, keys,
 		           &(struct sigv4_request){
-		               .method = request->head ? "HEAD" : "GET",
+		               .method = request->method ? request->method
+		                         : request->head ? "HEAD"
+		                                         : "GET",
+		               .has_body = request->upload != NULL,
 		               .host = root->host,
 		               .region = store->bucket.region,
 		               .path = message->url.data + path,
@@ -45,6 +49,8 @@ static int store_address(struct http_service *service, const struct http_request
 		               .time = time(NULL),
 		           },
 		           &message->headers);
+	if (request->upload)
+		buffer_add(&message->headers, UPLOAD_TYPE, sizeof(UPLOAD_TYPE));
 	if (request->query)
 		buffer_printf(&message->url, "?%s", request->query);
 	return 0;
