@@ -159,7 +159,9 @@ static void on_done(struct source_list *list, int status, const char *why)
 	struct buffer *waiting = &listing->waiting;
 
 	listing->pending--;
-	if (status < 0 && listing->status == 0) {
+	if (status == -EACCES && !strcmp(request->folder->name, "lost+found")) {
+		request->folder->verdict = FILTER_SEARCH; /* fsck's, not the dataset's: it is left out */
+	} else if (status < 0 && listing->status == 0) {
 		bool avoidable = status == -EACCES && request->folder->parent && !strstr(why, "--exclude");
 
 		listing->status = error_set(listing->error, status, "%s%s", why,

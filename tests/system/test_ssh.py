@@ -175,6 +175,25 @@ def test_a_limited_server_works(mount, tree, faults):
     warm_and_compare(mount(f"remote:{tree}", *faulty(faults)), tree)
 
 
+def test_a_server_that_forbids_fstat_works_and_still_shows_changes(mount, tree):
+    command = shlex.join(["sh", "-c", f"exec {harness.SFTP_SERVER} -P fstat", "ssh"])
+    warm_and_compare(mount(f"remote:{tree}", "--ssh-command", command), tree)
+    m = mount(f"remote:{tree}", "--ssh-command", command, "--no-fill")
+    os.utime(tree / "large", (1e9, 1e9))
+    with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+        (m.dir / "large").read_bytes()
+
+
+@pytest.mark.parametrize("host", ["", "remote:"])
+def test_an_unreadable_lost_and_found_is_left_out(mount, tmp_path, ordinary_user, host):
+    tree = harness.write_files(tmp_path / "disk", {"cat/1.jpg": b"cat"})
+    (tree / "lost+found").mkdir(0)
+    m = mount(f"{host}{tree}", *faulty("none"), user=ordinary_user)
+    assert ordinary_user.run("ls", m.dir).stdout == "cat\n"
+    (tree / "dog").mkdir(0)
+    assert "--exclude" in m.command("refresh", check=False).stderr
+
+
 @pytest.mark.parametrize("fault", ["garbage", "endless", "wrong-id", "wrong-kind"])
 def test_nonsense_fails_the_mount_clearly(mount, tree, fault):
     result = mount(f"remote:{tree}", *faulty(fault), check=False).result

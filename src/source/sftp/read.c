@@ -184,7 +184,8 @@ static void checked(struct session *session, const struct sftp_call *call, const
 	struct connection *c = connection_of(session);
 	struct check *check = call->owner;
 	int status = compare_version(check->file, reply);
-	bool try_by_name = status == -EOPNOTSUPP && check->by_handle;
+	/* A server refuses FSTAT as unsupported, as forbidden, or as a plain failure. */
+	bool try_by_name = status < 0 && status != -ESTALE && check->by_handle;
 
 	c->sftp->lacks_fstat |= try_by_name;
 	list_for_each (link, &check->pieces) {
