@@ -48,6 +48,33 @@ def test_apache_listings(tree, start, web_mount, style):
     harness.assert_same_tree(web_mount(start(stores.Apache, tree.parent, settings).url("data")).dir, tree)
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        [stores.CADDY, "file-server", "--browse", "--listen", "{address}", "--root"],
+        [shutil.which("rclone"), "serve", "http", "--copy-links", "--addr", "{address}"],
+        [
+            shutil.which("rclone"),
+            "rcd",
+            "--rc-web-gui-no-open-browser",
+            "--rc-addr",
+            "{address}",
+            "--rc-files",
+        ],
+    ],
+    ids=["Caddy", "rclone", "Go's file server"],
+)
+def test_other_servers_listings(tree, start, web_mount, command):
+    if not command[0]:
+        pytest.skip("needs that server, which ./bootstrap check installs")
+    odd = {f"{name}/{name}.bin": name.encode() for name in ["a:b", "a b&c", "100%", "#?", "é'\"<"]}
+    harness.write_files(tree, {**odd, "empty.txt": b""})
+    (tree / "nothing").mkdir()
+    (tree / "link.bin").symlink_to("c0/0.bin")
+    server = start(stores.CommandServer, *command, tree.parent)
+    harness.assert_same_tree(web_mount(server.url("data/")).dir, tree)
+
+
 def test_connections_are_kept_and_bounded(tmp_path, nginx, web_mount):
     tree = harness.make_tree(tmp_path / "root", files=400, size=100)
     server = nginx(tree)

@@ -9,6 +9,8 @@
 #include "source/text.h"
 
 #define SPACE " \t\r\n\f"
+#define CADDY_FILE_LIMIT 10000
+#define MAX_GO_PREAMBLE 80
 
 struct autoindex_item *autoindex_add(struct autoindex *listing, const char *name, size_t length, bool folder)
 {
@@ -35,46 +37,6 @@ void autoindex_free(struct autoindex *listing)
 static bool is_name(const char *text, size_t length)
 {
 	return (length > 2 || strspn(text, ".") < length) && !memchr(text, '/', length);
-}
-
-/* nginx copies a name's bytes as they are, and JSON must be UTF-8. So a page that isn't is read as Latin-1,
- * and each name turned back. */
-static int parse_json(const char *page, struct autoindex *listing, struct error *error)
-{
-	bool raw = utf8_prefix(page, strlen(page)) < strlen(page);
-	AUTO_BUFFER struct buffer text = {0};
-
-	for (const char *at = page; raw && *at; at++)
-		utf8_add(&text, (unsigned char)*at);
-	json_auto_t *rows = json_loads(raw ? text.data : page, JSON_DISABLE_EOF_CHECK, NULL);
-	size_t i = 0;
-
-	for (; i < json_array_size(rows); i++) {
-		const char *name, *type, *mtime = "";
-		json_int_t size = -1;
-		uint32_t code;
-
-		if (json_unpack(json_array_get(rows, i), "{s:s, s:s, s?s, s?I}", "name", &name, "type", &type,
-		                "mtime", &mtime, "size", &size) < 0)
-			break;
-		buffer_cut(&text, 0);
-		buffer_add_text(&text, raw ? "" : name);
-		for (struct cursor in = cursor_make(name, strlen(name));
-		     raw && in.left && utf8_take(&in, &code);)
-			buffer_add_le(&text, code, 1);
-		if (!is_name(text.data, strlen(text.data)))
-			break;
-		struct autoindex_item *item =
-		    autoindex_add(listing, text.data, text.size, !strcmp(type, "directory"));
-
-		item->modified = http_parse_time(mtime);
-		if (item->modified && size >= 0 && !strcmp(type, "file"))
-			item->size = (uint64_t)size;
-	}
-	if (!rows || i < json_array_size(rows))
-		return error_set(error, -EPROTO,
-		                 "the server's JSON is not a folder listing in nginx's format");
-	return 0;
 }
 
 /* Adds the character that the entity at `text` stands for, or else the "&". Returns how much it took. */
@@ -181,6 +143,78 @@ static void parse_html(const char *page, const struct url *base, struct autoinde
 	}
 }
 
+/* With `raw`, each character of the name stands for a byte. */
+static bool add_nginx_row(struct autoindex *listing, json_t *row, bool raw)
+{
+	const char *name, *type, *mtime = "";
+	AUTO_BUFFER struct buffer bytes = {0};
+	json_int_t size = -1;
+	uint32_t code;
+
+	if (json_unpack(row, "{s:s, s:s, s?s, s?I}", "name", &name, "type", &type, "mtime", &mtime, "size",
+	                &size) < 0)
+		return false;
+	buffer_add_text(&bytes, raw ? "" : name);
+	for (struct cursor in = cursor_make(name, strlen(name)); raw && in.left && utf8_take(&in, &code);)
+		buffer_add_le(&bytes, code, 1);
+	if (!is_name(bytes.data, strlen(bytes.data)))
+		return false;
+	struct autoindex_item *item =
+	    autoindex_add(listing, bytes.data, bytes.size, !strcmp(type, "directory"));
+
+	item->modified = http_parse_time(mtime);
+	if (item->modified && size >= 0 && !strcmp(type, "file"))
+		item->size = (uint64_t)size;
+	return true;
+}
+
+/* Its "name" respells what isn't UTF-8, and a link's size and time may be the link's own. */
+static bool add_caddy_row(struct autoindex *listing, json_t *row, const struct url *base)
+{
+	const char *url, *mtime;
+	size_t before = listing->count;
+	json_int_t size;
+	int is_link;
+
+	if (json_unpack(row, "{s:s, s:s, s:I, s:b}", "url", &url, "mod_time", &mtime, "size", &size,
+	                "is_symlink", &is_link) < 0)
+		return false;
+	AUTO_FREE char *href = mem_string(url);
+
+	add_link(listing, href, base, "/");
+	if (listing->count == before)
+		return false;
+	if (!is_link && size >= 0 && (listing->items[before].modified = http_parse_time(mtime)))
+		listing->items[before].size = (uint64_t)size;
+	return true;
+}
+
+/* nginx copies a name's bytes as they are, and JSON must be UTF-8. So a page that isn't is read as Latin-1.
+ */
+static int parse_json(const char *page, const struct url *base, struct autoindex *listing,
+                      struct error *error)
+{
+	bool raw = utf8_prefix(page, strlen(page)) < strlen(page);
+	AUTO_BUFFER struct buffer text = {0};
+
+	for (const char *at = page; raw && *at; at++)
+		utf8_add(&text, (unsigned char)*at);
+	json_auto_t *rows = json_loads(raw ? text.data : page, JSON_DISABLE_EOF_CHECK, NULL);
+	bool caddy = json_object_get(json_array_get(rows, 0), "is_symlink"), valid = rows;
+
+	for (size_t i = 0; valid && i < json_array_size(rows); i++)
+		valid = caddy ? add_caddy_row(listing, json_array_get(rows, i), base)
+		              : add_nginx_row(listing, json_array_get(rows, i), raw);
+	if (!valid)
+		return error_set(error, -EPROTO,
+		                 "the server's JSON is not a folder listing in nginx's or Caddy's format");
+	if (caddy && listing->count == CADDY_FILE_LIMIT)
+		return error_set(error, -EPROTO,
+		                 "the listing has 10,000 names, which is where Caddy cuts a longer one; "
+		                 "raise its file_limit, or name the files with --manifest");
+	return 0;
+}
+
 static int compare_items(const void *left, const void *right)
 {
 	const struct autoindex_item *a = left, *b = right;
@@ -206,12 +240,28 @@ static void drop_repeats(struct autoindex *listing)
 
 static bool looks_generated(const char *page)
 {
-	static const char *const signs[] = {">Index of ", ">Directory listing", "Parent Directory", "?C=N"};
+	static const char *const signs[] = {
+	    ">Index of ",                 /* nginx, Apache, lighttpd */
+	    ">Directory listing",         /* Python, Tomcat, rclone */
+	    "Parent Directory",           /* Apache with a header of its own; IIS */
+	    "?C=N",                       /* Apache, nginx's fancyindex */
+	    "<title>Directory: /",        /* Jetty */
+	    "<title>listing directory /", /* Express */
+	    "/</title></head><body><H1>", /* IIS, at its root */
+	};
+	const char *go = strstr(page, "<pre>\n");
 
 	for (size_t i = 0; i < ARRAY_SIZE(signs); i++)
 		if (strcasestr(page, signs[i]))
 			return true;
-	return false;
+	/* Go's file server sends the links and next to nothing else. */
+	return go && go - page < MAX_GO_PREAMBLE &&
+	       (!strncmp(go + 6, "<a href=", 8) || !strcmp(go + 6, "</pre>\n"));
+}
+
+bool autoindex_offers_json(const char *page)
+{
+	return strcasestr(page, "href=\"https://caddyserver.com\"") && strstr(page, "?sort=");
 }
 
 int autoindex_parse(const char *page, const struct url *base, struct autoindex *listing, struct error *error)
@@ -219,14 +269,17 @@ int autoindex_parse(const char *page, const struct url *base, struct autoindex *
 	int status = 0;
 
 	if (page[strspn(page, SPACE)] == '[')
-		status = parse_json(page, listing, error);
+		status = parse_json(page, base, listing, error);
+	else if (strstr(page, "<ListBucketResult"))
+		status = error_set(error, -EPROTO,
+		                   "this is an S3 bucket; mount it as s3://BUCKET/PREFIX, with --endpoint "
+		                   "and perhaps --anonymous");
 	else if (looks_generated(page))
 		parse_html(page, base, listing);
-	else
-		status =
-		    error_set(error, -EPROTO,
-		              "the server sent a web page, not a folder listing (is there an index.html?); "
-		              "name the files with --manifest");
+	else if (strcmp(page, "null\n") != 0) /* Caddy's empty folder */
+		status = error_set(error, -EPROTO,
+		                   "the server sent a web page that is no folder listing known to mdsfs, "
+		                   "such as an index.html or a login form; name the files with --manifest");
 	drop_repeats(listing);
 	return status;
 }

@@ -22,7 +22,9 @@ struct autoindex {
 struct autoindex_item *autoindex_add(struct autoindex *listing, const char *name, size_t length, bool folder);
 void autoindex_free(struct autoindex *listing);
 
-/* Reads the HTML of nginx, Apache, Python's http.server and the like, or nginx's JSON. `base` is where the
- * page came from. Each name comes once. -EPROTO for any other page: its links would pass for a tree with
- * files missing. */
+/* Reads the HTML of nginx, Apache, Python's http.server and the like, or the JSON of nginx or Caddy. `base`
+ * is where the page came from. Each name comes once. -EPROTO for any other page: its links would pass for a
+ * tree with files missing. */
 int autoindex_parse(const char *page, const struct url *base, struct autoindex *listing, struct error *error);
+/* Whether the page is Caddy's, which has exact sizes only if it is asked for as JSON. */
+bool autoindex_offers_json(const char *page);

@@ -26,6 +26,8 @@ static int site_address(struct http_service *service, const struct http_request 
 	struct site *site = container_of(service, struct site, service);
 	const struct url *base = &site->base;
 
+	if (site->lists_in_json && request->coding == HTTP_COMPRESSED)
+		buffer_printf(&message->headers, "Accept: application/json, */*%c", '\0');
 	if (redirect) {
 		/* Without a location it is the manifest, which the user may put anywhere. */
 		int status =

@@ -5,8 +5,9 @@
 
 struct site {
 	struct http_service service;
-	struct url base;   /* its path has no final slash */
-	bool names_folder; /* SOURCE was typed with one */
+	struct url base;    /* its path has no final slash */
+	bool names_folder;  /* SOURCE was typed with one */
+	bool lists_in_json; /* ask for that */
 	char *token_file, *token, *netrc;
 	uint64_t token_changed; /* when */
 };

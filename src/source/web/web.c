@@ -26,6 +26,7 @@ struct task {
 	struct source_list *list;
 	uint64_t timeout;
 	char *path;
+	bool asked_for_json;
 	struct http_request request;
 	struct http_stat stat;
 	struct loop_job job;
@@ -78,10 +79,13 @@ static void on_root_stat(struct http_stat *stat, int status, const char *why, st
 {
 	struct task *task = container_of(stat, struct task, stat);
 
-	if (status < 0)
-		fail(task, "", status, why);
-	else
+	if (status == 0) {
 		report_root(task, entry);
+		return;
+	}
+	error_set(&task->error, status, "%s%s", why,
+	          status == -ENOENT ? "; if it is a folder, end the URL with a slash" : "");
+	fail(task, "", status, task->error.text);
 }
 
 /* Runs `done` on a later turn, after `run`, if there is one, on another thread. */
@@ -205,6 +209,12 @@ static void on_page(struct http_request *request, int status, const char *why)
 	struct task *task = container_of(request, struct task, request);
 	struct autoindex listing = {0};
 
+	if (status == 0 && !task->asked_for_json && request->body.size &&
+	    autoindex_offers_json(request->body.data)) {
+		task->asked_for_json = task->web->site.lists_in_json = true;
+		http_client_submit(task->web->reader.client, request);
+		return;
+	}
 	if (status < 0)
 		error_set(&task->error, status, "%s%s", why,
 		          request->response.code == 403 || request->response.code == 404

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from .commands import Closing, Process, run, wait_for
-from .places import CONDA, PYTHON
+from .places import CONDA, DEV_CACHE, PYTHON
 from .sandbox import no_clouds
 from .servers import free_port, is_listening
 from .trees import list_files
@@ -21,6 +21,7 @@ from .trees import list_files
 NGINX = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
 APACHE = shutil.which("apache2") or shutil.which("/usr/sbin/apache2")
 APACHE_MODULES = Path("/usr/lib/apache2/modules")
+CADDY = shutil.which("caddy") or shutil.which(DEV_CACHE / "bin/caddy")
 WEED = CONDA / "bin/weed"
 
 KEY_ID, SECRET = "AKIDMDSFSTESTS", "not/a+real/secret0123456789"
@@ -134,6 +135,17 @@ class Apache(_WebServer):
             {settings}
             """)
         self.command = [APACHE, "-d", self.folder, "-f", "httpd.conf", "-DFOREGROUND"]
+        self.start()
+
+
+class CommandServer(_WebServer):
+    """Any server's command, in which {address} is where to listen and {folder} one of its own."""
+
+    def __init__(self, *command):
+        super().__init__()
+        homes = [f"{name}={self.folder}" for name in ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")]
+        fields = {"address": f"127.0.0.1:{self.port}", "port": self.port, "folder": self.folder}
+        self.command = ["env", *homes, *(str(word).format(**fields) for word in command)]
         self.start()
 
 

@@ -71,6 +71,30 @@ Test(http_autoindex, json_has_exact_sizes)
 	cr_assert_not_null(strstr(page("[{\"name\":\"cut\", \"type\":\"file\"},"), "not a folder listing"));
 }
 
+Test(http_autoindex, servers_are_known_by_their_pages)
+{
+	cr_assert_str_eq(
+	    page("<html><head><title>host - /my data/</title></head><body><H1>host - /my data/</H1><hr>"
+	         "<pre>668 <A HREF=\"/my%20data/iis\">iis</A><br></pre>"),
+	    "iis");
+	cr_assert_str_eq(page("<title>Directory: /my data/</title><a href=\"/my%20data/jetty/\">"), "jetty/");
+	cr_assert_str_eq(page("<title>listing directory /my data/</title><a href=\"/my%20data/express\">"),
+	                 "express");
+	cr_assert_not_null(strstr(page("<pre>\nWelcome. <a href=\"about\">"), "no folder listing"));
+	cr_assert_not_null(strstr(page("<?xml version=\"1.0\"?><ListBucketResult>"), "s3://"));
+}
+
+Test(http_autoindex, a_listing_that_caddy_may_have_cut_is_refused)
+{
+	AUTO_BUFFER struct buffer text = {0};
+
+	for (int i = 0; i < 10000; i++)
+		buffer_printf(&text, "%c{\"url\":\"./%d\",\"size\":1,\"mod_time\":\"\",\"is_symlink\":false}",
+		              i ? ',' : '[', i);
+	buffer_add_text(&text, "]");
+	cr_assert_not_null(strstr(page(text.data), "file_limit"));
+}
+
 static const char *manifest_bytes(const char *text, size_t size, const char *folder)
 {
 	AUTO_URL struct url base = {0};
