@@ -3,9 +3,18 @@
 
 #include "fuse/front.h"
 
-struct front_journal *front_journal_new(void)
+struct front_journal *front_journal_new(uint32_t max_nodes UNUSED)
 {
 	return NULL;
+}
+
+bool front_is_reading(const struct front_journal *journal UNUSED, pid_t server UNUSED)
+{
+	return false;
+}
+
+void front_abandon(struct front_journal *journal UNUSED, int fd UNUSED)
+{
 }
 
 int front_check(const char *mount_point UNUSED, struct error *error)

@@ -8,7 +8,11 @@
 struct front_journal;
 
 /* NULL if there is no memory. Lasts as long as the process. */
-struct front_journal *front_journal_new(void);
+struct front_journal *front_journal_new(uint32_t max_nodes);
+/* Whether a killed server may yet be given a request. */
+bool front_is_reading(const struct front_journal *journal, pid_t server);
+/* Fails every request that is waiting, when no server is left to answer. */
+void front_abandon(struct front_journal *journal, int fd);
 
 /* Says now why mounting would fail, where that can be known. */
 int front_check(const char *mount_point, struct error *error);

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/fuse.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,14 +18,19 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "base/process.h"
 #include "fuse/state.h"
 #include "fuse/xattr.h"
 
 #define SLOTS 16384
 #define REQUESTS_A_TURN 64
-/* A signal that a program handles, such as SIGCHLD, interrupts too, and C code takes EINTR for a failed open.
- * Most waits are over long before this. */
+/* Any signal interrupts, and C code takes EINTR for a failed open. Most waits are over long before this. */
 #define INTERRUPT_GRACE (500 * MILLISECOND)
+/* Nobody sends these to end a wait: they stop a job, or do nothing by default. */
+#define PASSING_SIGNALS                                                                                      \
+	(PROCESS_SIGNAL(SIGSTOP) | PROCESS_SIGNAL(SIGTSTP) | PROCESS_SIGNAL(SIGTTIN) |                       \
+	 PROCESS_SIGNAL(SIGTTOU) | PROCESS_SIGNAL(SIGCONT) | PROCESS_SIGNAL(SIGCHLD) |                       \
+	 PROCESS_SIGNAL(SIGWINCH) | PROCESS_SIGNAL(SIGURG))
 
 struct slot {
 	_Atomic uint32_t size; /* 0: free. Set last, so that a slot is never half there */
@@ -36,11 +42,13 @@ struct front_journal {
 	struct slot init;
 	struct slot slots[SLOTS];
 	uint32_t nodes_known; /* the kernel may hold wrong answers about nodes from this number on */
+	pid_t server;
+	_Atomic bool reading; /* it is, into the inbox */
 	union {
 		struct fuse_in_header header; /* its length is 0 while the inbox is empty */
 		char bytes[MIB + 8 * KIB];
 	} inbox;
-	uint8_t opened[INDEX_MAX_NODES / 8]; /* a bit for each node; untouched pages cost nothing */
+	uint8_t opened[]; /* a bit for each node; untouched pages cost nothing */
 };
 
 struct forgetting {
@@ -52,10 +60,10 @@ struct forgetting {
 	void *context;
 };
 
-struct front_journal *front_journal_new(void)
+struct front_journal *front_journal_new(uint32_t max_nodes)
 {
-	void *journal = mmap(NULL, sizeof(struct front_journal), PROT_READ | PROT_WRITE,
-	                     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *journal = mmap(NULL, sizeof(struct front_journal) + divide_up(max_nodes, 8),
+	                     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	return journal == MAP_FAILED ? NULL : journal;
 }
@@ -129,9 +137,17 @@ static void give_up(struct waiting *waiting, int error)
 	waiting_end(waiting);
 }
 
+/* The kernel doesn't say which signal it was, and tells of no later one. */
 static void grace_over(struct loop_timer *timer)
 {
-	give_up(container_of(timer, struct waiting, interrupt), EINTR);
+	struct waiting *waiting = container_of(timer, struct waiting, interrupt);
+	struct process_status reader;
+
+	if (process_status(fuse_req_ctx(waiting->request)->pid, &reader) < 0 ||
+	    reader.pending & ~reader.blocked & ~PASSING_SIGNALS)
+		give_up(waiting, EINTR);
+	else
+		loop_timer_start(waiting->front->config.loop, timer, INTERRUPT_GRACE);
 }
 
 static void interrupted(fuse_req_t request UNUSED, void *context)
@@ -176,13 +192,50 @@ static void handle_inbox(struct front *front)
 	header->len = 0;
 }
 
+static bool fill_inbox(struct front_journal *journal, int fd)
+{
+	journal->reading = true;
+	ssize_t size = read(fd, journal->inbox.bytes, sizeof(journal->inbox.bytes));
+	journal->reading = false;
+	return size > 0;
+}
+
+/* That read may wait for a page of the inbox, but never for an answer from us. */
+bool front_is_reading(const struct front_journal *journal, pid_t server)
+{
+	struct process_status loop;
+
+	return journal && journal->server == server && journal->reading &&
+	       process_status(server, &loop) == 0 && loop.state != 'Z';
+}
+
+static void fail_request(int fd, const void *request)
+{
+	struct fuse_out_header answer = {sizeof(answer), -ENOTCONN,
+	                                 ((const struct fuse_in_header *)request)->unique};
+
+	file_write(fd, &answer, sizeof(answer));
+}
+
+void front_abandon(struct front_journal *journal, int fd)
+{
+	for (int i = 0; i < SLOTS; i++)
+		if (journal->slots[i].size)
+			fail_request(fd, journal->slots[i].request);
+	fcntl(fd, F_SETFL, O_NONBLOCK);
+	for (int i = 0; i < SLOTS && (journal->inbox.header.len || fill_inbox(journal, fd)); i++) {
+		fail_request(fd, &journal->inbox.header);
+		journal->inbox.header.len = 0;
+	}
+}
+
 static void take_requests(void *context, unsigned events UNUSED)
 {
 	struct front *front = context;
 	struct front_journal *journal = front->config.journal;
 
 	for (int i = 0; i < REQUESTS_A_TURN; i++) {
-		if (read(front->config.fd, journal->inbox.bytes, sizeof(journal->inbox.bytes)) > 0) {
+		if (fill_inbox(journal, front->config.fd)) {
 			handle_inbox(front);
 			continue;
 		}
@@ -201,6 +254,8 @@ static void replay(struct front *front)
 	const struct fuse_in_header *inbox = &journal->inbox.header;
 	bool inbox_due = inbox->len != 0;
 
+	journal->reading = false;
+	journal->server = getpid();
 	if (journal->init.size && !(inbox_due && inbox->opcode == FUSE_INIT))
 		handle(front, journal->init.request, journal->init.size, -1);
 	for (int i = 0; i < SLOTS && journal->init.size; i++) {

@@ -5,8 +5,10 @@
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <sys/resource.h>
 
 #include "abi/blocks.h"
+#include "abi/index.h"
 #include "base/macros.h"
 
 #define SHARED_VERSION 2
@@ -48,6 +50,15 @@ struct shared {
 static inline size_t shared_size(uint32_t nodes)
 {
 	return sizeof(struct shared) + nodes;
+}
+
+/* How many nodes to reserve address space for: under ulimit -v, no larger index could be mapped. */
+static inline uint32_t shared_max_nodes(void)
+{
+	struct rlimit space = {.rlim_cur = RLIM_INFINITY};
+
+	getrlimit(RLIMIT_AS, &space);
+	return (uint32_t)min_u64(space.rlim_cur / sizeof(struct index_node), INDEX_MAX_NODES);
 }
 
 /* An entry is 12 bits that tell this turn of the ring from earlier ones, 22 bits of pid and 30 of node. */

@@ -6,9 +6,9 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -18,12 +18,11 @@
 
 #define HOLDERS_POLL (500 * MILLISECOND)
 
-void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd)
+int server_tell(struct server *server, enum channel_code code, uint64_t value, int fd)
 {
 	struct control_message message = {.code = code, .values = {value}, .fd_count = fd >= 0, .fds = {fd}};
 
-	if (server->channel >= 0)
-		control_send(server->channel, &message, 0);
+	return server->channel < 0 ? 0 : control_send(server->channel, &message, MSG_DONTWAIT);
 }
 
 int server_adopt_index(struct server *server, int fd)
@@ -40,10 +39,10 @@ int server_adopt_index(struct server *server, int fd)
 		    (shared.st_size < size && ftruncate(server->state->shared_fd, size) < 0))
 			status = -errno;
 	}
-	if (status == 0) {
-		server_tell(server, CHANNEL_INDEX, 0, fd);
-		status = server->engine ? engine_set_index(server->engine, fd) : 0;
-	}
+	if (status == 0 && server_tell(server, CHANNEL_INDEX, 0, fd) == -EAGAIN)
+		status = -EAGAIN;
+	if (status == 0 && server->engine)
+		status = engine_set_index(server->engine, fd);
 	if (status < 0) {
 		close(fd);
 		return status;
@@ -56,8 +55,7 @@ int server_adopt_index(struct server *server, int fd)
 
 void server_check_holders(struct server *server)
 {
-	/* Kept to the end, so that a launcher that comes now waits, and then starts a daemon of its own. */
-	if (server->holders >= 0 && flock(server->holders, LOCK_EX | LOCK_NB) == 0)
+	if (state_is_released(server->state))
 		server->stopping = true;
 }
 
@@ -88,6 +86,8 @@ static void take_message(void *context, unsigned events UNUSED)
 	control_close_fds(&message);
 	if (status == 0 && message.code == CHANNEL_STOP)
 		server->stopping = true;
+	if (status == 0 && message.code == CHANNEL_PING)
+		server_tell(server, CHANNEL_PING, 0, -1);
 	if (status != -ECONNRESET)
 		return;
 	loop_watch_remove(server->channel_watch);
@@ -150,10 +150,12 @@ static int open_source_and_cache(struct server *server, struct error *error)
 	    .stats = &metrics_values(state->metrics)->source,
 	    .runtime_folder = state->runtime.folder,
 	    .mount_point = mount_point,
-	    .patient = state->serving,
+	    .patient = state->serving || options->offline,
 	};
 	int status = source_open(&source, &server->source, error);
 
+	if (status == -ETIMEDOUT)
+		return error_set(error, status, "%s (--offline serves what is cached)", error->text);
 	if (status < 0)
 		return status;
 	status = open_cache(server, &server->cache, error);
@@ -252,7 +254,6 @@ static int start(struct server *server, struct error *error)
 		return status;
 	server->service = service_new(server);
 	if (state->options->transient) {
-		server->holders = runtime_open(&state->runtime, RUNTIME_HOLDERS, O_RDWR | O_CREAT);
 		server->holders_timer.fire = poll_holders;
 		loop_timer_start(server->loop, &server->holders_timer, HOLDERS_POLL);
 	}
@@ -303,8 +304,7 @@ static void serve(struct server *server)
 
 int server_run(struct mount_state *state, int channel)
 {
-	struct server server = {
-	    .state = state, .channel = channel, .index_fd = -1, .signals = -1, .holders = -1};
+	struct server server = {.state = state, .channel = channel, .index_fd = -1, .signals = -1};
 	struct control_message failure = {.code = CHANNEL_FAILED};
 	struct error error = {""};
 
@@ -312,6 +312,8 @@ int server_run(struct mount_state *state, int channel)
 	/* Sample buffers come and go by the thousand: reuse them, rather than map and fault each one in. */
 	mallopt(M_MMAP_THRESHOLD, 8 * MIB);
 	mallopt(M_TRIM_THRESHOLD, 32 * MIB);
+	if (shared_max_nodes() < INDEX_MAX_NODES)
+		mallopt(M_ARENA_MAX, 1); /* under ulimit -v: each further one reserves 64 MiB */
 
 	int status = start(&server, &error);
 	if (status < 0) {
@@ -322,18 +324,20 @@ int server_run(struct mount_state *state, int channel)
 	} else {
 		server_tell(&server, CHANNEL_READY, 0, -1);
 		serve(&server);
-		/* The supervisor keeps the lock that bars new holders until it has cleared the folder. */
-		server_tell(&server, CHANNEL_ENDING, 0, server.holders);
+		server_tell(&server, CHANNEL_ENDING, 0, -1);
 	}
-	/* A listing or an archive's decoding can't be called off, and being killed is a fate we are built
-	 * for. */
-	bool busy =
-	    service_is_refreshing(server.service) || (server.engine && engine_is_expanding(server.engine));
+	/* A listing, a call that hangs or an archive's decoding can't be called off, and being killed is a
+	 * fate we are built for. */
+	bool busy = status == -ETIMEDOUT || service_is_refreshing(server.service) ||
+	            (server.engine && engine_is_expanding(server.engine));
 	if (!busy)
 		finish(&server);
 	if (server.channel < 0)
 		state_close(state);
-	if (busy)
-		_exit(0);
+	if (busy) {
+		/* A thread that hangs would keep them open, and whoever reads them waiting. */
+		syscall(SYS_close_range, 0, ~0U, 0);
+		_exit(status < 0);
+	}
 	return status < 0;
 }

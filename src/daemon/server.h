@@ -17,13 +17,14 @@ struct server {
 	int index_fd;
 	bool stopping;
 
-	int signals, holders;
+	int signals;
 	struct loop_watch *signal_watch, *channel_watch;
 	struct loop_timer holders_timer;
 };
 
-/* Hands the supervisor something to keep. `fd` may be -1, and stays the caller's. */
-void server_tell(struct server *server, enum channel_code code, uint64_t value, int fd);
+/* Hands the supervisor something to keep. `fd` may be -1, and stays the caller's. Never waits: -EAGAIN if the
+ * supervisor has been stopped for long. */
+int server_tell(struct server *server, enum channel_code code, uint64_t value, int fd);
 /* Serves from this index from now on. Takes the descriptor over. */
 int server_adopt_index(struct server *server, int fd);
 /* Ends a transient mount that has no holder left. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -116,8 +117,8 @@ static int make_shared(struct mount_state *state)
 	    fcntl(state->shared_fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
 		return -errno;
 	/* Only address space: the file grows with the index, and the mapping never has to move. */
-	void *shared =
-	    mmap(NULL, shared_size(INDEX_MAX_NODES), PROT_READ | PROT_WRITE, MAP_SHARED, state->shared_fd, 0);
+	void *shared = mmap(NULL, shared_size(shared_max_nodes()), PROT_READ | PROT_WRITE, MAP_SHARED,
+	                    state->shared_fd, 0);
 	if (shared == MAP_FAILED)
 		return -errno;
 	state->shared = shared;
@@ -145,8 +146,13 @@ static int check_log(struct mount_state *state, struct error *error)
 
 int state_open(struct mount_state *state, const struct daemon_options *options, struct error *error)
 {
-	*state = (struct mount_state){
-	    .options = options, .lock = -1, .listener = -1, .shared_fd = -1, .index_fd = -1, .fuse_fd = -1};
+	*state = (struct mount_state){.options = options,
+	                              .lock = -1,
+	                              .holders = -1,
+	                              .listener = -1,
+	                              .shared_fd = -1,
+	                              .index_fd = -1,
+	                              .fuse_fd = -1};
 	for (int slot = 0; slot < FOLLOW_MAX_TRACKS; slot++)
 		state->schedules[slot] = -1;
 
@@ -165,9 +171,14 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	state->remove_folder = options->remove_folder;
 	AUTO_CLOSE int marker =
 	    options->transient ? runtime_open(&state->runtime, RUNTIME_TRANSIENT, O_WRONLY | O_CREAT) : -1;
+	if (options->transient)
+		state->holders = runtime_open(&state->runtime, RUNTIME_HOLDERS, O_RDWR | O_CREAT);
 	status = state->listener = listen_on(state->runtime.socket_path);
 	if (status >= 0)
 		status = make_shared(state);
+	if (status == -ENOMEM)
+		return error_set(error, status,
+		                 "no memory for the mount's tables; raise ulimit -v, to 1000000 or more");
 	return status < 0 ? error_set(error, status, "can't set up the mount's socket and memory in %s: %s",
 	                              state->runtime.folder, strerror(-status))
 	                  : 0;
@@ -211,7 +222,8 @@ void state_close(struct mount_state *state)
 	file_close_variable(&state->fuse_fd);
 	if (state->remove_folder)
 		rmdir(state->runtime.mount_point);
-	file_close_variable(&state->listener);
+	/* Closing these wouldn't do, while an old server that is held in the kernel has them too. */
+	shutdown(state->listener, SHUT_RDWR);
 	if (state->shared)
 		atomic_fetch_add(&state->shared->generation,
 		                 1); /* so that readers look again, and find us gone */
@@ -219,8 +231,15 @@ void state_close(struct mount_state *state)
 		source_logout(&state->options->source, state->runtime.folder);
 		file_remove_tree(AT_FDCWD, state->runtime.folder);
 	}
+	flock(state->holders, LOCK_UN);
+	flock(state->lock, LOCK_UN);
 	free(state->log_path);
 	state->log_path = NULL;
+}
+
+bool state_is_released(const struct mount_state *state)
+{
+	return state->holders >= 0 && flock(state->holders, LOCK_EX | LOCK_NB) == 0;
 }
 
 sigset_t state_signals(void)
@@ -237,7 +256,6 @@ sigset_t state_signals(void)
 bool state_ends_on(const struct mount_state *state, int signal)
 {
 	/* A scheduler signals every process of a job that it pre-empts, and the job still needs its data. */
-	if (state->options->transient && runtime_has_holders(&state->runtime))
-		return false;
-	return signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && state->options->foreground);
+	return (signal == SIGTERM || signal == SIGINT || (signal == SIGHUP && state->options->foreground)) &&
+	       (state->holders < 0 || state_is_released(state));
 }

@@ -16,7 +16,8 @@ struct mount_state {
 	struct runtime runtime;
 	char *log_path; /* NULL: stderr */
 	bool remove_folder;
-	int lock, listener, shared_fd;
+	int lock, holders; /* `holders` is RUNTIME_HOLDERS, of a transient daemon */
+	int listener, shared_fd;
 	struct shared *shared;
 	struct metrics *metrics;
 	struct front_journal *journal;
@@ -33,10 +34,11 @@ enum channel_code {
 	CHANNEL_SCHEDULE,  /* slot values[0] now holds fds[0], or nothing */
 	CHANNEL_READY,
 	CHANNEL_FAILED, /* with errno values[0], and `text` */
-	CHANNEL_ENDING, /* on purpose: don't start another. fds[0], if any, holds RUNTIME_HOLDERS */
+	CHANNEL_ENDING, /* on purpose: don't start another */
 	/* From the supervisor. */
 	CHANNEL_SERVE, /* answers the first index; fds[0], if any, is the FUSE descriptor */
 	CHANNEL_STOP,
+	CHANNEL_PING, /* the server sends it back */
 };
 
 /* Checks DIR, claims its runtime folder and makes all of the above. Call state_close whatever this returns.
@@ -46,6 +48,10 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 int state_mount(struct mount_state *state, struct error *error);
 /* Unmounts DIR, and removes every trace. */
 void state_close(struct mount_state *state);
+
+/* Whether a transient daemon has lost its last holder. From then on, a launcher that comes waits for the end,
+ * and starts a daemon of its own. */
+bool state_is_released(const struct mount_state *state);
 
 /* The signals that both processes block and read, and whether one of them ends the mount now. */
 sigset_t state_signals(void);

@@ -13,17 +13,24 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "daemon/state.h"
+#include "daemon/watchdog.h"
 #include "fuse/front.h"
 
 /* A server that keeps dying this young is given up on, so that readers get an error and not a hang. */
 #define SHORT_LIFE (2 * SECOND)
 #define MAX_SHORT_LIVES 30
-#define STOP_TIMEOUT_MS 5000
+/* How long a server may take to end, once it has been told to or has failed. */
+#define MAX_ENDING_TICKS 5
+#define KILL_POLL (5 * MILLISECOND)
 
 struct supervisor {
 	struct mount_state state;
 	int starter, signals, channel;
-	pid_t server;
+	pid_t server; /* 0 once it has been reaped */
+	struct watchdog watchdog;
+	bool ready;
+	uint64_t well_at; /* when it was last known to work */
+	char fate[80];    /* how it ended, for the log; "" while it lives */
 	bool ending;
 	int status; /* why the mount is ending, or the server failed */
 	struct error *error;
@@ -58,6 +65,9 @@ static int start_server(struct supervisor *s)
 	close(ends[1]);
 	file_close_variable(&s->channel);
 	s->channel = ends[0];
+	s->watchdog = (struct watchdog){.server = s->server};
+	s->ready = false;
+	s->fate[0] = '\0';
 	return status;
 }
 
@@ -67,7 +77,7 @@ static void stop(struct supervisor *s, int status)
 	s->status = status;
 	if (s->state.serving)
 		control_send(s->channel, &(struct control_message){.code = CHANNEL_STOP}, MSG_DONTWAIT);
-	else
+	else if (s->server)
 		kill(s->server, SIGKILL);
 }
 
@@ -115,12 +125,15 @@ static bool take_message(struct supervisor *s)
 			let_serve(s);
 	} else if (message.code == CHANNEL_SCHEDULE && message.values[0] < FOLLOW_MAX_TRACKS) {
 		replace_fd(&s->state.schedules[message.values[0]], &message);
-	} else if (message.code == CHANNEL_READY && !s->state.serving && !s->ending) {
-		go_to_background(s);
+	} else if (message.code == CHANNEL_READY || message.code == CHANNEL_PING) {
+		if (!s->state.serving && !s->ending)
+			go_to_background(s);
+		s->ready = true;
+		s->well_at = clock_now();
+		watchdog_answered(&s->watchdog);
 	} else if (message.code == CHANNEL_FAILED && !s->ending) {
 		s->status = error_set(s->error, -(int)message.values[0], "%s", message.text);
 	} else if (message.code == CHANNEL_ENDING) {
-		message.fd_count = 0; /* open until we exit */
 		s->ending = true;
 	}
 	control_close_fds(&message);
@@ -140,57 +153,105 @@ static void take_signal(struct supervisor *s)
 		stop(s, 0);
 }
 
-/* Returns the server's wait status. */
-static int watch_server(struct supervisor *s)
+/* Also reaps earlier servers, which were slow to go. Returns whether any child is left. */
+static bool reap(struct supervisor *s)
 {
-	bool channel_open = true;
-	int result = 0;
+	int result;
+	pid_t child;
 
-	while (waitpid(s->server, &result, WNOHANG) == 0) {
+	while ((child = waitpid(-1, &result, WNOHANG)) > 0) {
+		if (child != s->server)
+			continue;
+		s->server = 0;
+		if (!s->fate[0] && WIFSIGNALED(result))
+			snprintf(s->fate, sizeof(s->fate), "was killed by signal %d (%s)", WTERMSIG(result),
+			         strsignal(WTERMSIG(result)));
+		else if (!s->fate[0])
+			snprintf(s->fate, sizeof(s->fate), "exited with status %d", WEXITSTATUS(result));
+	}
+	return child == 0;
+}
+
+/* A killed server may stay in the kernel, waiting for a page whose READ only its successor can answer, or for
+ * a hung file system. So this waits only until it can neither take a request nor write to shared memory. What
+ * its last system calls may still store, in the cache or the kernel's pages, are bytes that never change. */
+static void kill_server(struct supervisor *s, const char *fate)
+{
+	kill(s->server, SIGKILL);
+	for (reap(s); s->server; reap(s)) {
+		if (watchdog_is_harmless(s->server) && !front_is_reading(s->state.journal, s->server))
+			break;
+		clock_sleep(KILL_POLL);
+	}
+	if (fate || s->server)
+		snprintf(s->fate, sizeof(s->fate), "%s", fate ? fate : "died, and is held in the kernel");
+}
+
+static void check_server(struct supervisor *s)
+{
+	uint64_t limit = clamp_u64(s->state.options->source.timeout, WATCHDOG_MIN_LIMIT, WATCHDOG_MAX_LIMIT);
+	/* The first listing takes as long as it takes, and a start may wait for other programs. */
+	enum watchdog_verdict verdict = watchdog_tick(&s->watchdog, !s->state.serving ? UINT64_MAX
+	                                                            : s->ready        ? limit
+	                                                                              : WATCHDOG_MAX_LIMIT);
+
+	if (verdict == WATCHDOG_PING && s->state.serving)
+		control_send(s->channel, &(struct control_message){.code = CHANNEL_PING}, MSG_DONTWAIT);
+	else if (verdict == WATCHDOG_STOPPED)
+		kill_server(s, "was stopped");
+	else if (verdict == WATCHDOG_STUCK)
+		kill_server(s, "was stuck");
+	else if (verdict == WATCHDOG_DYING)
+		kill_server(s, NULL);
+}
+
+/* Returns once the server has a fate. */
+static void watch_server(struct supervisor *s)
+{
+	uint64_t next_tick = clock_now() + WATCHDOG_TICK;
+	unsigned ending_ticks = 0;
+	bool channel_open = true;
+
+	for (reap(s); !s->fate[0]; reap(s)) {
 		struct pollfd fds[] = {{s->signals, POLLIN, 0},
 		                       {channel_open ? s->channel : -1, POLLIN, 0},
 		                       {s->ending ? -1 : s->starter, 0, 0}};
+		uint64_t left = next_tick - min_u64(next_tick, clock_now());
 
-		if (poll(fds, ARRAY_SIZE(fds), s->ending ? STOP_TIMEOUT_MS : -1) == 0) {
-			log_line("%s: the server is slow to end; killing it", s->state.runtime.mount_point);
-			kill(s->server, SIGKILL);
-		}
+		poll(fds, ARRAY_SIZE(fds), (int)divide_up(left, MILLISECOND));
 		if (fds[1].revents)
 			channel_open = take_message(s);
 		if (fds[0].revents)
 			take_signal(s);
 		if (fds[2].revents && s->starter >= 0)
 			stop(s, -EINTR); /* nobody is waiting for this mount any more */
+		if (left)
+			continue;
+		next_tick = clock_now() + WATCHDOG_TICK;
+		if ((s->ending || s->status < 0) && ++ending_ticks > MAX_ENDING_TICKS) {
+			log_line("%s: the server is slow to end; killing it", s->state.runtime.mount_point);
+			kill_server(s, NULL);
+		} else {
+			check_server(s);
+		}
 	}
 	while (take_message(s))
 		;
-	return result;
-}
-
-static const char *describe(int result, char text[64])
-{
-	if (WIFSIGNALED(result))
-		snprintf(text, 64, "was killed by signal %d (%s)", WTERMSIG(result),
-		         strsignal(WTERMSIG(result)));
-	else
-		snprintf(text, 64, "exited with status %d", WEXITSTATUS(result));
-	return text;
 }
 
 static int supervise(struct supervisor *s)
 {
 	struct mount_state *state = &s->state;
 	bool asked = false;
-	char text[64];
 
 	for (unsigned short_lives = 0; short_lives < MAX_SHORT_LIVES;) {
-		uint64_t start = clock_now();
+		uint64_t start = s->well_at = clock_now();
 		int status = start_server(s);
 
 		if (status < 0)
 			return error_set(s->error, status, "can't start the server: %s", strerror(-status));
 		s->status = 0;
-		int result = watch_server(s);
+		watch_server(s);
 		if (s->ending)
 			return s->status;
 		if (!state->serving && s->status == -EKEYREJECTED && !asked) {
@@ -201,14 +262,14 @@ static int supervise(struct supervisor *s)
 			continue;
 		}
 		if (!state->serving)
-			return s->status
-			           ? s->status
-			           : error_set(s->error, -EIO, "the server %s before the mount was ready",
-			                       describe(result, text));
-		log_line("%s: the server %s%s%s; starting another", state->runtime.mount_point,
-		         describe(result, text), s->status ? ": " : "", s->status ? s->error->text : "");
+			return s->status ? s->status
+			                 : error_set(s->error, -EIO,
+			                             "the server %s before the mount was ready", s->fate);
+		log_line("%s: the server %s%s%s; starting another", state->runtime.mount_point, s->fate,
+		         s->status ? ": " : "", s->status ? s->error->text : "");
 		metrics_values(state->metrics)->restarts++;
-		short_lives = clock_now() - start < SHORT_LIFE ? short_lives + 1 : 0;
+		short_lives =
+		    (s->watchdog.asked ? s->well_at : clock_now()) - start < SHORT_LIFE ? short_lives + 1 : 0;
 		clock_sleep((uint64_t)short_lives * 20 * MILLISECOND);
 	}
 	return error_set(s->error, -EIO, "%s: the server keeps dying, so the mount ends",
@@ -242,15 +303,17 @@ int supervisor_run(const struct daemon_options *options, int starter, struct err
 	raise_descriptor_limit();
 
 	int status = state_open(&s->state, options, error);
-	s->state.journal = front_journal_new();
+	s->state.journal = front_journal_new(shared_max_nodes());
 	if (status == 0)
 		status = supervise(s);
 	if (s->state.serving && status < 0 && starter >= 0)
 		log_line("%s", error->text);
 	else if (s->state.serving && status == 0)
 		log_line("%s is unmounted", s->state.runtime.mount_point);
+	/* A server that is held in the kernel keeps the connection open, so readers would wait for ever. */
+	if (reap(s) && s->state.fuse_fd >= 0)
+		front_abandon(s->state.journal, s->state.fuse_fd);
 	state_close(&s->state);
-	file_close_variable(&s->state.lock);
 	tell_starter(s, status < 0 ? status : -EINTR);
 	return status;
 }

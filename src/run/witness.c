@@ -3,22 +3,19 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/mem.h"
+#include "base/process.h"
 
-#define PENDING_FIELD "ShdPnd:"
 #define LAST_SIGNAL 64
 /* A batch system signals a job's processes one after another. */
 #define SIGNAL_TIMEOUT (50 * MILLISECOND)
 
 static uint64_t bit(int number)
 {
-	return number <= LAST_SIGNAL ? UINT64_C(1) << (number - 1) : 0;
+	return number <= LAST_SIGNAL ? PROCESS_SIGNAL(number) : 0;
 }
 
 void witness_start(struct witness *witness)
@@ -56,18 +53,9 @@ void witness_stop(struct witness *witness)
 
 static uint64_t pending(const struct witness *witness)
 {
-	AUTO_FREE char *path = mem_printf("/proc/%d/status", (int)witness->pid);
-	FILE *status = witness->pid ? fopen(path, "re") : NULL;
-	uint64_t signals = 0;
-	char line[256];
+	struct process_status status;
 
-	if (!status)
-		return 0;
-	while (fgets(line, sizeof(line), status))
-		if (strncmp(line, PENDING_FIELD, strlen(PENDING_FIELD)) == 0)
-			signals = strtoull(line + strlen(PENDING_FIELD), NULL, 16);
-	fclose(status);
-	return signals;
+	return process_status(witness->pid, &status) == 0 ? status.pending : 0;
 }
 
 /* Nobody else can clear a process's pending signals, so a new witness takes over. It starts before the old

@@ -1,0 +1,126 @@
+"""Nothing hangs: not a server that is stopped or stuck, a file system that is silent, or a suspended job."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import time
+from pathlib import Path
+
+import harness
+import pytest
+from harness import PYTHON, assert_same_tree, make_tree, wait_for
+
+PTRACE_ATTACH = 16
+FIRST, SECOND = "folder0/00000.bin", "folder1/00001.bin"
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return make_tree(tmp_path / "data", 20)
+
+
+@pytest.fixture
+def far(mount, sshd, relay, tree):
+    """A mount of `tree`, which fetches only what is read, over far.link."""
+    link = relay(sshd.port)
+    client = sshd.client(via=link)
+    m = mount(client.source(tree), *client.options, "--no-fill")
+    m.link = link
+    return m
+
+
+def signal_all(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def thread_states(pid):
+    paths = Path(f"/proc/{pid}/task").glob("*/stat")
+    return {path.read_text().rpartition(")")[2].split()[0] for path in paths}
+
+
+def daemon_of(m):
+    server = m.stats()["pid"]
+    return [server, parent_of(server)]
+
+
+@contextlib.contextmanager
+def suspended(pids):
+    signal_all(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_all(pids, signal.SIGCONT)
+
+
+def compare(m, tree, path):
+    harness.run("cmp", m.dir / path, tree / path, timeout=60)
+
+
+def test_a_stopped_server_is_replaced(mount, tree):
+    m = mount(tree, may_restart=True)
+    with suspended([m.stats()["pid"]]):
+        compare(m, tree, FIRST)
+    assert "the server was stopped; starting another" in m.log()
+
+
+def test_a_stuck_server_is_replaced_even_if_it_cannot_be_reaped(mount, tree):
+    """A tracer holds it still, and once it is killed, keeps its death from the supervisor."""
+    m = mount(tree, "--timeout", "1s", may_restart=True)
+    server = m.stats()["pid"]
+    if ctypes.CDLL(None).ptrace(PTRACE_ATTACH, server, None, None) != 0:
+        pytest.skip("needs the right to trace a process")
+    try:
+        os.waitpid(server, 0)
+        compare(m, tree, FIRST)
+        assert "the server was stuck; starting another" in m.log()
+    finally:
+        os.kill(server, signal.SIGKILL)
+        os.waitpid(server, 0)
+    wait_for(lambda: not os.path.exists(f"/proc/{server}"), "the old server to be reaped")
+
+
+def test_a_suspended_job_keeps_its_server(mount, tree):
+    m = mount(tree, "--timeout", "1s")
+    server, supervisor = daemon_of(m)
+    with suspended([server]), suspended([supervisor]):
+        time.sleep(6)  # longer than a server may be stopped, or silent
+    assert_same_tree(m.dir, tree)
+    assert (m.stats()["pid"], m.stats()["restarts"]) == (server, 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP])
+def test_a_reader_that_is_stopped_and_continued_gets_its_file(far, start, tree, number):
+    script = """if True:
+        import ctypes, os, sys
+        if os.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        os.setpgid(0, 0)  # a job, as a shell makes: the kernel drops SIGTSTP for an orphaned group
+        print(os.getpid(), flush=True)
+        libc = ctypes.CDLL(None, use_errno=True)  # Python itself would try again
+        sys.exit(os.strerror(ctypes.get_errno()) if libc.open(sys.argv[1].encode(), 0) < 0 else 0)
+    """
+    far.link.silence()
+    job = start(harness.Process, PYTHON, "-c", script, far.dir / FIRST)
+    job.wait_until(lambda: far.stats()["queues"]["in_flight"]["depth"], "the reader to wait")
+    os.kill(int(job.stdout()), number)
+    time.sleep(1)  # twice what another signal takes to end the wait
+    os.kill(int(job.stdout()), signal.SIGCONT)
+    far.link.resume()
+    job.wait()
+
+
+def test_ctrl_c_ends_a_wait_that_a_stop_did_not(far, start):
+    far.link.silence()
+    job = start(harness.Process, "env", "--default-signal", "cat", far.dir / FIRST)
+    job.wait_until(lambda: far.stats()["queues"]["in_flight"]["depth"], "the reader to wait")
+    with suspended([job.pid]):
+        time.sleep(0.7)
+    os.kill(job.pid, signal.SIGINT)
+    assert job.wait(check=False, timeout=20).returncode == -signal.SIGINT
