@@ -95,6 +95,42 @@ def test_a_suspended_job_keeps_its_server(mount, tree):
     assert (m.stats()["pid"], m.stats()["restarts"]) == (server, 0)
 
 
+def test_a_server_that_is_held_in_the_kernel_holds_up_no_reader(far, mount, start, tree):
+    """Its source is a file system that has taken a request and hangs, so not even SIGKILL ends it."""
+    m = mount(far.dir, "--no-fill", may_restart=True)
+    compare(m, tree, FIRST)
+    server, inner = m.stats()["pid"], daemon_of(far)
+    far.link.silence()
+    waiting = start(harness.Process, "cmp", m.dir / "folder4/00019.bin", tree / "folder4/00019.bin")
+    wait_for(lambda: far.stats()["queues"]["in_flight"]["depth"])
+    with suspended(inner):
+        os.kill(server, signal.SIGKILL)
+        compare(m, tree, FIRST)
+        assert m.stats()["pid"] != server and "D" in thread_states(server)
+    far.link.resume()
+    waiting.wait()
+    assert_same_tree(m.dir, tree)
+
+
+def test_a_plain_path_that_hangs_fails_a_refresh_and_a_mount_but_not_offline(mount, tree, tmp_path):
+    hanging = mount(tree)
+    (tmp_path / "link").symlink_to(hanging.dir)
+    source, options = tmp_path / "link/folder0", ["--timeout", "1s"]
+    m = mount(source, *options)
+    m.command("warm")
+    with suspended(daemon_of(hanging)):
+        # The kernel remembers what it has seen of `hanging`, but not its statfs or this folder.
+        failed = mount(hanging.dir / "folder1", *options, check=False).result
+        assert failed.returncode == 1 and "did not answer" in failed.stderr and "--offline" in failed.stderr
+        assert_same_tree(mount(source, "--offline", cache=m.cache).dir, tree / "folder0")
+    hanging.command("refresh")  # now it remembers no folder's entries
+    with suspended(daemon_of(hanging)):
+        failed = m.command("refresh", check=False, timeout=30)
+        assert failed.returncode == 1 and "did not answer" in failed.stderr
+        assert_same_tree(m.dir, tree / "folder0")
+    m.command("refresh")
+
+
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGTSTP])
 def test_a_reader_that_is_stopped_and_continued_gets_its_file(far, start, tree, number):
     script = """if True:

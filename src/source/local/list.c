@@ -13,11 +13,13 @@
 #define BATCHES_AT_ONCE 16
 /* Each holds a descriptor. */
 #define LISTINGS_AT_ONCE 32
+/* Fewer than the pool has threads: a file system that hangs must leave the cache some. */
+#define MAX_JOBS 24
 
 struct listing {
-	struct list link; /* while waiting for its turn */
+	struct list link;
 	struct local *local;
-	struct source_list *request;
+	struct source_list *request; /* NULL once it has timed out */
 	char *path;
 	DIR *stream; /* advanced by one job at a time */
 	size_t batches;
@@ -27,6 +29,7 @@ struct listing {
 };
 
 struct batch {
+	struct list link; /* while waiting for its turn */
 	struct loop_job job;
 	struct listing *listing;
 	char *names[BATCH_NAMES];
@@ -155,6 +158,16 @@ static void report_batch(struct batch *b)
 
 static void batch_done(struct loop_job *job);
 
+static void start_jobs(struct local *local)
+{
+	for (; local->jobs < MAX_JOBS && !list_empty(&local->waiting_batches); local->jobs++) {
+		struct batch *b = list_first(&local->waiting_batches, struct batch, link);
+
+		list_remove(&b->link);
+		loop_work(local->config.loop, &b->job);
+	}
+}
+
 static void start_batch(struct listing *l)
 {
 	struct batch *b = mem_new(struct batch);
@@ -163,7 +176,8 @@ static void start_batch(struct listing *l)
 	b->listing = l;
 	l->reading = true;
 	l->batches++;
-	loop_work(l->local->config.loop, &b->job);
+	list_append(&l->local->waiting_batches, &b->link);
+	start_jobs(l->local);
 }
 
 static void start_listings(struct local *local)
@@ -172,6 +186,7 @@ static void start_listings(struct local *local)
 		struct listing *l = list_first(&local->waiting_listings, struct listing, link);
 
 		list_remove(&l->link);
+		list_append(&local->open_listings, &l->link);
 		local->listings++;
 		start_batch(l);
 	}
@@ -183,7 +198,9 @@ static void finish_listing(struct listing *l)
 
 	if (l->stream)
 		closedir(l->stream);
-	l->request->done(l->request, l->status, l->status < 0 ? l->why.text : NULL);
+	list_remove(&l->link);
+	if (l->request)
+		l->request->done(l->request, l->status, l->status < 0 ? l->why.text : NULL);
 	free(l->path);
 	free(l);
 	local->listings--;
@@ -195,6 +212,8 @@ static void batch_done(struct loop_job *job)
 	struct batch *b = container_of(job, struct batch, job);
 	struct listing *l = b->listing;
 
+	l->local->jobs--;
+	l->local->listed_at = clock_now();
 	if (job->run != examine_batch) {
 		l->reading = false;
 		l->at_end = b->last;
@@ -203,12 +222,50 @@ static void batch_done(struct loop_job *job)
 		report_batch(b);
 	} else {
 		job->run = examine_batch;
-		loop_work(l->local->config.loop, job);
+		list_append(&l->local->waiting_batches, &b->link);
 	}
+	start_jobs(l->local);
 	if (!l->reading && !l->at_end && l->status == 0 && l->batches < BATCHES_AT_ONCE)
 		start_batch(l);
 	if (!l->batches)
 		finish_listing(l);
+}
+
+/* A thread that hangs keeps its listing, and only the request is given up. */
+static void fail_overdue(struct list *listings, uint64_t now)
+{
+	list_for_each (link, listings) {
+		struct listing *l = container_of(link, struct listing, link);
+		struct source_list *request = l->request;
+
+		if (!request || request->deadline > now)
+			continue;
+		l->request = NULL;
+		l->status = error_set(&l->why, -ETIMEDOUT, "cannot list %s: " NO_ANSWER, l->path);
+		request->done(request, l->status, l->why.text);
+	}
+}
+
+/* A large tree may take any time, so long as something comes. */
+static void on_watchdog(struct loop_timer *timer)
+{
+	struct local *local = container_of(timer, struct local, listing_watchdog);
+	uint64_t now = clock_now();
+
+	if (now - local->listed_at >= local->config.options->timeout) {
+		fail_overdue(&local->open_listings, now);
+		fail_overdue(&local->waiting_listings, now);
+	}
+	if (local->listings)
+		loop_timer_start(local->config.loop, timer, WATCHDOG_PERIOD);
+}
+
+void local_init_listings(struct local *local)
+{
+	list_init(&local->open_listings);
+	list_init(&local->waiting_listings);
+	list_init(&local->waiting_batches);
+	local->listing_watchdog.fire = on_watchdog;
 }
 
 static void queue_listing(struct local *local, struct source_list *request, bool probe)
@@ -220,6 +277,8 @@ static void queue_listing(struct local *local, struct source_list *request, bool
 	l->probe = probe;
 	l->path = local_full_path(local, probe ? "" : request->path);
 	list_append(&local->waiting_listings, &l->link);
+	if (!local->listing_watchdog.armed)
+		loop_timer_start(local->config.loop, &local->listing_watchdog, WATCHDOG_PERIOD);
 	start_listings(local);
 }
 

@@ -3,8 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/sysmacros.h>
@@ -12,14 +10,14 @@
 #include <unistd.h>
 
 #include "base/mem.h"
+#include "source/local/root.h"
 #include "source/types.h"
 
 #define MAX_DEPTH 256
 /* Urgent reads may go this far beyond the depth. */
 #define URGENT_RESERVE 16
-#define WATCHDOG_PERIOD (500 * MILLISECOND)
-#define MAX_LINKS 40
-#define ZFS_MAGIC 0x2fc12fc1
+/* How long a source that can do without its file system waits to learn where SOURCE leads. */
+#define MIN_ROOT_TIMEOUT (2 * SECOND)
 
 struct reading {
 	struct list link;
@@ -50,7 +48,7 @@ static void answer(struct reading *r, int status)
 {
 	struct source_read *request = r->request;
 	const char *why = status == -ESTALE      ? "it has changed or gone since it was listed"
-	                  : status == -ETIMEDOUT ? "the file system did not answer in time"
+	                  : status == -ETIMEDOUT ? NO_ANSWER
 	                                         : strerror(-status);
 
 	r->request = NULL;
@@ -102,18 +100,6 @@ static void checked(struct loop_op *op, int result)
 	finish(r, result);
 }
 
-static bool is_local(const struct statfs *system)
-{
-	static const uint32_t disks[] = {EXT4_SUPER_MAGIC,     XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-	                                 F2FS_SUPER_MAGIC,     TMPFS_MAGIC,     ZFS_MAGIC,
-	                                 OVERLAYFS_SUPER_MAGIC};
-
-	for (size_t i = 0; i < ARRAY_SIZE(disks); i++)
-		if ((uint32_t)system->f_type == disks[i])
-			return true;
-	return false;
-}
-
 static void check_version(struct reading *r)
 {
 	struct local *local = r->local;
@@ -125,7 +111,7 @@ static void check_version(struct reading *r)
 		struct statfs system;
 
 		if (device != local->device)
-			local->remote = fstatfs(r->fd, &system) < 0 || !is_local(&system);
+			local->remote = fstatfs(r->fd, &system) < 0 || !root_is_local(&system);
 		local->device = device;
 		if (!local->remote) {
 			checked(&r->op, 0);
@@ -269,83 +255,38 @@ static void local_close(struct source *source)
 			loop_run_once(local->config.loop);
 	}
 	loop_timer_stop(local->config.loop, &local->watchdog);
+	loop_timer_stop(local->config.loop, &local->listing_watchdog);
 	free(source->name);
 	free(source->identity);
 	free(local);
 }
 
-/* Absolute, and without "." or repeated slashes. NULL sets errno. */
-static char *absolute_path(const char *address)
-{
-	AUTO_FREE char *here = address[0] == '/' ? mem_string("") : getcwd(NULL, 0);
-
-	if (!here)
-		return NULL;
-	char *path = mem_printf("%s/%s", here, address), *end = path;
-
-	for (const char *at = path; *at;) {
-		size_t length = 1 + strcspn(at + 1, "/");
-
-		if (length > 2 || (length == 2 && at[1] != '.'))
-			end = (char *)memmove(end, at, length) + length;
-		at += length;
-	}
-	end[end == path] = '\0';
-	return path;
-}
-
-/* As realpath, but where that fails, as behind a link to a file system that is down, the links that can be
- * read are still followed. So --offline finds the same cache. Takes an absolute path. */
-static char *resolve_links(const char *path)
-{
-	char *whole = mem_string(path), text[PATH_MAX];
-
-	for (size_t end = strlen(whole), links = 0; end && links < MAX_LINKS;) {
-		AUTO_FREE char *head = mem_printf("%.*s", (int)end, whole);
-		AUTO_FREE char *real = realpath(head, NULL);
-		size_t parent = (size_t)(strrchr(head, '/') - head);
-		ssize_t length = real ? 0 : readlink(head, text, sizeof(text));
-		char *next;
-
-		if (length < 0) {
-			end = parent;
-			continue;
-		}
-		if (real)
-			next = mem_printf("%s%s", real[1] || !whole[end] ? real : "", whole + end);
-		else
-			next = mem_printf("%.*s%.*s%s", text[0] == '/' ? 0 : (int)parent + 1, head,
-			                  (int)length, text, whole + end);
-		free(whole);
-		if (real)
-			return next;
-		whole = absolute_path(next);
-		free(next);
-		end = strlen(whole);
-		links++;
-	}
-	return whole;
-}
-
 static int local_open(const struct source_config *config, struct source **source, struct error *error)
 {
-	char *path = absolute_path(config->options->address);
+	const char *address = config->options->address;
+	struct root root;
+	int status = root_find(&root, address,
+	                       max_u64(config->patient ? 0 : config->options->timeout, MIN_ROOT_TIMEOUT));
 
-	if (!path)
-		return error_set(error, -errno,
-		                 "%s: cannot find the working folder (%s); give an absolute path",
-		                 config->options->address, strerror(errno));
+	if (status == -ETIMEDOUT && !config->patient) {
+		free(root.path);
+		free(root.real_path);
+		return error_set(error, status, "%s: " NO_ANSWER, address);
+	}
+	if (status < 0 && status != -ETIMEDOUT)
+		return error_set(error, status,
+		                 "%s: cannot find the working folder (%s); give an absolute path", address,
+		                 strerror(-status));
 	struct local *local = mem_new(struct local);
-	struct statfs system;
 	struct rlimit descriptors = {.rlim_cur = 256};
 
 	getrlimit(RLIMIT_NOFILE, &descriptors);
-	local->source = (struct source){.type = &local_source, .name = path, .identity = resolve_links(path)};
+	local->source = (struct source){.type = &local_source, .name = root.path, .identity = root.real_path};
 	local->config = *config;
-	local->remote = statfs(path, &system) < 0 || !is_local(&system);
+	local->remote = root.remote;
 	local->depth = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_DEPTH);
 	local->watchdog.fire = on_watchdog;
-	list_init(&local->waiting_listings);
+	local_init_listings(local);
 	list_init(&local->urgent);
 	list_init(&local->ordinary);
 	list_init(&local->active);

@@ -4,6 +4,9 @@
 #include "base/clock.h"
 #include "source/source.h"
 
+#define WATCHDOG_PERIOD (500 * MILLISECOND)
+#define NO_ANSWER "the file system did not answer in time"
+
 struct local {
 	struct source source; /* `name` is the absolute path */
 	struct source_config config;
@@ -13,13 +16,17 @@ struct local {
 	bool remote;
 	dev_t device; /* of the last file read */
 
-	size_t listings; /* on the pool */
-	struct list waiting_listings;
+	size_t listings, jobs; /* begun; on the pool */
+	struct list open_listings, waiting_listings, waiting_batches;
+	uint64_t listed_at; /* when a batch last came back */
+	struct loop_timer listing_watchdog;
+
 	struct list urgent, ordinary, active; /* reads */
 	size_t active_count, depth;
 	struct loop_timer watchdog;
 };
 
+void local_init_listings(struct local *local);
 void local_probe(struct source *source, struct source_list *request);
 void local_list(struct source *source, struct source_list *request);
 
