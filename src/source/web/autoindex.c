@@ -242,9 +242,10 @@ static bool looks_generated(const char *page)
 {
 	static const char *const signs[] = {
 	    ">Index of ",                 /* nginx, Apache, lighttpd */
-	    ">Directory listing",         /* Python, Tomcat, rclone */
+	    ">Directory listing",         /* Python, Tomcat */
 	    "Parent Directory",           /* Apache with a header of its own; IIS */
 	    "?C=N",                       /* Apache, nginx's fancyindex */
+	    "?sort=namedirfirst",         /* rclone */
 	    "<title>Directory: /",        /* Jetty */
 	    "<title>listing directory /", /* Express */
 	    "/</title></head><body><H1>", /* IIS, at its root */
