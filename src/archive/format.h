@@ -40,7 +40,11 @@ struct archive_scan {
 	struct reader *reader; /* its bytes */
 	const struct snapshot_options *options;
 	struct error *error;
+	bool must_repeat; /* a format sets it if later mounts should scan again, and so repeat its warning */
 };
+
+/* For a dataset that may not be what the user expects. One such sentence is shown for each folder. */
+void scan_warn(struct archive_scan *scan, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Paths need no terminator, and are relative to the folder that the archive is merged into. Folders on the
  * way are implied. "./", "//" and a leading "/" are dropped; "..", a NUL, or a limit passed is refused. */
@@ -89,6 +93,10 @@ struct archive_format {
 	/* Optional: a folder that has this file, and besides only hidden ones, is itself an archive as
 	 * SOURCE. */
 	const char *folder_file;
+	bool has_rows; /* it calls scan_add_sample */
+	/* Goes up when an archive that scanned well would now give other members, so that those in a saved
+	 * index aren't used again. */
+	unsigned revision;
 	/* Adds every member. Returns 0 or -errno: -EBADMSG for damage, -ENOTSUP for what can't be read. */
 	int (*scan)(struct archive_scan *scan);
 };

@@ -2,11 +2,12 @@
 #include "archive/format.h"
 
 #include "archive/records.h"
+#include "archive/split.h"
 #include "archive/tar/tar.h"
 #include "archive/zip/zip.h"
 
 const struct archive_format *const archive_formats[] = {
-    &tar_format, &zip_format, &parquet_format, &lmdb_format, &msgpack_format, NULL,
+    &tar_format, &zip_format, &parquet_format, &lmdb_format, &msgpack_format, &split_format, NULL,
 };
 
 archive_decoder *const archive_decoders[CODEC_COUNT] = {

@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "archive/limits.h"
 #include "archive/stream.h"
+#include "base/mem.h"
 #include "base/units.h"
-#include "scan/tree.h"
 
 #define MAX_EXTENSION 15
 
@@ -16,6 +18,18 @@ _Static_assert(offsetof(struct member, text) == sizeof(struct member), "the text
 static struct members *members_of(struct archive_scan *scan)
 {
 	return container_of(scan, struct members, scan);
+}
+
+void scan_warn(struct archive_scan *scan, const char *format, ...)
+{
+	struct error sentence;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(sentence.text, sizeof(sentence.text), format, arguments);
+	va_end(arguments);
+	if (!members_of(scan)->warning)
+		members_of(scan)->warning = mem_string(sentence.text);
 }
 
 /* How much of a name goes into a sentence. */
@@ -70,8 +84,8 @@ static const char *fault_of(const struct members *members, const struct archive_
 	if (extent->offset > room || extent->length > room - extent->offset)
 		return extent->unit ? "lies outside its page"
 		                    : "ends past the end of the archive, which is cut short";
-	if (extent->size > TREE_MAX_FILE_SIZE)
-		return "claims to be larger than 1 PiB";
+	if (extent->size > MAX_FILE_SIZE)
+		return "claims to be larger than " MAX_FILE_SIZE_TEXT;
 	if (!streamed && (!raw || extent->flags) && max_u64(extent->size, extent->length) > INDEX_MAX_DECODED)
 		return "would take more than 1 GiB to decode";
 	return NULL;
@@ -315,6 +329,8 @@ void members_free(struct members *members)
 {
 	spool_drop(members->spool, &members->list);
 	buffer_free(&members->units);
+	free(members->warning);
+	members->warning = NULL;
 }
 
 struct index_node member_node(const struct archive_extent *extent, int64_t mtime)

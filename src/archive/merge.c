@@ -2,6 +2,7 @@
 
 #include "archive/shard.h"
 #include "base/mem.h"
+#include "scan/labels.h"
 
 struct merge {
 	struct member_visitor visitor;
@@ -58,6 +59,11 @@ static int add_file(struct merge *m, struct tree_folder *folder, const char *nam
 	node.name_length = (uint8_t)length;
 	node.container = m->place + member->extent.unit;
 	tree_add_file(m->tree, folder, name, node);
+	/* A saved index has only the rows' names, but their archives all need their group. */
+	if (member->type == MEMBER_SAMPLE
+	        ? member->label_kind != LABEL_NONE
+	        : m->shard->format->has_rows && m->shard->needs_group && folder != m->shard->file->folder)
+		labels_note_class(folder);
 	for (; folder && folder->filled_by != m->place; folder = folder->parent)
 		folder->filled_by = m->place;
 	return 0;
@@ -123,7 +129,9 @@ static int merge_shard(struct merge *m, struct shard *shard)
 	add_containers(m);
 	int status = members_visit(&shard->members, &m->visitor);
 	bool needs_group = mark_empty_folders(m) || shard->needs_group || shard->members.samples.rows;
-	tree_container(m->tree, m->place)->group = needs_group ? shard->group : 0;
+	tree_container(m->tree, m->place)->stamp = (struct archive_stamp){
+	    .group = needs_group ? shard->group : 0,
+	    .revision = shard->members.scan.must_repeat ? STAMP_NEVER : shard->format->revision};
 	m->visitor.first_row += shard->members.samples.rows;
 	members_free(&shard->members);
 	buffer_free(&m->named);

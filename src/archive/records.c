@@ -54,6 +54,14 @@ const char *records_label_column(const struct archive_scan *scan)
 	return scan->options->label_column ? scan->options->label_column : "label";
 }
 
+void records_warn_of_no_label(struct archive_scan *scan, const char *others)
+{
+	scan_warn(scan,
+	          "it has no column 'label', so its rows show with no class folders; to have them, give "
+	          "--label-column one of: %s",
+	          others);
+}
+
 bool records_columns_are_usual(const struct archive_scan *scan)
 {
 	return strcmp(records_image_column(scan), "image") == 0 &&

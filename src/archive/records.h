@@ -25,6 +25,10 @@ int records_load_side_index(struct archive_scan *scan, uint64_t end, uint64_t st
 /* What the user named, or else "image" and "label". */
 const char *records_image_column(const struct archive_scan *scan);
 const char *records_label_column(const struct archive_scan *scan);
+/* The label column if none is named, there is no "label", and this one holds integers or strings. */
+#define RECORDS_OTHER_LABEL "labels"
+/* For rows that have no label, though one of the `others` (a list for people) may be it. */
+void records_warn_of_no_label(struct archive_scan *scan, const char *others);
 /* A side index doesn't answer for any other. */
 bool records_columns_are_usual(const struct archive_scan *scan);
 

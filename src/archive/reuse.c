@@ -75,12 +75,13 @@ static void choose_reusable(struct reuse *r)
 			origin->member_count++;
 	}
 	for (const struct candidate *at = r->candidates; at < r->candidates + r->count; at++) {
-		int64_t stamp = r->saved->nodes[at->number].mtime;
+		int64_t saved = r->saved->nodes[at->number].mtime;
+		struct archive_stamp alone = {at->member_count, 0, at->shard->format->revision};
+		struct archive_stamp grouped = {at->member_count, at->shard->group, alone.revision};
 
-		at->shard->needs_group =
-		    at->number && stamp == index_archive_stamp(at->member_count, at->shard->group);
-		at->shard->reused = at->shard->needs_group ||
-		                    (at->number && stamp == index_archive_stamp(at->member_count, 0));
+		at->shard->needs_group = at->number && saved == index_archive_stamp(grouped);
+		at->shard->reused =
+		    at->shard->needs_group || (at->number && saved == index_archive_stamp(alone));
 	}
 }
 

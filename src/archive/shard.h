@@ -7,6 +7,7 @@
 
 struct shard {
 	const struct held_file *file;
+	const struct archive_format *format;
 	char *path; /* at the source */
 	struct members members;
 	uint64_t group; /* a hash of the keys of the whole group; never 0 */

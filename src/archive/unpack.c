@@ -11,6 +11,7 @@
 #include "base/mem.h"
 #include "base/thread.h"
 #include "base/units.h"
+#include "scan/labels.h"
 
 #define READ_AHEAD (64 * MIB) /* for all scans together */
 
@@ -96,6 +97,7 @@ static void add_shard(struct unpack *u, const struct held_file *file)
 	struct shard *shard = &u->shards[u->count++];
 
 	shard->file = file;
+	shard->format = archive_format_of(file->name);
 	shard->path = source_path_of(file);
 	shard->members = (struct members){
 	    .scan = {.mtime = file->node.mtime, .options = u->request->options},
@@ -277,7 +279,7 @@ static int scan_shard(struct unpack *u, struct shard *shard, struct error *error
 		return error_set(error, -ENOENT, "it is a dangling link, or no regular file");
 	members->scan.error = error;
 	members->scan.reader = remote_open(&u->remote, shard->path, &shard->file->node);
-	int status = members_scan(members, archive_format_of(shard->file->name));
+	int status = members_scan(members, shard->format);
 	reader_close(members->scan.reader);
 	return status;
 }
@@ -299,10 +301,16 @@ static void warn_of_members(const struct unpack *u, const struct shard *shard, b
 
 static void warn_of_group(const struct unpack *u, const struct shard *shards, size_t count)
 {
+	const struct shard *warns = NULL;
 	bool has_images = false;
 
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		has_images = has_images || shards[i].members.images;
+		if (!warns && shards[i].members.warning)
+			warns = &shards[i];
+	}
+	if (warns)
+		log_line("%s: %s", place_of(u, warns).text, warns->members.warning);
 	for (size_t i = 0; i < count; i++)
 		warn_of_members(u, &shards[i], has_images);
 }
@@ -378,6 +386,8 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 		status = scan_all(&u, progress);
 	if (status == 0)
 		status = merge_all(&u);
+	if (status == 0)
+		labels_warn(tree);
 	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {
 		members_free(&shard->members);
 		buffer_free(&shard->saved_units);

@@ -30,7 +30,7 @@ struct daemon_options {
 
 /* Options that fill a struct source_options, a struct snapshot_options, and the rest of struct
  * daemon_options. */
-extern const struct option_spec source_option_specs[], snapshot_option_specs[], daemon_option_specs[];
+extern const struct option_spec source_option_specs[], daemon_option_specs[];
 
 /* Starts the daemon in the background and returns once it serves; with `foreground`, becomes it and returns
  * when it has ended. Asks for a password if need be. -EALREADY if a live mdsfs serves DIR or is starting to.

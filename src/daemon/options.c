@@ -1,8 +1,6 @@
 #include "daemon/daemon.h"
 
 #define SOURCE(name, kind, field, value, help) OPTION(name, kind, struct source_options, field, value, help)
-#define SNAPSHOT(name, kind, field, value, help)                                                             \
-	OPTION(name, kind, struct snapshot_options, field, value, help)
 #define DAEMON(name, kind, field, value, help) OPTION(name, kind, struct daemon_options, field, value, help)
 
 const struct option_spec source_option_specs[] = {
@@ -20,15 +18,6 @@ const struct option_spec source_option_specs[] = {
     SOURCE("manifest", OPTION_TEXT, manifest, "FILE", "HTTP: a file or URL that lists the paths"),
     SOURCE("token-file", OPTION_TEXT, token_file, "FILE", "HTTP: a file that holds a bearer token"),
     SOURCE("ca-file", OPTION_TEXT, ca_file, "FILE", "HTTPS: the certificates to trust"),
-    {0},
-};
-
-const struct option_spec snapshot_option_specs[] = {
-    SNAPSHOT("include", OPTION_TEXTS, include, "GLOB", "list only the files that match; may be repeated"),
-    SNAPSHOT("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
-    SNAPSHOT("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
-    SNAPSHOT("image-column", OPTION_TEXT, image_column, "NAME", "the column that holds the samples (image)"),
-    SNAPSHOT("label-column", OPTION_TEXT, label_column, "NAME", "the column that holds the classes (label)"),
     {0},
 };
 

@@ -228,6 +228,7 @@ static int pack_splits(struct packing *p, struct error *error)
 	return status;
 }
 
+/* Also finds links that fan out, before anything is written. */
 static int count_files(struct packing *p, struct error *error)
 {
 	struct walk walk = {.root = p->request->folder, .ignored = &p->staging.info};
@@ -243,7 +244,7 @@ static int count_files(struct packing *p, struct error *error)
 static int pack_all(struct packing *p, struct error *error)
 {
 	const struct pack_request *request = p->request;
-	int status = isatty(STDERR_FILENO) ? count_files(p, error) : 0;
+	int status = count_files(p, error);
 
 	if (status == 0)
 		status = pack_series(p, request->folder, p->staging.path, false, error);

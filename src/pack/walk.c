@@ -3,10 +3,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <signal.h>
 #include <string.h>
 
-#include "abi/index.h"
+#include "archive/limits.h"
 #include "base/file.h"
 #include "base/mem.h"
 
@@ -25,8 +26,18 @@ struct listing {
 	size_t count;
 };
 
+/* What a folder holds at any depth, so that counting goes through it only once. */
+struct tally {
+	dev_t device;
+	ino_t inode;
+	uint64_t files;
+	double entries;
+};
+
 struct walker {
 	struct walk *walk;
+	void *tallies; /* a search tree */
+	double distinct, entries;
 	struct buffer path;
 	struct error *error;
 };
@@ -151,6 +162,8 @@ static int visit_file(struct walker *w, int folder, const char *name)
 	AUTO_CLOSE int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0 || fstat(fd, &info) < 0)
 		return fail(w, -errno, "", NULL);
+	if ((uint64_t)info.st_size > MAX_FILE_SIZE)
+		return fail(w, -EFBIG, "", "larger than " MAX_FILE_SIZE_TEXT ", which no mount would list");
 
 	struct walk_file file = {.root = w->walk->root,
 	                         .path = w->path.data,
@@ -197,11 +210,40 @@ static int visit_contents(struct walker *w, const struct level *level)
 		buffer_add_text(&w->path, "/");
 
 	int status = list(w, level->fd, &listing);
+	w->distinct += (double)listing.count;
+	w->entries += (double)listing.count;
 	for (size_t i = 0; status == 0 && i < listing.count; i++)
 		status = visit_name(w, level, listing.names[i]);
 	buffer_cut(&w->path, length);
 	if (status == 0 && listing.count == 0 && level->parent && w->walk->empty_folder)
 		status = w->walk->empty_folder(w->walk, w->path.data, w->error);
+	return status;
+}
+
+static int compare_tallies(const void *first, const void *second)
+{
+	const struct tally *a = first, *b = second;
+
+	return a->device != b->device ? (a->device > b->device) - (a->device < b->device)
+	                              : (a->inode > b->inode) - (a->inode < b->inode);
+}
+
+static int count_contents(struct walker *w, const struct level *level)
+{
+	struct tally before = {level->info.st_dev, level->info.st_ino, w->walk->files, w->entries};
+	struct tally **known = tfind(&before, &w->tallies, compare_tallies);
+
+	if (known) {
+		w->walk->files += (*known)->files;
+		w->entries += (*known)->entries;
+		return 0;
+	}
+	int status = visit_contents(w, level);
+	struct tally *tally = mem_new(struct tally);
+	*tally = (struct tally){before.device, before.inode, w->walk->files - before.files,
+	                        w->entries - before.entries};
+	if (!tsearch(tally, &w->tallies, compare_tallies))
+		free(tally);
 	return status;
 }
 
@@ -217,7 +259,7 @@ static int visit_folder(struct walker *w, const struct level *parent, const char
 	for (const struct level *above = parent; above; above = above->parent)
 		if (same_folder(&level.info, &above->info))
 			return fail(w, -ELOOP, "", "a link to a folder that holds it; remove the link");
-	return visit_contents(w, &level);
+	return w->walk->file ? visit_contents(w, &level) : count_contents(w, &level);
 }
 
 int walk_tree(struct walk *walk, struct error *error)
@@ -225,6 +267,9 @@ int walk_tree(struct walk *walk, struct error *error)
 	struct walker w = {.walk = walk, .error = error};
 	int status = visit_folder(&w, NULL, walk->root);
 
+	if (status == 0 && exceeds_fan_out(w.distinct, w.entries))
+		status = fail(&w, -EFBIG, "", MAX_FAN_OUT_TEXT "; remove the links that repeat");
+	tdestroy(w.tallies, free);
 	buffer_free(&w.path);
 	return status;
 }

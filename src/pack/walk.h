@@ -1,5 +1,6 @@
 /* Going through a folder in an order that depends only on its names: whole paths, compared as bytes.
- * Links are followed, as a mount follows them. Memory grows with the largest folder, not with the tree. */
+ * Links are followed, as a mount follows them. Memory grows with the largest folder, and in a walk
+ * that only counts, with the number of folders. */
 #pragma once
 
 #include <stdbool.h>

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "archive/limits.h"
 #include "base/clock.h"
 #include "base/mem.h"
 
@@ -53,7 +54,8 @@ static int add_folder(struct listing *listing, struct tree_folder *parent, const
 	if (!folder) {
 		folder = tree_add_folder(listing->tree, parent, entry->name, length, verdict);
 		folder->real_path = entry->real_path ? mem_string(entry->real_path) : NULL;
-		buffer_add(&listing->waiting, &folder, sizeof(void *));
+		if (!folder->real_path || !fan_out_defers(&listing->fan_out, folder))
+			buffer_add(&listing->waiting, &folder, sizeof(void *));
 	}
 	folder->mtime = entry->mtime;
 	return 0;
@@ -63,22 +65,25 @@ static int add_file(struct listing *listing, struct tree_folder *folder, const s
                     enum filter_verdict verdict, uint8_t flags)
 {
 	struct index_node node = {.mtime = entry->mtime, .kind = INDEX_BROKEN, .flags = flags};
-	bool unpacks = listing->request->options->unpack || !folder->parent;
+	bool is_held = (listing->request->options->unpack || !folder->parent) && listing->holds(entry->name);
 
+	if (!is_held && verdict != FILTER_KEEP)
+		return 0;
 	node.name_length = (uint8_t)strlen(entry->name);
 	if (entry->kind == SOURCE_FILE) {
 		node.kind = INDEX_FILE;
 		node.size = entry->size;
 		node.version = entry->version;
 	}
-	if (node.size > TREE_MAX_FILE_SIZE)
-		return error_set(listing->error, -EFBIG, "%s: larger than 1 PiB; leave it out with --exclude",
+	if (node.size > MAX_FILE_SIZE)
+		return error_set(listing->error, -EFBIG,
+		                 "%s: larger than " MAX_FILE_SIZE_TEXT "; leave it out with --exclude",
 		                 tree_place(listing->tree, folder, entry->name, node.name_length).text);
-	if (unpacks && listing->holds(entry->name)) {
+	if (is_held) {
 		struct held_file held = {folder, mem_string(entry->name), node, verdict, listing->held.size};
 
 		buffer_add(&listing->held, &held, sizeof(held));
-	} else if (verdict == FILTER_KEEP) {
+	} else {
 		tree_add_file(listing->tree, folder, entry->name, node);
 	}
 	return 0;
@@ -167,6 +172,8 @@ static void on_done(struct source_list *list, int status, const char *why)
 		listing->status = error_set(listing->error, status, "%s%s", why,
 		                            avoidable ? "; leave it out with --exclude" : "");
 	}
+	if (listing->status == 0 && listing->pending == 0 && waiting->size == 0)
+		listing->status = fan_out_release(&listing->fan_out, listing->tree, waiting, listing->error);
 	while (listing->status == 0 && waiting->size && listing->pending < MAX_PENDING) {
 		struct tree_folder *folder = ((struct tree_folder **)(waiting->data + waiting->size))[-1];
 
@@ -191,4 +198,5 @@ void listing_free(struct listing *listing)
 		free(((struct held_file *)listing->held.data)[i].name);
 	buffer_free(&listing->held);
 	buffer_free(&listing->waiting);
+	fan_out_free(&listing->fan_out);
 }

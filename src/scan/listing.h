@@ -1,7 +1,7 @@
 /* Listing a source into a tree, many folders at a time. On the loop's thread. */
 #pragma once
 
-#include "scan/tree.h"
+#include "scan/fan-out.h"
 
 /* A file that is held back from the tree: an archive to unpack, or what may be an archive's companion. */
 struct held_file {
@@ -24,6 +24,7 @@ struct listing {
 	struct buffer held; /* the result, of struct held_file; a name may come twice */
 
 	struct buffer waiting; /* of struct tree_folder * */
+	struct fan_out fan_out;
 	unsigned pending;
 	int status;
 };

@@ -32,6 +32,19 @@ struct snapshot {
 	struct error error;
 };
 
+#define ROW(name, kind, field, value, help) OPTION(name, kind, struct snapshot_options, field, value, help)
+
+const struct option_spec snapshot_option_specs[] = {
+    ROW("include", OPTION_TEXTS, include, "GLOB", "list only the files that match; may be repeated"),
+    ROW("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
+    ROW("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
+    ROW("image-column", OPTION_TEXT, image_column, "NAME", "the column that holds the samples (image)"),
+    ROW("label-column", OPTION_TEXT, label_column, "NAME", "the column that holds the classes (label)"),
+    ROW("zip-encoding", OPTION_TEXT, zip_encoding, "NAME",
+        "the encoding of a zip's unmarked names, as in cp932"),
+    {0},
+};
+
 static void add_setting(struct buffer *text, char tag, const char *value)
 {
 	buffer_add(text, &tag, 1);
@@ -66,6 +79,8 @@ uint64_t snapshot_settings(const struct snapshot_options *options)
 		add_setting(&text, 'i', options->image_column);
 	if (options->label_column)
 		add_setting(&text, 'l', options->label_column);
+	if (options->zip_encoding)
+		add_setting(&text, 'z', options->zip_encoding);
 	return XXH3_64bits(text.data, text.size);
 }
 

@@ -4,6 +4,7 @@
 
 #include "abi/index.h"
 #include "base/buffer.h"
+#include "base/options.h"
 #include "source/source.h"
 
 struct cache;
@@ -12,8 +13,10 @@ struct cache;
 struct snapshot_options {
 	struct buffer include, exclude; /* globs, as arrays of const char * */
 	bool unpack;
-	const char *image_column, *label_column;
+	const char *image_column, *label_column, *zip_encoding;
 };
+
+extern const struct option_spec snapshot_option_specs[];
 
 struct snapshot_request {
 	const struct snapshot_options *options;

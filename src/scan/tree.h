@@ -5,8 +5,6 @@
 #include "scan/filter.h"
 #include "scan/spool.h"
 
-#define TREE_MAX_FILE_SIZE (UINT64_C(1) << 50)
-
 struct tree_folder {
 	struct tree_folder *parent, *next_in_bucket;
 	struct buffer folders;   /* of struct tree_folder * */
@@ -16,23 +14,36 @@ struct tree_folder {
 	uint32_t left_empty_by;       /* a container that names this folder but puts no file below it, or 0 */
 	uint32_t named_by, filled_by; /* the latest archive to do so, while archives are merged */
 	uint32_t number, saved_number; /* for the writer */
+	uint32_t file_count;           /* right here */
+	struct tree_folder *same_as;   /* the folder that an earlier link to the same place made */
+	double weight;                 /* for fan-out.c */
 	uint16_t path_length;
 	uint8_t depth, name_length;
 	uint8_t verdict;              /* enum filter_verdict */
 	bool has_files, has_archives; /* at any depth */
 	bool archive_left_out;        /* the filter dropped one that lies right here */
+	bool is_numbered_class;       /* it holds the rows that have one integer label */
 	char name[];
 };
+
+/* What must still hold for a later mount to take an archive's members from the index. */
+struct archive_stamp {
+	uint64_t member_count; /* that the index lists: after a refresh it may not list them all */
+	uint64_t group;        /* shard.group, if the members depend on the other archives; else 0 */
+	unsigned revision;     /* the format's, or STAMP_NEVER */
+};
+
+#define STAMP_NEVER UINT32_MAX
 
 /* An archive, a page or a stream. In a tree, node.container is a place among the containers, counted from 1.
  */
 struct tree_container {
 	struct index_node node;
 	struct tree_folder *folder;
-	char *name;                    /* of an archive; else NULL */
-	uint32_t saved_number;         /* of the same thing in the saved index, or 0 */
-	uint64_t group;                /* of an archive: for index_archive_stamp */
-	uint32_t number, member_count; /* for the writer */
+	char *name;                 /* of an archive; else NULL */
+	uint32_t saved_number;      /* of the same thing in the saved index, or 0 */
+	struct archive_stamp stamp; /* of an archive */
+	uint32_t number;            /* for the writer */
 };
 
 struct tree {

@@ -9,11 +9,11 @@
 
 #include "archive/format.h"
 #include "base/thread.h"
-#include "scan/tree.h"
 
 #define HASH_PIECE (4 * MIB)
 #define CHECK_PIECE 65536
 #define MAX_THREADS 8
+#define MAX_STORED_SIZE (UINT64_C(1) << 50) /* the format allows more than a listing does */
 
 /* A job over the items [0, count), a piece at a time. The sums are read only after the threads are joined. */
 struct sweep {
@@ -140,7 +140,7 @@ static bool is_sound_file(const struct index *index, uint32_t number)
 {
 	const struct index_node *node = &index->nodes[number];
 
-	if (node->kind > INDEX_BROKEN || node->size > TREE_MAX_FILE_SIZE)
+	if (node->kind > INDEX_BROKEN || node->size > MAX_STORED_SIZE)
 		return false;
 	if (node->container)
 		return is_sound_member(index, number);

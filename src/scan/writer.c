@@ -191,9 +191,10 @@ static void number_containers(struct writer *w)
 	}
 }
 
-int64_t index_archive_stamp(uint64_t member_count, uint64_t group)
+int64_t index_archive_stamp(struct archive_stamp stamp)
 {
-	return (int64_t)XXH3_64bits_withSeed(&member_count, sizeof(member_count), group);
+	return (int64_t)XXH3_64bits_withSeed(&stamp.member_count, sizeof(stamp.member_count),
+	                                     stamp.group + stamp.revision);
 }
 
 static void write_containers(struct writer *w)
@@ -207,7 +208,7 @@ static void write_containers(struct writer *w)
 		                                            : container->folder->number;
 		node.container = container_number(w, node.container);
 		if (container->name)
-			node.mtime = index_archive_stamp(container->member_count, container->group);
+			node.mtime = index_archive_stamp(container->stamp);
 		add_early(w, container->number, node, container->name);
 	}
 }
@@ -295,7 +296,7 @@ static uint32_t number_file(struct writer *w, const struct tree_folder *folder, 
 
 	node.parent = folder->number;
 	if (node.container)
-		archive_of(w, &node)->member_count++;
+		archive_of(w, &node)->stamp.member_count++;
 	node.container = container_number(w, node.container);
 	w->header.files++;
 	w->header.bytes += node.size;

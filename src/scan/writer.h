@@ -12,6 +12,5 @@ struct index_writing {
 /* Uses up the tree's files. -EEXIST if two things have one name. Blocks. */
 int index_write(struct tree *tree, const struct index_writing *writing, struct error *error);
 
-/* An archive is never listed, so its node's mtime is free to hold this: proof that the index lists all of the
- * archive's members, which after a refresh it may not. */
-int64_t index_archive_stamp(uint64_t member_count, uint64_t group);
+/* An archive is never listed, so its node's mtime is free to hold this. */
+int64_t index_archive_stamp(struct archive_stamp stamp);

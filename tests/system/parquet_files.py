@@ -1,6 +1,7 @@
 """Parquet through pyarrow, for the tests that run under a Python without it.
 
 parquet_files.py write FOLDER    writes good/CASE/*.parquet, bad/CASE.parquet and rows.pickle
+parquet_files.py labels FOLDER   writes CASE/**/0.parquet, whose labels ImageFolder may get wrong
 parquet_files.py read SHARD...   prints their rows as a pickle
 parquet_files.py rewrite IN OUT  copies a file, without its first row
 """
@@ -87,10 +88,27 @@ def write(folder):
     (folder / "rows.pickle").write_bytes(pickle.dumps(rows))
 
 
+def write_labels(folder):
+    cases = {
+        "gaps": {"label": [5, 0, 2]},
+        "unlabelled": {"label": [0, -1, 1]},
+        "padding/train": {"label": list(range(12))},
+        "padding/val": {"label": [0, 1, 2]},
+        "plural": {"labels": [1, 0]},
+        "other-names": {"fine": [0], "score": [0.5], "coarse": ["a"]},
+    }
+    for name, columns in cases.items():
+        (folder / name).mkdir(parents=True)
+        images = [{"bytes": HEADS["jpg"], "path": "x.jpg"}] * len(next(iter(columns.values())))
+        pq.write_table(pa.table({"image": images, **columns}), folder / name / "0.parquet")
+
+
 if __name__ == "__main__":
     action, *paths = sys.argv[1:]
     if action == "write":
         write(Path(paths[0]))
+    elif action == "labels":
+        write_labels(Path(paths[0]))
     elif action == "read":
         sys.stdout.buffer.write(pickle.dumps([pq.ParquetFile(path).read().to_pylist() for path in paths]))
     else:

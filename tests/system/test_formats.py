@@ -23,6 +23,7 @@ def make_rows(count=300):
 
 
 ROWS = make_rows()
+FEW_ROWS = [(label, "jpg", JPEG) for label in range(3)]
 
 
 def assert_rows(folder, rows, name_label=int):
@@ -220,21 +221,21 @@ def test_msgpack_shards_are_numbered_as_one(tmp_path, mount):
 
 
 def test_rows_that_image_folder_would_skip_are_pointed_out(tmp_path):
-    odd = [(1, "bin", b"<html>"), (None, "jpg", JPEG)]
+    odd = [(0, "bin", b"<html>"), (None, "jpg", JPEG)]
     listing = ["index", tmp_path / "a.msgpack", "-o", tmp_path / "index"]
-    for rows in ROWS[:3], odd:
+    for rows in FEW_ROWS, odd:
         write_msgpack(tmp_path / "a.msgpack", as_maps(rows))
         assert mdsfs(*listing).stderr == ""
-    write_msgpack(tmp_path / "a.msgpack", as_maps(ROWS[:3] + odd))
+    write_msgpack(tmp_path / "a.msgpack", as_maps(FEW_ROWS + odd))
     assert "skip 2 of its 5 rows" in mdsfs(*listing).stderr
-    write_msgpack(tmp_path / "in/a.msgpack", as_maps(ROWS[:3]))
+    write_msgpack(tmp_path / "in/a.msgpack", as_maps(FEW_ROWS))
     write_msgpack(tmp_path / "in/b.msgpack", as_maps(odd))
     assert "skip 2 of its 2 rows" in mdsfs("index", tmp_path / "in", "--unpack", *listing[2:]).stderr
 
 
 def test_splits_that_share_a_folder_are_pointed_out(tmp_path):
     for name in "test-0-of-1", "train-0-of-2", "train-1-of-2":
-        write_msgpack(tmp_path / f"data/{name}.msgpack", as_maps(ROWS[:3]))
+        write_msgpack(tmp_path / f"data/{name}.msgpack", as_maps(FEW_ROWS))
     listing = ["index", tmp_path / "data", "--unpack", "-o", tmp_path / "index"]
     (warning,) = mdsfs(*listing).stderr.splitlines()
     assert "merged with that of test-0-of-1" in warning and "--include 'train-*.msgpack'" in warning

@@ -190,5 +190,9 @@ static bool lmdb_claims(const char *name)
 	       (archive_name_ends_with(name, ".lmdb") || archive_name_ends_with(name, ".mdb"));
 }
 
-const struct archive_format lmdb_format = {
-    .name = "lmdb", .claims = lmdb_claims, .folder_file = "data.mdb", .hides = lmdb_hides, .scan = lmdb_scan};
+const struct archive_format lmdb_format = {.name = "lmdb",
+                                           .claims = lmdb_claims,
+                                           .folder_file = "data.mdb",
+                                           .hides = lmdb_hides,
+                                           .has_rows = true,
+                                           .scan = lmdb_scan};

@@ -31,6 +31,7 @@ struct item {
 struct record {
 	struct item image, label, path;
 	const char *extension;
+	struct item other_label; /* under RECORDS_OTHER_LABEL */
 	bool has_index;
 };
 
@@ -40,6 +41,7 @@ struct stream {
 	int status; /* the first failure; reads after it yield nothing */
 	bool packed, awaits_index;
 	struct buffer label, path;
+	struct buffer other_keys; /* of the first record: those that may be its label, for a message */
 };
 
 static struct cursor look(struct stream *s, uint64_t offset, uint64_t length)
@@ -139,19 +141,37 @@ static bool is_string(const struct item *item)
 	return item->kind == TEXT || item->kind == BYTES;
 }
 
-static struct item take_short_value(struct stream *s, struct buffer *text)
+static void copy_text(struct stream *s, const struct item *value, struct buffer *text)
 {
-	struct item value = take_value(s);
-
 	buffer_cut(text, 0);
-	if (!is_string(&value))
-		return value;
-	if (value.size > MAX_TEXT)
+	if (!is_string(value))
+		return;
+	if (value->size > MAX_TEXT)
 		refuse(s, -ENAMETOOLONG, "has a label or path that is too long for a name", NULL);
 
-	struct cursor view = look(s, value.offset, value.size);
+	struct cursor view = look(s, value->offset, value->size);
 	buffer_add(text, view.at, view.left);
-	return value;
+}
+
+static bool can_label(const struct item *item)
+{
+	return item->kind == INTEGER || is_string(item);
+}
+
+static void take_other_field(struct stream *s, struct record *r, struct cursor name)
+{
+	bool is_other_label = records_text_is(name, RECORDS_OTHER_LABEL);
+	size_t listed = s->other_keys.size;
+
+	r->has_index |= records_text_is(name, MSGPACK_INDEX_KEY);
+	if (s->records == 0 && listed < MAX_TEXT && name.left)
+		buffer_printf(&s->other_keys, "%s%.*s", listed ? ", " : "", (int)name.left, name.at);
+
+	struct item value = take_value(s);
+	if (!can_label(&value))
+		buffer_cut(&s->other_keys, listed);
+	else if (is_other_label)
+		r->other_label = value;
 }
 
 static void take_field(struct stream *s, struct record *r)
@@ -165,12 +185,13 @@ static void take_field(struct stream *s, struct record *r)
 			r->extension = records_extension(
 			    look(s, r->image.offset, min_u64(r->image.size, RECORDS_HEAD_SIZE)));
 	} else if (records_text_is(name, records_label_column(s->scan))) {
-		r->label = take_short_value(s, &s->label);
+		r->label = take_value(s);
+		copy_text(s, &r->label, &s->label);
 	} else if (s->packed && records_text_is(name, "path")) {
-		r->path = take_short_value(s, &s->path);
+		r->path = take_value(s);
+		copy_text(s, &r->path, &s->path);
 	} else {
-		r->has_index |= records_text_is(name, MSGPACK_INDEX_KEY);
-		take_value(s);
+		take_other_field(s, r, name);
 	}
 }
 
@@ -252,6 +273,12 @@ static void take_record(struct stream *s)
 	if (r.has_index && r.image.kind == NIL)
 		return;
 	check_record(s, &r);
+	if (r.label.kind == ABSENT) {
+		r.label = r.other_label;
+		copy_text(s, &r.label, &s->label);
+	}
+	if (r.label.kind == ABSENT && s->records == 0 && s->other_keys.size)
+		records_warn_of_no_label(s->scan, s->other_keys.data);
 	if (s->status == 0)
 		s->status = add_record(s, &r);
 	s->records++;
@@ -272,6 +299,7 @@ static int msgpack_scan(struct archive_scan *scan)
 	check_last_shard_ended(&s);
 	buffer_free(&s.label);
 	buffer_free(&s.path);
+	buffer_free(&s.other_keys);
 	return s.status;
 }
 
@@ -282,4 +310,4 @@ static bool msgpack_claims(const char *name)
 }
 
 const struct archive_format msgpack_format = {
-    .name = "msgpack", .claims = msgpack_claims, .scan = msgpack_scan};
+    .name = "msgpack", .claims = msgpack_claims, .has_rows = true, .revision = 1, .scan = msgpack_scan};

@@ -244,5 +244,9 @@ static bool parquet_hides(const char *name)
 	       archive_name_ends_with(name, ".parquet.crc");
 }
 
-const struct archive_format parquet_format = {
-    .name = "parquet", .claims = parquet_claims, .hides = parquet_hides, .scan = parquet_scan};
+const struct archive_format parquet_format = {.name = "parquet",
+                                              .claims = parquet_claims,
+                                              .hides = parquet_hides,
+                                              .has_rows = true,
+                                              .revision = 1,
+                                              .scan = parquet_scan};

@@ -15,7 +15,8 @@ struct search {
 	struct cursor elements;
 	size_t leaves;
 	bool has_image;
-	struct buffer names;
+	struct parquet_column other_label; /* RECORDS_OTHER_LABEL, if its name is set */
+	struct buffer names, label_names;  /* for messages: all columns, and those that may be labels */
 };
 
 /* Hugging Face stores an image as a struct of `bytes` and `path`. */
@@ -33,6 +34,24 @@ static bool is_within(const char *name, const char *wanted)
 	return strncmp(name, wanted, length) == 0 && (!name[length] || name[length] == '.');
 }
 
+static bool holds_bytes(const struct parquet_column *column)
+{
+	return column->type == PARQUET_BYTE_ARRAY ||
+	       (column->type == PARQUET_FIXED_BYTE_ARRAY && column->fixed_size > 0);
+}
+
+static bool can_label(const struct parquet_column *column)
+{
+	return !column->is_repeated &&
+	       (column->type == PARQUET_INT32 || column->type == PARQUET_INT64 || holds_bytes(column));
+}
+
+static void list_name(struct buffer *names, const char *name)
+{
+	if (names->size < MAX_LISTED)
+		buffer_printf(names, "%s%s", names->size ? ", " : "", name);
+}
+
 static void take_leaf(struct search *s, const struct thrift_struct *element, struct parquet_column *column)
 {
 	const struct thrift_value *converted = &element->field[SCHEMA_CONVERTED_TYPE];
@@ -43,8 +62,11 @@ static void take_leaf(struct search *s, const struct thrift_struct *element, str
 	column->fixed_size = element->field[SCHEMA_TYPE_LENGTH].number;
 	column->is_text = converted->type != THRIFT_ABSENT && converted->number == PARQUET_UTF8;
 	column->is_unsigned = converted->number == PARQUET_UINT32;
-	if (s->names.size < MAX_LISTED)
-		buffer_printf(&s->names, "%s%s", s->names.size ? ", " : "", column->name);
+	list_name(&s->names, column->name);
+	if (can_label(column) && !is_within(column->name, records_image_column(s->scan)))
+		list_name(&s->label_names, column->name);
+	if (can_label(column) && strcmp(column->name, RECORDS_OTHER_LABEL) == 0)
+		s->other_label = *column;
 	if (!s->has_image && names_image(column->name, records_image_column(s->scan))) {
 		s->has_image = true;
 		s->schema->image = *column;
@@ -82,12 +104,6 @@ static bool take_children(struct search *s, const struct parquet_column *parent,
 	return true;
 }
 
-static bool holds_bytes(const struct parquet_column *column)
-{
-	return column->type == PARQUET_BYTE_ARRAY ||
-	       (column->type == PARQUET_FIXED_BYTE_ARRAY && column->fixed_size > 0);
-}
-
 static int check_image(const struct search *s)
 {
 	const struct parquet_column *image = &s->schema->image;
@@ -114,18 +130,22 @@ static int check_label(const struct search *s)
 {
 	const struct parquet_column *label = &s->schema->label;
 	const char *name = records_label_column(s->scan);
-	bool is_integer = label->type == PARQUET_INT32 || label->type == PARQUET_INT64;
 
 	if (!s->schema->has_label && s->scan->options->label_column)
 		return error_set(s->scan->error, -ENOTSUP,
 		                 "it has no column '%s'; give --label-column one of: %s", name,
 		                 s->names.data);
-	if (s->schema->has_label &&
-	    (label->is_repeated || strcmp(label->name, name) != 0 || !(is_integer || holds_bytes(label))))
+	if (s->schema->has_label && (strcmp(label->name, name) != 0 || !can_label(label)))
 		return error_set(
 		    s->scan->error, -ENOTSUP,
 		    "column '%s' holds neither strings nor integers; give --label-column one of: %s", name,
 		    s->names.data);
+	if (!s->schema->has_label && s->other_label.name[0]) {
+		s->schema->has_label = true;
+		s->schema->label = s->other_label;
+	}
+	if (!s->schema->has_label && s->label_names.size)
+		records_warn_of_no_label(s->scan, s->label_names.data);
 	return 0;
 }
 
@@ -145,6 +165,7 @@ int parquet_read_schema(struct archive_scan *scan, const struct thrift_value *el
 		status = check_image(&s);
 	if (status == 0)
 		status = check_label(&s);
+	buffer_free(&s.label_names);
 	buffer_free(&s.names);
 	return status;
 }

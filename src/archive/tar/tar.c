@@ -4,10 +4,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/limits.h"
 #include "archive/members.h"
 #include "archive/records.h"
 #include "archive/stream.h"
-#include "scan/tree.h"
 
 #define MAX_EXTENDED (16 * MIB)
 #define DEFAULT_RECORD (20 * TAR_BLOCK)
@@ -272,8 +272,9 @@ static int read_entry(struct tar *tar, struct tar_header *header, struct entry *
 			return 1;
 	}
 	complete_entry(tar, header, (uint64_t)size, entry);
-	if (entry->size > TREE_MAX_FILE_SIZE)
-		return damaged(tar, "the header", tar->at);
+	if (entry->size > MAX_FILE_SIZE)
+		return error_set(tar->scan->error, -EFBIG,
+		                 "%.300s claims to be larger than " MAX_FILE_SIZE_TEXT, entry->path.data);
 	tar->at = entry->offset + divide_up(entry->size, TAR_BLOCK) * TAR_BLOCK;
 	return 1;
 }
@@ -376,7 +377,7 @@ static int check_end(struct tar *tar, uint64_t start)
 	uint64_t marker = tar->at;
 	bool has_data = false, has_members = false, ends_in_zeros = true;
 
-	while (tar->at < tar->end && !has_members) {
+	while (tar->at < tar->end && !has_members && (has_data || tar->at - marker <= 2 * LARGEST_RECORD)) {
 		struct cursor piece;
 		int status = reader_piece(tar->reader, tar->at, &piece, tar->scan->error);
 
@@ -434,7 +435,7 @@ static int scan_compressed(struct archive_scan *scan, enum archive_codec codec)
 	struct archive_extent whole = {.codec = (uint8_t)codec,
 	                               .flags = INDEX_STREAMED,
 	                               .length = scan->reader->size,
-	                               .size = TREE_MAX_FILE_SIZE};
+	                               .size = MAX_FILE_SIZE};
 	struct tar tar = {.scan = scan, .end = STREAM_UNKNOWN};
 	int status = scan_add_unit(scan, &whole, &tar.unit);
 

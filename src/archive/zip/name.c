@@ -1,37 +1,104 @@
-#include "archive/zip/zip.h"
+#include "archive/zip/name.h"
+
+#include <errno.h>
+#include <string.h>
+
 #include "base/utf8.h"
 
-/* The upper half of code page 437. */
-static const uint16_t cp437[128] = {
-    0x00c7, 0x00fc, 0x00e9, 0x00e2, 0x00e4, 0x00e0, 0x00e5, 0x00e7, 0x00ea, 0x00eb, 0x00e8, 0x00ef, 0x00ee,
-    0x00ec, 0x00c4, 0x00c5, 0x00c9, 0x00e6, 0x00c6, 0x00f4, 0x00f6, 0x00f2, 0x00fb, 0x00f9, 0x00ff, 0x00d6,
-    0x00dc, 0x00a2, 0x00a3, 0x00a5, 0x20a7, 0x0192, 0x00e1, 0x00ed, 0x00f3, 0x00fa, 0x00f1, 0x00d1, 0x00aa,
-    0x00ba, 0x00bf, 0x2310, 0x00ac, 0x00bd, 0x00bc, 0x00a1, 0x00ab, 0x00bb, 0x2591, 0x2592, 0x2593, 0x2502,
-    0x2524, 0x2561, 0x2562, 0x2556, 0x2555, 0x2563, 0x2551, 0x2557, 0x255d, 0x255c, 0x255b, 0x2510, 0x2514,
-    0x2534, 0x252c, 0x251c, 0x2500, 0x253c, 0x255e, 0x255f, 0x255a, 0x2554, 0x2569, 0x2566, 0x2560, 0x2550,
-    0x256c, 0x2567, 0x2568, 0x2564, 0x2565, 0x2559, 0x2558, 0x2552, 0x2553, 0x256b, 0x256a, 0x2518, 0x250c,
-    0x2588, 0x2584, 0x258c, 0x2590, 0x2580, 0x03b1, 0x00df, 0x0393, 0x03c0, 0x03a3, 0x03c3, 0x00b5, 0x03c4,
-    0x03a6, 0x0398, 0x03a9, 0x03b4, 0x221e, 0x03c6, 0x03b5, 0x2229, 0x2261, 0x00b1, 0x2265, 0x2264, 0x2320,
-    0x2321, 0x00f7, 0x2248, 0x00b0, 0x2219, 0x00b7, 0x221a, 0x207f, 0x00b2, 0x25a0, 0x00a0,
-};
+#define MAX_GROWTH 12 /* bytes of UTF-8 for one byte, in any encoding */
 
-static void add_cp437(struct buffer *out, uint8_t byte)
+static bool is_utf8(struct zip_name name)
 {
-	utf8_add(out, byte < 0x80 ? byte : cp437[byte - 0x80]);
+	return utf8_prefix((const char *)name.bytes.at, name.bytes.left) == name.bytes.left;
 }
 
-/* Many programs write UTF-8 without setting its flag, and other text is almost never valid UTF-8 by chance.
- */
-void zip_add_name(struct buffer *out, struct cursor name, bool from_unix)
+/* Some programs set the mark whatever the encoding. */
+static bool is_marked(struct zip_name name)
 {
-	size_t start = out->size;
+	return name.is_marked && is_utf8(name);
+}
 
-	if (from_unix || utf8_prefix((const char *)name.at, name.left) == name.left)
-		buffer_add(out, name.at, name.left);
-	else
-		while (name.left)
-			add_cp437(out, cursor_u8(&name));
-	for (size_t i = start; !from_unix && i < out->size; i++)
-		if (out->data[i] == '\\')
-			out->data[i] = '/';
+void zip_names_note(struct zip_names *names, struct zip_name name)
+{
+	if (is_marked(name))
+		return;
+	names->is_unknown |= !is_utf8(name);
+	names->has_slashes |= memchr(name.bytes.at, '/', name.bytes.left) != NULL;
+}
+
+static bool convert(const struct zip_names *names, struct cursor text, struct buffer *out)
+{
+	size_t left = text.left * MAX_GROWTH;
+	char *from = (char *)text.at, *to = buffer_extend(out, left);
+	bool is_valid = iconv(names->converter, &from, &text.left, &to, &left) != (size_t)-1 &&
+	                iconv(names->converter, NULL, NULL, &to, &left) != (size_t)-1;
+
+	buffer_cut(out, out->size - left);
+	return is_valid;
+}
+
+int zip_names_open(struct zip_names *names, struct archive_scan *scan)
+{
+	const char *given = scan->options->zip_encoding, *encoding = given ? given : "CP437";
+
+	if (!given && !names->is_unknown)
+		return 0;
+	names->converter = iconv_open("UTF-8", encoding);
+	if ((intptr_t)names->converter == -1)
+		return error_set(scan->error, -ENOTSUP,
+		                 "this system has no encoding '%s'; give --zip-encoding one from `iconv -l`",
+		                 encoding);
+	names->encoding = encoding;
+	names->is_unknown = !given;
+	convert(names, cursor_make("\\", 1), &names->backslash);
+	return 0;
+}
+
+static void replace_by_slashes(struct buffer *path, const char *separator, size_t length)
+{
+	size_t size = 0;
+
+	for (size_t at = 0; length && at < path->size; size++) {
+		bool found = path->size - at >= length && memcmp(path->data + at, separator, length) == 0;
+
+		path->data[size] = (char)(found ? '/' : path->data[at]);
+		at += found ? length : 1;
+	}
+	buffer_cut(path, length ? size : path->size);
+}
+
+int zip_names_decode(struct zip_names *names, struct archive_scan *scan, struct zip_name name,
+                     struct buffer *path)
+{
+	bool is_doubtful = names->is_unknown && names->encoding && !is_marked(name);
+	/* Unix has no code page to fall back on: there, names are bytes. */
+	bool converts = names->encoding && !is_marked(name) && !(is_doubtful && name.from_unix);
+
+	buffer_cut(path, 0);
+	if (!converts)
+		buffer_add(path, name.bytes.at, name.bytes.left);
+	else if (!convert(names, name.bytes, path))
+		return error_set(scan->error, -EILSEQ,
+		                 "the name that starts \"%.300s\" isn't in %s; give another --zip-encoding",
+		                 path->data, names->encoding);
+	/* In Shift-JIS, GBK and Big5, a character's second byte may be the backslash's. */
+	if (!name.from_unix && !(is_doubtful && names->has_slashes))
+		replace_by_slashes(path, converts ? names->backslash.data : "\\",
+		                   converts ? names->backslash.size : 1);
+	if (is_doubtful && !is_utf8(name) && !scan->must_repeat) {
+		scan_warn(
+		    scan,
+		    "it doesn't say how its names are encoded, so they may be wrong, as perhaps %.300s; "
+		    "give --zip-encoding, such as cp932, gbk, cp949, cp866 or cp437",
+		    path->data);
+		scan->must_repeat = true;
+	}
+	return 0;
+}
+
+void zip_names_close(struct zip_names *names)
+{
+	if (names->encoding)
+		iconv_close(names->converter);
+	buffer_free(&names->backslash);
 }

@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "archive/members.h"
+#include "archive/zip/name.h"
 #include "base/mem.h"
 
 #define ENTRY_SIZE 46
@@ -22,7 +23,8 @@ enum {
 	METHOD_AES = 99
 };
 enum {
-	FLAG_ENCRYPTED = 1
+	FLAG_ENCRYPTED = 1,
+	FLAG_UTF8 = 1 << 11
 };
 enum {
 	HOST_UNIX = 3,
@@ -41,6 +43,7 @@ enum {
 #define MAX_DEFLATE_RATIO 1032
 
 struct entry {
+	struct zip_name name; /* valid until the directory is next read */
 	struct buffer path;
 	unsigned flags, method;
 	bool is_link;
@@ -63,6 +66,7 @@ struct zip {
 	bool wrapped;   /* past 4 GiB with no zip64, as macOS writes: the offsets have lost their high bits */
 	struct reader *directory;
 	uint64_t directory_base;
+	struct zip_names names;
 	struct buffer offsets; /* of uint64_t: every local header's, sorted, then the directory's */
 	struct buffer links;   /* of struct link */
 };
@@ -201,7 +205,7 @@ static uint32_t crc_of(struct cursor text)
 	return ~crc;
 }
 
-static bool apply_extras(struct entry *entry, struct cursor extras, struct cursor *name)
+static bool apply_extras(struct entry *entry, struct cursor extras)
 {
 	while (extras.left >= 4) {
 		uint64_t id = cursor_le(&extras, 2);
@@ -217,8 +221,9 @@ static bool apply_extras(struct entry *entry, struct cursor extras, struct curso
 		} else if (id == EXTRA_TIME && cursor_u8(&field) & 1 && field.left >= 4) {
 			entry->mtime = (int64_t)cursor_le(&field, 4) * 1000000000;
 		} else if (id == EXTRA_UNICODE_PATH && cursor_u8(&field) == 1 &&
-		           cursor_le(&field, 4) == crc_of(*name) && field.left) {
-			*name = field;
+		           cursor_le(&field, 4) == crc_of(entry->name.bytes) && field.left) {
+			entry->name.bytes = field;
+			entry->name.is_marked = true;
 		}
 	}
 	return true;
@@ -255,12 +260,10 @@ static int read_entry(struct zip *zip, uint64_t *at, struct entry *entry)
 	                     zip->scan->error);
 	if (status < 0)
 		return status;
-	struct cursor name = cursor_slice(&c, name_length);
-	if (!apply_extras(entry, c, &name))
+	entry->name = (struct zip_name){cursor_slice(&c, name_length), entry->flags & FLAG_UTF8, from_unix};
+	if (!apply_extras(entry, c))
 		return damaged(zip);
-	buffer_cut(&entry->path, 0);
-	zip_add_name(&entry->path, name, from_unix);
-	return 0;
+	return zip_names_decode(&zip->names, zip->scan, entry->name, &entry->path);
 }
 
 static int for_each_entry(struct zip *zip, int (*visit)(struct zip *zip, const struct entry *entry))
@@ -287,8 +290,9 @@ static int for_each_entry(struct zip *zip, int (*visit)(struct zip *zip, const s
 	return status == 0 && !agrees ? damaged(zip) : status;
 }
 
-static int note_offset(struct zip *zip, const struct entry *entry)
+static int note_entry(struct zip *zip, const struct entry *entry)
 {
+	zip_names_note(&zip->names, entry->name);
 	buffer_add(&zip->offsets, &entry->offset, sizeof(entry->offset));
 	return 0;
 }
@@ -432,7 +436,7 @@ static int check_start(const struct zip *zip)
 
 static int scan_directory(struct zip *zip)
 {
-	int status = for_each_entry(zip, note_offset);
+	int status = for_each_entry(zip, note_entry);
 
 	if (status < 0)
 		return status;
@@ -441,6 +445,8 @@ static int scan_directory(struct zip *zip)
 		      compare_offsets);
 	buffer_add(&zip->offsets, &(uint64_t){zip->start}, sizeof(uint64_t));
 	status = check_start(zip);
+	if (status == 0)
+		status = zip_names_open(&zip->names, zip->scan);
 	if (status == 0)
 		status = for_each_entry(zip, add_entry);
 	return status < 0 ? status : add_links(zip);
@@ -467,6 +473,7 @@ static int zip_scan(struct archive_scan *scan)
 		free(((struct link *)zip.links.data)[i].path);
 	buffer_free(&zip.links);
 	buffer_free(&zip.offsets);
+	zip_names_close(&zip.names);
 	return status;
 }
 
@@ -475,4 +482,5 @@ static bool zip_claims(const char *name)
 	return archive_name_ends_with(name, ".zip");
 }
 
-const struct archive_format zip_format = {.name = "zip", .claims = zip_claims, .scan = zip_scan};
+const struct archive_format zip_format = {
+    .name = "zip", .claims = zip_claims, .revision = 1, .scan = zip_scan};

@@ -19,6 +19,3 @@ archive_decoder zip_decode;
 int zip_data_offset(const struct index_node *node, struct cursor header, uint64_t *offset,
                     struct error *error);
 int zip_check_crc(const struct index_node *node, uint32_t crc, struct error *error);
-
-/* In zip-name.c: appends a name as UTF-8, or as it is if it comes from Unix, and with forward slashes. */
-void zip_add_name(struct buffer *out, struct cursor name, bool from_unix);
