@@ -1,38 +1,13 @@
 #include "archive/archive.h"
 
-#include <errno.h>
 #include <string.h>
-#include <strings.h>
 
-#include "archive/format.h"
 #include "archive/remote.h"
 #include "archive/stream.h"
 #include "base/mem.h"
 #include "base/thread.h"
 
 #define EXPANSION_READ_AHEAD (16 * MIB)
-
-bool archive_name_ends_with(const char *name, const char *suffix)
-{
-	size_t length = strlen(name), suffix_length = strlen(suffix);
-
-	return length >= suffix_length && strcasecmp(name + length - suffix_length, suffix) == 0;
-}
-
-const struct archive_format *archive_format_of(const char *name)
-{
-	for (size_t i = 0; archive_formats[i]; i++)
-		if (archive_formats[i]->claims(name))
-			return archive_formats[i];
-	return NULL;
-}
-
-int archive_decode(const struct index_node *node, const void *in, void *out, struct error *error)
-{
-	if (node->codec >= CODEC_COUNT || !archive_decoders[node->codec])
-		return error_set(error, -ENOTSUP, "this mdsfs was built without the library that decodes it");
-	return archive_decoders[node->codec](node, in, out, error);
-}
 
 /* On a thread of its own rather than the loop's pool, because it waits for the loop. */
 struct expansion {
@@ -45,7 +20,7 @@ struct expansion {
 	struct error error;
 };
 
-static void *expand(void *argument)
+static void *decompress(void *argument)
 {
 	struct expansion *e = argument;
 	struct reader *stream = NULL;
@@ -91,7 +66,7 @@ void archive_expand(struct archive_expansion *request)
 	    .cache = request->cache,
 	    .key = index_key(request->index, request->node),
 	};
-	int status = thread_start(&e->thread, expand, e);
+	int status = thread_start(&e->thread, decompress, e);
 	e->has_thread = status == 0;
 	if (status < 0) {
 		e->status = error_set(&e->error, status, "can't start a thread: %s", strerror(-status));

@@ -2,14 +2,19 @@
  * a line to formats.c.
  *
  * A scan is plain blocking code on a thread of its own, and many archives are scanned at once, so a format
- * keeps no global state. Nothing read from an archive is trusted: the scan_add calls check each path and
+ * keeps no global state. Nothing read from an archive is trusted: the archive_add calls check each path and
  * range, and return a failure that the format only has to pass on. Sentences in scan->error give the cause
  * alone ("the footer is damaged"); the caller puts the archive's name in front.
  */
 #pragma once
 
+#include "abi/index.h"
 #include "archive/reader.h"
-#include "scan/snapshot.h"
+
+/* What the user typed; NULL where nothing. */
+struct archive_options {
+	const char *image_column, *label_column, *zip_encoding;
+};
 
 /* index_node.codec. The numbers are a stored format. */
 enum archive_codec {
@@ -38,28 +43,28 @@ struct archive_extent {
 struct archive_scan {
 	int64_t mtime;         /* the archive's own, for formats whose members have none */
 	struct reader *reader; /* its bytes */
-	const struct snapshot_options *options;
+	const struct archive_options *options;
 	struct error *error;
 	bool must_repeat; /* a format sets it if later mounts should scan again, and so repeat its warning */
 };
 
 /* For a dataset that may not be what the user expects. One such sentence is shown for each folder. */
-void scan_warn(struct archive_scan *scan, const char *format, ...) PRINTF_LIKE(2, 3);
+void archive_warn(struct archive_scan *scan, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* Paths need no terminator, and are relative to the folder that the archive is merged into. Folders on the
  * way are implied. "./", "//" and a leading "/" are dropped; "..", a NUL, or a limit passed is refused. */
-int scan_add_file(struct archive_scan *scan, const char *path, size_t path_length,
-                  const struct archive_extent *extent, int64_t mtime);
+int archive_add_file(struct archive_scan *scan, const char *path, size_t path_length,
+                     const struct archive_extent *extent, int64_t mtime);
 /* Needed only for a folder that may be empty. */
-int scan_add_folder(struct archive_scan *scan, const char *path, size_t path_length);
+int archive_add_folder(struct archive_scan *scan, const char *path, size_t path_length);
 /* A hard link's target is a path in the archive; a symbolic link's is relative to the link's folder, and if
  * it leads to nothing in this archive, the link is listed as INDEX_BROKEN. */
-int scan_add_link(struct archive_scan *scan, const char *path, size_t path_length, const char *target,
-                  size_t target_length, bool symbolic);
+int archive_add_link(struct archive_scan *scan, const char *path, size_t path_length, const char *target,
+                     size_t target_length, bool symbolic);
 /* A name that is listed but can't be opened, such as a device. */
-int scan_add_broken(struct archive_scan *scan, const char *path, size_t path_length);
+int archive_add_broken(struct archive_scan *scan, const char *path, size_t path_length);
 /* Declares a page, whose `unit` is 0, and sets `*unit` to what the members inside it give as theirs. */
-int scan_add_unit(struct archive_scan *scan, const struct archive_extent *extent, uint32_t *unit);
+int archive_add_unit(struct archive_scan *scan, const struct archive_extent *extent, uint32_t *unit);
 
 /* A row with no path of its own. It is named LABEL/ROW.EXT once all the archives in its folder are scanned:
  * rows are counted on from one archive to the next in order of name, and rows and integer labels are padded
@@ -78,8 +83,8 @@ struct archive_sample {
 	const char *extension; /* without the dot; up to 15 characters */
 };
 
-int scan_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
-                    const struct archive_extent *extent);
+int archive_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
+                       const struct archive_extent *extent);
 
 struct archive_format {
 	const char *name;
@@ -93,7 +98,7 @@ struct archive_format {
 	/* Optional: a folder that has this file, and besides only hidden ones, is itself an archive as
 	 * SOURCE. */
 	const char *folder_file;
-	bool has_rows; /* it calls scan_add_sample */
+	bool has_rows; /* it calls archive_add_sample */
 	/* Goes up when an archive that scanned well would now give other members, so that those in a saved
 	 * index aren't used again. */
 	unsigned revision;
@@ -101,10 +106,8 @@ struct archive_format {
 	int (*scan)(struct archive_scan *scan);
 };
 
-/* In formats.c. */
 extern const struct archive_format *const archive_formats[]; /* ends with NULL */
-extern archive_decoder *const archive_decoders[CODEC_COUNT]; /* NULL where there is none */
-
+extern const struct archive_format split_format;
 /* The format that claims this file name, or NULL. */
 const struct archive_format *archive_format_of(const char *name);
 /* Without regard to case. */
@@ -117,15 +120,15 @@ struct archive_bytes {
 };
 
 /* Reading a whole archive that is in memory, as a mount would: for checking one, and for fuzzing. */
-struct archive_walk {
+struct archive_extraction {
 	const struct archive_format *format; /* NULL: by the archive's name */
 	struct archive_bytes archive;
-	const struct snapshot_options *options; /* may be NULL */
-	uint64_t max_decoded;                   /* larger pages and members fail with -EFBIG; 0: no limit */
+	const struct archive_options *options; /* may be NULL */
+	uint64_t max_decoded;                  /* larger pages and members fail with -EFBIG; 0: no limit */
 	/* For each member, in the order added. `data` is a file's decoded contents, else NULL. A result other
-	 * than 0 ends the walk. May be NULL. */
-	int (*visit)(struct archive_walk *walk, const char *path, enum index_kind kind, const void *data,
-	             uint64_t size);
+	 * than 0 ends the extraction. May be NULL. */
+	int (*visit)(struct archive_extraction *extraction, const char *path, enum index_kind kind,
+	             const void *data, uint64_t size);
 };
 
-int archive_walk(struct archive_walk *walk, struct error *error);
+int archive_extract(struct archive_extraction *extraction, struct error *error);

@@ -20,7 +20,7 @@ static struct members *members_of(struct archive_scan *scan)
 	return container_of(scan, struct members, scan);
 }
 
-void scan_warn(struct archive_scan *scan, const char *format, ...)
+void archive_warn(struct archive_scan *scan, const char *format, ...)
 {
 	struct error sentence;
 	va_list arguments;
@@ -80,8 +80,8 @@ static const char *fault_of(const struct members *members, const struct archive_
 	if (extent->unit > members->units.size / sizeof(*extent) || (extent->unit && extent->flags) ||
 	    extent->codec >= CODEC_COUNT || (raw && (extent->size != extent->length || streamed)))
 		return "is described wrongly";
-	uint64_t room = extent->unit ? unit_at(members, extent->unit)->size : members->scan.reader->size;
-	if (extent->offset > room || extent->length > room - extent->offset)
+	uint64_t space = extent->unit ? unit_at(members, extent->unit)->size : members->scan.reader->size;
+	if (extent->offset > space || extent->length > space - extent->offset)
 		return extent->unit ? "lies outside its page"
 		                    : "ends past the end of the archive, which is cut short";
 	if (extent->size > MAX_FILE_SIZE)
@@ -123,8 +123,8 @@ static int add_named(struct archive_scan *scan, struct member *member, const cha
 	return add_counted(members_of(scan), member, text);
 }
 
-int scan_add_file(struct archive_scan *scan, const char *path, size_t path_length,
-                  const struct archive_extent *extent, int64_t mtime)
+int archive_add_file(struct archive_scan *scan, const char *path, size_t path_length,
+                     const struct archive_extent *extent, int64_t mtime)
 {
 	struct member member = {.type = MEMBER_FILE, .extent = *extent, .mtime = mtime};
 	const char *fault = fault_of(members_of(scan), extent);
@@ -134,19 +134,19 @@ int scan_add_file(struct archive_scan *scan, const char *path, size_t path_lengt
 	return add_named(scan, &member, path, path_length, NULL);
 }
 
-int scan_add_folder(struct archive_scan *scan, const char *path, size_t path_length)
+int archive_add_folder(struct archive_scan *scan, const char *path, size_t path_length)
 {
 	return add_named(scan, &(struct member){.type = MEMBER_FOLDER}, path, path_length, NULL);
 }
 
-int scan_add_broken(struct archive_scan *scan, const char *path, size_t path_length)
+int archive_add_broken(struct archive_scan *scan, const char *path, size_t path_length)
 {
 	members_of(scan)->dangling++;
 	return add_named(scan, &(struct member){.type = MEMBER_BROKEN}, path, path_length, NULL);
 }
 
-int scan_add_link(struct archive_scan *scan, const char *path, size_t path_length, const char *target,
-                  size_t target_length, bool symbolic)
+int archive_add_link(struct archive_scan *scan, const char *path, size_t path_length, const char *target,
+                     size_t target_length, bool symbolic)
 {
 	struct member member = {.type = symbolic ? MEMBER_SYMBOLIC_LINK : MEMBER_HARD_LINK};
 
@@ -159,7 +159,7 @@ int scan_add_link(struct archive_scan *scan, const char *path, size_t path_lengt
 	return add_named(scan, &member, path, path_length, target);
 }
 
-int scan_add_unit(struct archive_scan *scan, const struct archive_extent *extent, uint32_t *unit)
+int archive_add_unit(struct archive_scan *scan, const struct archive_extent *extent, uint32_t *unit)
 {
 	struct members *members = members_of(scan);
 	size_t count = members->units.size / sizeof(*extent);
@@ -225,8 +225,8 @@ static bool image_folder_finds(const struct archive_sample *sample)
 	return false;
 }
 
-int scan_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
-                    const struct archive_extent *extent)
+int archive_add_sample(struct archive_scan *scan, const struct archive_sample *sample,
+                       const struct archive_extent *extent)
 {
 	struct member member = {
 	    .type = MEMBER_SAMPLE, .extent = *extent, .mtime = scan->mtime, .row = sample->row};

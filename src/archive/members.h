@@ -2,7 +2,9 @@
 #pragma once
 
 #include "archive/format.h"
-#include "scan/spool.h"
+#include "base/spool.h"
+
+struct cache;
 
 enum member_type {
 	MEMBER_FILE = INDEX_FILE,
@@ -43,7 +45,7 @@ struct members {
 	uint64_t dangling;           /* links that lead to nothing in the archive, and devices */
 	uint64_t images, other_rows; /* samples that ImageFolder would find, and the rest */
 	struct sample_names samples;
-	char *warning; /* the first from scan_warn, or NULL */
+	char *warning; /* the first from archive_warn, or NULL */
 };
 
 /* Leaves no links: each has become what it leads to. */

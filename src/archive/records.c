@@ -12,9 +12,9 @@ static int add_entries(struct archive_scan *scan, struct side_index_reader *inde
 
 	while ((more = side_index_next(index)) > 0) {
 		struct archive_extent extent = records_raw_extent(index->offset, index->size);
-		int status = index->is_folder
-		                 ? scan_add_folder(scan, index->path, index->path_length)
-		                 : scan_add_file(scan, index->path, index->path_length, &extent, scan->mtime);
+		int status = index->is_folder ? archive_add_folder(scan, index->path, index->path_length)
+		                              : archive_add_file(scan, index->path, index->path_length,
+		                                                 &extent, scan->mtime);
 
 		if (status < 0)
 			return status;
@@ -56,10 +56,10 @@ const char *records_label_column(const struct archive_scan *scan)
 
 void records_warn_of_no_label(struct archive_scan *scan, const char *others)
 {
-	scan_warn(scan,
-	          "it has no column 'label', so its rows show with no class folders; to have them, give "
-	          "--label-column one of: %s",
-	          others);
+	archive_warn(scan,
+	             "it has no column 'label', so its rows show with no class folders; to have them, give "
+	             "--label-column one of: %s",
+	             others);
 }
 
 bool records_columns_are_usual(const struct archive_scan *scan)

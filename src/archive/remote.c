@@ -163,7 +163,7 @@ static void report_progress(struct remote *remote, uint64_t offset)
 /* The chunk before the current one stays, for a parser that steps back a little. */
 static void move_to(struct remote *remote, uint64_t chunk)
 {
-	uint64_t most_ahead = clamp_u64(remote->config.read_ahead / CHUNK, 2, RING_SIZE - 1);
+	uint64_t max_ahead = clamp_u64(remote->config.read_ahead / CHUNK, 2, RING_SIZE - 1);
 	uint64_t chunks = divide_up(remote->reader.size, remote->chunk_size);
 
 	if (chunk < remote->first || chunk >= remote->current + LONG_SKIP / CHUNK) {
@@ -176,12 +176,12 @@ static void move_to(struct remote *remote, uint64_t chunk)
 		}
 		remote->ahead = 1;
 	} else if (chunk > remote->current) {
-		remote->ahead = min_u64(remote->ahead + 4 * (chunk - remote->current), most_ahead);
+		remote->ahead = min_u64(remote->ahead + 4 * (chunk - remote->current), max_ahead);
 	}
 	remote->current = chunk;
 	for (;;) {
 		if (remote->end < min_u64(chunk + remote->ahead, chunks) &&
-		    remote->end - remote->first <= most_ahead)
+		    remote->end - remote->first <= max_ahead)
 			request_chunk(remote);
 		else if (remote->first + 1 < chunk)
 			retire_chunk(remote);

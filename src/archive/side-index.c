@@ -4,7 +4,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "archive/parquet/varint.h"
+#include "archive/varint.h"
 
 #define MAGIC "mdsfside"
 #define MAGIC_SIZE 8

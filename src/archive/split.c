@@ -1,5 +1,4 @@
-#include "archive/split.h"
-
+/* The parts that split(1) or 7-Zip cut an archive into. A member may span two, so they are refused. */
 #include <errno.h>
 #include <fnmatch.h>
 #include <string.h>

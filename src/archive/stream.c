@@ -180,7 +180,7 @@ static int check_window(struct stream *s, struct error *error)
 	return 0;
 }
 
-static int no_room(const struct stream *s, struct error *error)
+static int no_space(const struct stream *s, struct error *error)
 {
 	return error_set(error, -ENOSPC,
 	                 "it can't be read by range, and unpacked it doesn't fit in the cache (%s); raise "
@@ -205,7 +205,7 @@ static int keep_window(struct stream *s, struct error *error)
 		                              (const uint64_t *)(void *)s->sums.data,
 		                              s->sums.size / sizeof(uint64_t));
 	if (status == -ENOSPC)
-		return no_room(s, error);
+		return no_space(s, error);
 	if (status < 0)
 		return error_set(error, status,
 		                 "it must be unpacked into the cache, which can't be written: %s",
@@ -266,7 +266,7 @@ static int start(struct stream *s, struct error *error)
 	uint64_t least_size = node->size == STREAM_UNKNOWN ? node->length : node->size;
 
 	if (s->config.cache && least_size > cache_usage(s->config.cache).limit)
-		return no_room(s, error);
+		return no_space(s, error);
 #ifdef HAVE_ZLIB
 	if (node->codec == CODEC_GZIP)
 		return start_zlib(s, MAX_WBITS + 16, error);

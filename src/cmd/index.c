@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/janitor.h"
 #include "base/mem.h"
 #include "base/units.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
-#include "scan/janitor.h"
 
 struct index_job {
 	struct daemon_options options;

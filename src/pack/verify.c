@@ -13,7 +13,7 @@
 #define PIECE (64 * KIB)
 
 struct check {
-	struct archive_walk walk;
+	struct archive_extraction extraction;
 	const char *folder;
 	int folder_fd;
 	uint64_t files;
@@ -39,10 +39,10 @@ static int compare(const struct walk_file *original, const char *packed, struct 
 	return 0;
 }
 
-static int check_member(struct archive_walk *walk, const char *path, enum index_kind kind, const void *data,
-                        uint64_t size)
+static int check_member(struct archive_extraction *extraction, const char *path, enum index_kind kind,
+                        const void *data, uint64_t size)
 {
-	struct check *check = container_of(walk, struct check, walk);
+	struct check *check = container_of(extraction, struct check, extraction);
 
 	if (kind != INDEX_FILE)
 		return 0;
@@ -71,9 +71,10 @@ static int check_shard(struct check *check, const char *shard, const char *forma
 	if (bytes == MAP_FAILED)
 		return error_set(&check->error, -errno, "%s: %s", shard, strerror(errno));
 	madvise(bytes, size, MADV_SEQUENTIAL);
-	check->walk = (struct archive_walk){.archive = {name, bytes, size}, .visit = check_member};
+	check->extraction =
+	    (struct archive_extraction){.archive = {name, bytes, size}, .visit = check_member};
 
-	int status = archive_walk(&check->walk, &cause);
+	int status = archive_extract(&check->extraction, &cause);
 	munmap(bytes, size);
 	if (!check->error.text[0])
 		check->error = cause;

@@ -96,14 +96,14 @@ static int read_value(const struct walk_file *file, char *value, struct error *e
 {
 	/* The value has no room for the byte more that walk_read asks for, so its last goes by way of `end`.
 	 */
-	size_t most = file->size ? file->size - 1 : 0;
+	size_t max = file->size ? file->size - 1 : 0;
 	char end[2];
-	int status = most ? walk_read(file, value, most, false, error) : 0;
+	int status = max ? walk_read(file, value, max, false, error) : 0;
 
 	if (status == 0)
-		status = walk_read(file, end, file->size - most, true, error);
+		status = walk_read(file, end, file->size - max, true, error);
 	if (status == 0 && file->size)
-		value[most] = end[0];
+		value[max] = end[0];
 	return status;
 }
 

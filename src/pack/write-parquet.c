@@ -6,7 +6,7 @@
 
 #include "archive/parquet/spec.h"
 #include "archive/parquet/thrift.h"
-#include "archive/parquet/varint.h"
+#include "archive/varint.h"
 #include "base/utf8.h"
 #include "pack/writer.h"
 

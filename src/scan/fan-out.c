@@ -48,7 +48,7 @@ int fan_out_release(struct fan_out *fan_out, struct tree *tree, struct buffer *w
 		const struct tree_folder *link = *(struct tree_folder **)fan_out->deferred.data;
 
 		return error_set(error, -EFBIG, "%s: " MAX_FAN_OUT_TEXT "; use --exclude on links such as %s",
-		                 tree->source_name, tree_place(tree, link, NULL, 0).text);
+		                 tree->source_name, tree_location(tree, link, NULL, 0).text);
 	}
 	buffer_add(waiting, fan_out->deferred.data, fan_out->deferred.size);
 	return 0;

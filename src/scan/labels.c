@@ -38,7 +38,7 @@ static void warn_of_targets(struct check *check, const struct tree_folder *folde
 	log_line(
 	    "%s: its labels are %s%s, so ImageFolder will give label %s the target %zu; to keep the labels, "
 	    "give it target_transform=lambda i: int(dataset.classes[i])",
-	    tree_place(check->tree, folder, NULL, 0).text, shown.data, count > MAX_SHOWN ? ", ..." : "",
+	    tree_location(check->tree, folder, NULL, 0).text, shown.data, count > MAX_SHOWN ? ", ..." : "",
 	    names[wrong], wrong);
 }
 
@@ -84,7 +84,7 @@ static const char *check_folder(struct check *check, const struct tree_folder *f
 			log_line("%s: labels are padded to the largest in each folder, so label 0 is %s/%s "
 			         "but %s/%s; "
 			         "ImageFolder's targets agree, but compare class names with int()",
-			         tree_place(check->tree, folder, NULL, 0).text, first_split, first_zero,
+			         tree_location(check->tree, folder, NULL, 0).text, first_split, first_zero,
 			         split->name, zero);
 			warned = true;
 		}

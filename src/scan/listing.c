@@ -50,7 +50,7 @@ static int add_folder(struct listing *listing, struct tree_folder *parent, const
 		return error_set(
 		    listing->error, -ELOOP,
 		    "%s: a symbolic link loop, back to %s; remove it, or leave it out with --exclude",
-		    tree_place(listing->tree, parent, entry->name, length).text, entry->real_path);
+		    tree_location(listing->tree, parent, entry->name, length).text, entry->real_path);
 	if (!folder) {
 		folder = tree_add_folder(listing->tree, parent, entry->name, length, verdict);
 		folder->real_path = entry->real_path ? mem_string(entry->real_path) : NULL;
@@ -78,7 +78,7 @@ static int add_file(struct listing *listing, struct tree_folder *folder, const s
 	if (node.size > MAX_FILE_SIZE)
 		return error_set(listing->error, -EFBIG,
 		                 "%s: larger than " MAX_FILE_SIZE_TEXT "; leave it out with --exclude",
-		                 tree_place(listing->tree, folder, entry->name, node.name_length).text);
+		                 tree_location(listing->tree, folder, entry->name, node.name_length).text);
 	if (is_held) {
 		struct held_file held = {folder, mem_string(entry->name), node, verdict, listing->held.size};
 

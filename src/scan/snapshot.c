@@ -6,13 +6,13 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "archive/unpack.h"
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/progress.h"
 #include "base/thread.h"
 #include "base/units.h"
-#include "scan/writer.h"
+#include "scan/index-writer.h"
+#include "scan/unpack.h"
 
 #define PROGRESS_INTERVAL (125 * MILLISECOND)
 
@@ -38,9 +38,11 @@ const struct option_spec snapshot_option_specs[] = {
     ROW("include", OPTION_TEXTS, include, "GLOB", "list only the files that match; may be repeated"),
     ROW("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
     ROW("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
-    ROW("image-column", OPTION_TEXT, image_column, "NAME", "the column that holds the samples (image)"),
-    ROW("label-column", OPTION_TEXT, label_column, "NAME", "the column that holds the classes (label)"),
-    ROW("zip-encoding", OPTION_TEXT, zip_encoding, "NAME",
+    ROW("image-column", OPTION_TEXT, archive.image_column, "NAME",
+        "the column that holds the samples (image)"),
+    ROW("label-column", OPTION_TEXT, archive.label_column, "NAME",
+        "the column that holds the classes (label)"),
+    ROW("zip-encoding", OPTION_TEXT, archive.zip_encoding, "NAME",
         "the encoding of a zip's unmarked names, as in cp932"),
     {0},
 };
@@ -75,12 +77,12 @@ uint64_t snapshot_settings(const struct snapshot_options *options)
 	add_setting(&text, 'u', options->unpack ? "yes" : "no");
 	add_globs(&text, '+', &options->include);
 	add_globs(&text, '-', &options->exclude);
-	if (options->image_column)
-		add_setting(&text, 'i', options->image_column);
-	if (options->label_column)
-		add_setting(&text, 'l', options->label_column);
-	if (options->zip_encoding)
-		add_setting(&text, 'z', options->zip_encoding);
+	if (options->archive.image_column)
+		add_setting(&text, 'i', options->archive.image_column);
+	if (options->archive.label_column)
+		add_setting(&text, 'l', options->archive.label_column);
+	if (options->archive.zip_encoding)
+		add_setting(&text, 'z', options->archive.zip_encoding);
 	return XXH3_64bits(text.data, text.size);
 }
 

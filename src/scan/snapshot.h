@@ -2,8 +2,7 @@
  * On the loop's thread, which stays free to serve readers meanwhile. */
 #pragma once
 
-#include "abi/index.h"
-#include "base/buffer.h"
+#include "archive/format.h"
 #include "base/options.h"
 #include "source/source.h"
 
@@ -13,7 +12,7 @@ struct cache;
 struct snapshot_options {
 	struct buffer include, exclude; /* globs, as arrays of const char * */
 	bool unpack;
-	const char *image_column, *label_column, *zip_encoding;
+	struct archive_options archive;
 };
 
 extern const struct option_spec snapshot_option_specs[];

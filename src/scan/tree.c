@@ -68,13 +68,13 @@ void tree_path(const struct tree_folder *folder, const char *name, size_t length
 	}
 }
 
-struct tree_place tree_place(const struct tree *tree, const struct tree_folder *folder, const char *name,
-                             size_t length)
+struct tree_location tree_location(const struct tree *tree, const struct tree_folder *folder,
+                                   const char *name, size_t length)
 {
 	AUTO_BUFFER struct buffer whole = {0};
 	char path[INDEX_PATH_SIZE];
-	struct tree_place place;
-	const int half = sizeof(place.text) / 2 - 4;
+	struct tree_location location;
+	const int half = sizeof(location.text) / 2 - 4;
 
 	tree_path(folder, NULL, 0, path);
 	buffer_add_text(&whole, tree->source_name);
@@ -83,12 +83,12 @@ struct tree_place tree_place(const struct tree *tree, const struct tree_folder *
 		buffer_printf(&whole, "%s%s", needs_slash ? "/" : "", path);
 	if (length)
 		buffer_printf(&whole, "%s%.*s", needs_slash || path[0] ? "/" : "", (int)length, name);
-	if (whole.size < sizeof(place.text))
-		memcpy(place.text, whole.data, whole.size + 1);
+	if (whole.size < sizeof(location.text))
+		memcpy(location.text, whole.data, whole.size + 1);
 	else
-		snprintf(place.text, sizeof(place.text), "%.*s...%s", half, whole.data,
+		snprintf(location.text, sizeof(location.text), "%.*s...%s", half, whole.data,
 		         whole.data + whole.size - half);
-	return place;
+	return location;
 }
 
 static int check_name(const struct tree *tree, const struct tree_folder *folder, const char *name,
@@ -100,7 +100,7 @@ static int check_name(const struct tree *tree, const struct tree_folder *folder,
 	if (length == 0 || memchr(name, '/', length))
 		return error_set(error, -EPROTO,
 		                 "%s: the listing has the name \"%.*s\", which no file can have",
-		                 tree_place(tree, folder, NULL, 0).text, (int)min_u64(length, 255), name);
+		                 tree_location(tree, folder, NULL, 0).text, (int)min_u64(length, 255), name);
 	if (tree->file_count + tree->folder_count >= INDEX_MAX_NODES)
 		return error_set(error, -EFBIG, "%s: more than %s files and folders; mount a part of it",
 		                 tree->source_name, units_count(INDEX_MAX_NODES).text);
@@ -115,7 +115,7 @@ static int check_name(const struct tree *tree, const struct tree_folder *folder,
 		return 0;
 	}
 	return error_set(error, -ENAMETOOLONG, "%s: %s %u %s; leave it out with --exclude",
-	                 tree_place(tree, folder, name, length).text, what, limit, unit);
+	                 tree_location(tree, folder, name, length).text, what, limit, unit);
 }
 
 int tree_judge(const struct tree *tree, const struct tree_folder *folder, const char *name, size_t length,
@@ -209,7 +209,7 @@ uint32_t tree_add_container(struct tree *tree, const struct tree_container *cont
 	return (uint32_t)(tree->containers.size / sizeof(*container));
 }
 
-struct tree_container *tree_container(const struct tree *tree, uint32_t place)
+struct tree_container *tree_container(const struct tree *tree, uint32_t slot)
 {
-	return (struct tree_container *)tree->containers.data + place - 1;
+	return (struct tree_container *)tree->containers.data + slot - 1;
 }

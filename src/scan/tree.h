@@ -2,8 +2,8 @@
  * files in a spool. Every name and path in it is within the index's limits. One thread at a time. */
 #pragma once
 
+#include "base/spool.h"
 #include "scan/filter.h"
-#include "scan/spool.h"
 
 struct tree_folder {
 	struct tree_folder *parent, *next_in_bucket;
@@ -15,7 +15,7 @@ struct tree_folder {
 	uint32_t named_by, filled_by; /* the latest archive to do so, while archives are merged */
 	uint32_t number, saved_number; /* for the writer */
 	uint32_t file_count;           /* right here */
-	struct tree_folder *same_as;   /* the folder that an earlier link to the same place made */
+	struct tree_folder *same_as;   /* the folder that an earlier link to the same slot made */
 	double weight;                 /* for fan-out.c */
 	uint16_t path_length;
 	uint8_t depth, name_length;
@@ -35,7 +35,7 @@ struct archive_stamp {
 
 #define STAMP_NEVER UINT32_MAX
 
-/* An archive, a page or a stream. In a tree, node.container is a place among the containers, counted from 1.
+/* An archive, a page or a stream. In a tree, node.container is a slot among the containers, counted from 1.
  */
 struct tree_container {
 	struct index_node node;
@@ -69,19 +69,19 @@ struct tree_folder *tree_add_folder(struct tree *tree, struct tree_folder *paren
                                     size_t length, enum filter_verdict verdict);
 /* Of two files from the source with one name, the later counts. */
 void tree_add_file(struct tree *tree, struct tree_folder *folder, const char *name, struct index_node node);
-/* Takes over container->name. Returns the place. */
+/* Takes over container->name. Returns the slot. */
 uint32_t tree_add_container(struct tree *tree, const struct tree_container *container);
 
 struct tree_folder *tree_find_folder(const struct tree *tree, const struct tree_folder *parent,
                                      const char *name, size_t length);
-struct tree_container *tree_container(const struct tree *tree, uint32_t place);
+struct tree_container *tree_container(const struct tree *tree, uint32_t slot);
 /* Writes the path from the root of a name in the folder, or with no name, of the folder. */
 void tree_path(const struct tree_folder *folder, const char *name, size_t length, char path[INDEX_PATH_SIZE]);
 
 /* That path as the user would name it at the source, shortened to leave room for the rest of a sentence. */
-struct tree_place {
+struct tree_location {
 	char text[400];
 };
 
-struct tree_place tree_place(const struct tree *tree, const struct tree_folder *folder, const char *name,
-                             size_t length);
+struct tree_location tree_location(const struct tree *tree, const struct tree_folder *folder,
+                                   const char *name, size_t length);

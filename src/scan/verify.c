@@ -16,51 +16,51 @@
 #define MAX_STORED_SIZE (UINT64_C(1) << 50) /* the format allows more than a listing does */
 
 /* A job over the items [0, count), a piece at a time. The sums are read only after the threads are joined. */
-struct sweep {
+struct pass {
 	const struct index *index;
-	bool (*run)(struct sweep *sweep, uint64_t start, uint64_t end);
+	bool (*run)(struct pass *pass, uint64_t start, uint64_t end);
 	uint64_t count, piece;
 	_Atomic uint64_t next;
 	atomic_bool failed;
 	_Atomic uint64_t hash, files, folders, bytes, children;
 };
 
-static void *sweep_pieces(void *argument)
+static void *pass_pieces(void *argument)
 {
-	struct sweep *sweep = argument;
+	struct pass *pass = argument;
 	uint64_t start;
 
-	while (!sweep->failed && (start = atomic_fetch_add(&sweep->next, sweep->piece)) < sweep->count)
-		if (!sweep->run(sweep, start, min_u64(start + sweep->piece, sweep->count)))
-			sweep->failed = true;
+	while (!pass->failed && (start = atomic_fetch_add(&pass->next, pass->piece)) < pass->count)
+		if (!pass->run(pass, start, min_u64(start + pass->piece, pass->count)))
+			pass->failed = true;
 	return NULL;
 }
 
-static bool sweep_run(struct sweep *sweep, bool (*run)(struct sweep *, uint64_t, uint64_t), uint64_t count,
-                      uint64_t piece)
+static bool pass_run(struct pass *pass, bool (*run)(struct pass *, uint64_t, uint64_t), uint64_t count,
+                     uint64_t piece)
 {
-	sweep->run = run;
-	sweep->count = count;
-	sweep->piece = piece;
-	sweep->next = 0;
-	thread_team((unsigned)min_u64(count / piece / 2, MAX_THREADS), sweep_pieces, sweep);
-	return !sweep->failed;
+	pass->run = run;
+	pass->count = count;
+	pass->piece = piece;
+	pass->next = 0;
+	thread_team((unsigned)min_u64(count / piece / 2, MAX_THREADS), pass_pieces, pass);
+	return !pass->failed;
 }
 
-static bool hash_piece(struct sweep *sweep, uint64_t start, uint64_t end)
+static bool hash_piece(struct pass *pass, uint64_t start, uint64_t end)
 {
-	sweep->hash += XXH3_64bits_withSeed((const char *)sweep->index->nodes + start, end - start, start);
+	pass->hash += XXH3_64bits_withSeed((const char *)pass->index->nodes + start, end - start, start);
 	return true;
 }
 
 uint64_t index_checksum(const struct index *index)
 {
 	struct index_header header = *index->header;
-	struct sweep sweep = {.index = index};
+	struct pass pass = {.index = index};
 
 	header.checksum = 0;
-	sweep_run(&sweep, hash_piece, index->mapped - sizeof(header), HASH_PIECE);
-	return sweep.hash + XXH3_64bits(&header, sizeof(header));
+	pass_run(&pass, hash_piece, index->mapped - sizeof(header), HASH_PIECE);
+	return pass.hash + XXH3_64bits(&header, sizeof(header));
 }
 
 static bool fits(uint64_t offset, uint64_t length, uint64_t size)
@@ -68,9 +68,9 @@ static bool fits(uint64_t offset, uint64_t length, uint64_t size)
 	return offset <= size && length <= size - offset;
 }
 
-static bool check_names(struct sweep *sweep, uint64_t start, uint64_t end)
+static bool check_names(struct pass *pass, uint64_t start, uint64_t end)
 {
-	const char *names = sweep->index->names + start;
+	const char *names = pass->index->names + start;
 
 	return !memchr(names, '/', end - start) && !memchr(names, '\0', end - start);
 }
@@ -147,9 +147,9 @@ static bool is_sound_file(const struct index *index, uint32_t number)
 	return node->codec == INDEX_RAW && !(node->flags & ~(INDEX_UNLISTED | INDEX_SOURCE));
 }
 
-static bool check_nodes(struct sweep *sweep, uint64_t start, uint64_t end)
+static bool check_nodes(struct pass *pass, uint64_t start, uint64_t end)
 {
-	const struct index *index = sweep->index;
+	const struct index *index = pass->index;
 	uint64_t files = 0, folders = 0, bytes = 0, children = 0;
 	uint32_t parent = INDEX_ROOT;
 	size_t prefix = 0;
@@ -178,10 +178,10 @@ static bool check_nodes(struct sweep *sweep, uint64_t start, uint64_t end)
 			bytes += listed ? node->size : 0;
 		}
 	}
-	sweep->files += files;
-	sweep->folders += folders;
-	sweep->bytes += bytes;
-	sweep->children += children;
+	pass->files += files;
+	pass->folders += folders;
+	pass->bytes += bytes;
+	pass->children += children;
 	return true;
 }
 
@@ -196,9 +196,9 @@ static bool sorts_before(const struct index *index, uint32_t first, uint32_t sec
 
 /* Each entry lies in its own parent's range. The ranges' sizes add up to the number of entries, so it follows
  * that a range holds nothing else. */
-static bool check_listed(struct sweep *sweep, uint64_t start, uint64_t end)
+static bool check_listed(struct pass *pass, uint64_t start, uint64_t end)
 {
-	const struct index *index = sweep->index;
+	const struct index *index = pass->index;
 
 	for (uint64_t at = start; at < end; at++) {
 		uint32_t child = index->listed[at];
@@ -220,19 +220,18 @@ bool index_is_sound(const struct index *index)
 {
 	const struct index_header *header = index->header;
 	const struct index_node *root = &index->nodes[INDEX_ROOT];
-	struct sweep sweep = {.index = index, .folders = 1, .children = root->size};
+	struct pass pass = {.index = index, .folders = 1, .children = root->size};
 
 	if (root->kind != INDEX_FOLDER || root->flags || root->parent || root->name_length ||
 	    root->name > header->names_size || !is_sound_folder(index, INDEX_ROOT))
 		return false;
-	if (!sweep_run(&sweep, check_nodes, index->count, CHECK_PIECE))
+	if (!pass_run(&pass, check_nodes, index->count, CHECK_PIECE))
 		return false;
-	if (sweep.files != header->files || sweep.folders != header->folders ||
-	    sweep.bytes != header->bytes || sweep.children != header->listed ||
-	    sweep.files + sweep.folders - 1 != header->listed)
+	if (pass.files != header->files || pass.folders != header->folders || pass.bytes != header->bytes ||
+	    pass.children != header->listed || pass.files + pass.folders - 1 != header->listed)
 		return false;
-	return sweep_run(&sweep, check_listed, header->listed, CHECK_PIECE) &&
-	       sweep_run(&sweep, check_names, header->names_size, HASH_PIECE);
+	return pass_run(&pass, check_listed, header->listed, CHECK_PIECE) &&
+	       pass_run(&pass, check_names, header->names_size, HASH_PIECE);
 }
 
 int index_verify(const struct index *index)

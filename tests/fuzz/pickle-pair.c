@@ -1,4 +1,4 @@
-#include "archive/pickle.h"
+#include "archive/lmdb/pickle.h"
 #include "base/mem.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

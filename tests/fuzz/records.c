@@ -5,10 +5,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct archive_walk walk = {
+	struct archive_extraction extraction = {
 	    .format = &FUZZ_FORMAT, .archive = {"fuzz", data, size}, .max_decoded = MIB};
 	struct error error;
 
-	archive_walk(&walk, &error);
+	archive_extract(&extraction, &error);
 	return 0;
 }

@@ -19,13 +19,13 @@ static void mend_checksum(uint8_t *block)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	AUTO_FREE uint8_t *copy = memcpy(mem_alloc(size + !size), data, size);
-	struct archive_walk walk = {
+	struct archive_extraction extraction = {
 	    .format = &tar_format, .archive = {"x.tar", copy, size}, .max_decoded = 4 * MIB};
 	struct error error;
 
 	for (size_t at = 0; at + 512 <= size; at += 512)
 		if (memcmp(copy + at + 257, "ustar", 5) == 0)
 			mend_checksum(copy + at);
-	archive_walk(&walk, &error);
+	archive_extract(&extraction, &error);
 	return 0;
 }

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/lmdb/pickle.h"
 #include "archive/lmdb/tree.h"
-#include "archive/pickle.h"
 #include "base/mem.h"
 
 #define MAX_ROW_DIGITS 18
@@ -30,11 +30,11 @@ struct database {
 };
 
 /* Takes up to `most` leading digits, and returns how many there were. */
-static size_t take_digits(struct cursor *key, size_t most, uint64_t *number)
+static size_t take_digits(struct cursor *key, size_t max, uint64_t *number)
 {
 	size_t digits = 0;
 
-	for (*number = 0; digits < most && key->left > 0 && isdigit(*key->at); digits++)
+	for (*number = 0; digits < max && key->left > 0 && isdigit(*key->at); digits++)
 		*number = *number * 10 + (cursor_u8(key) - (unsigned)'0');
 	return digits;
 }
@@ -78,7 +78,7 @@ static int add_row(struct archive_scan *scan, const struct row *row, struct curs
 		                 " is neither an image nor a pickled (bytes, label) pair",
 		                 row->number);
 	image.offset += row->offset;
-	return scan_add_sample(scan, &sample, &image);
+	return archive_add_sample(scan, &sample, &image);
 }
 
 static int take_row(struct database *d, const struct lmdb_record *record)
@@ -106,8 +106,8 @@ static int take_path(struct database *d, const struct lmdb_record *record)
 	if (record->size >= 2 && take_digits(&key, CAFFE_PREFIX_DIGITS, &number) == CAFFE_PREFIX_DIGITS &&
 	    cursor_u8(&key) == '_')
 		d->caffe_offset = record->offset;
-	return scan_add_file(d->scan, (const char *)record->key.at, record->key.left, &extent,
-	                     d->scan->mtime);
+	return archive_add_file(d->scan, (const char *)record->key.at, record->key.left, &extent,
+	                        d->scan->mtime);
 }
 
 static int take_leaf(void *context, const struct lmdb_record *records, size_t count)

@@ -163,13 +163,13 @@ static int take_page(struct tree *t, uint64_t number, struct cursor page)
 static int fetch_pages(struct tree *t, const uint64_t *numbers, size_t count)
 {
 	uint64_t page_size = t->meta->page_size;
-	size_t most = min_u64(count, BATCH_PAGES);
-	AUTO_FREE char *pages = mem_alloc(most * page_size);
-	AUTO_FREE struct reader_range *ranges = mem_zero(most, sizeof(*ranges));
+	size_t max = min_u64(count, BATCH_PAGES);
+	AUTO_FREE char *pages = mem_alloc(max * page_size);
+	AUTO_FREE struct reader_range *ranges = mem_zero(max, sizeof(*ranges));
 	int status = 0;
 
-	for (size_t done = 0; status == 0 && done < count; done += most) {
-		size_t batch = min_u64(most, count - done);
+	for (size_t done = 0; status == 0 && done < count; done += max) {
+		size_t batch = min_u64(max, count - done);
 
 		for (size_t i = 0; i < batch; i++)
 			ranges[i] = (struct reader_range){numbers[done + i] * page_size, page_size,

@@ -35,7 +35,7 @@ struct record {
 	bool has_index;
 };
 
-struct stream {
+struct parser {
 	struct archive_scan *scan;
 	uint64_t offset, records;
 	int status; /* the first failure; reads after it yield nothing */
@@ -44,7 +44,7 @@ struct stream {
 	struct buffer other_keys; /* of the first record: those that may be its label, for a message */
 };
 
-static struct cursor look(struct stream *s, uint64_t offset, uint64_t length)
+static struct cursor look(struct parser *s, uint64_t offset, uint64_t length)
 {
 	struct cursor view = cursor_make(NULL, 0);
 
@@ -53,7 +53,7 @@ static struct cursor look(struct stream *s, uint64_t offset, uint64_t length)
 	return view;
 }
 
-static uint64_t take_number(struct stream *s, unsigned size)
+static uint64_t take_number(struct parser *s, unsigned size)
 {
 	struct cursor view = look(s, s->offset, size);
 
@@ -61,7 +61,7 @@ static uint64_t take_number(struct stream *s, unsigned size)
 	return cursor_be(&view, size);
 }
 
-static void refuse(struct stream *s, int code, const char *why, const char *name)
+static void refuse(struct parser *s, int code, const char *why, const char *name)
 {
 	if (s->status == 0)
 		s->status = error_set(s->scan->error, code, "record %" PRIu64 " %s%s%s%s", s->records, why,
@@ -69,7 +69,7 @@ static void refuse(struct stream *s, int code, const char *why, const char *name
 }
 
 /* The tags from nil to map 32. */
-static struct item take_long_form(struct stream *s, uint8_t tag)
+static struct item take_long_form(struct parser *s, uint8_t tag)
 {
 	static const struct {
 		uint8_t kind, width, fixed; /* `fixed` bytes follow, besides those that the number counts */
@@ -93,7 +93,7 @@ static struct item take_long_form(struct stream *s, uint8_t tag)
 }
 
 /* Moves past the header and any bytes, but not past the elements of an array or a map. */
-static struct item take_item(struct stream *s)
+static struct item take_item(struct parser *s)
 {
 	uint8_t tag = (uint8_t)take_number(s, 1);
 	struct item item;
@@ -123,7 +123,7 @@ static uint64_t count_inside(const struct item *item)
 	return item->kind == ARRAY ? item->size : 0;
 }
 
-static struct item take_value(struct stream *s)
+static struct item take_value(struct parser *s)
 {
 	struct item value = take_item(s);
 
@@ -141,7 +141,7 @@ static bool is_string(const struct item *item)
 	return item->kind == TEXT || item->kind == BYTES;
 }
 
-static void copy_text(struct stream *s, const struct item *value, struct buffer *text)
+static void copy_text(struct parser *s, const struct item *value, struct buffer *text)
 {
 	buffer_cut(text, 0);
 	if (!is_string(value))
@@ -158,7 +158,7 @@ static bool can_label(const struct item *item)
 	return item->kind == INTEGER || is_string(item);
 }
 
-static void take_other_field(struct stream *s, struct record *r, struct cursor name)
+static void take_other_field(struct parser *s, struct record *r, struct cursor name)
 {
 	bool is_other_label = records_text_is(name, RECORDS_OTHER_LABEL);
 	size_t listed = s->other_keys.size;
@@ -174,7 +174,7 @@ static void take_other_field(struct stream *s, struct record *r, struct cursor n
 		r->other_label = value;
 }
 
-static void take_field(struct stream *s, struct record *r)
+static void take_field(struct parser *s, struct record *r)
 {
 	struct item key = take_value(s);
 	struct cursor name = look(s, key.offset, is_string(&key) ? min_u64(key.size, MAX_TEXT) : 0);
@@ -195,9 +195,9 @@ static void take_field(struct stream *s, struct record *r)
 	}
 }
 
-static void check_record(struct stream *s, const struct record *r)
+static void check_record(struct parser *s, const struct record *r)
 {
-	const struct snapshot_options *options = s->scan->options;
+	const struct archive_options *options = s->scan->options;
 	const char *image = records_image_column(s->scan);
 
 	if (r->image.kind == ABSENT)
@@ -214,13 +214,13 @@ static void check_record(struct stream *s, const struct record *r)
 		       records_label_column(s->scan));
 }
 
-static int add_record(struct stream *s, const struct record *r)
+static int add_record(struct parser *s, const struct record *r)
 {
 	struct archive_extent extent = records_raw_extent(r->image.offset, r->image.size);
 	struct archive_sample sample = {.row = s->records, .extension = r->extension};
 
 	if (is_string(&r->path))
-		return scan_add_file(s->scan, s->path.data, s->path.size, &extent, s->scan->mtime);
+		return archive_add_file(s->scan, s->path.data, s->path.size, &extent, s->scan->mtime);
 	if (r->label.kind == INTEGER) {
 		sample.label_kind = LABEL_NUMBER;
 		sample.label_number = r->label.number;
@@ -229,10 +229,10 @@ static int add_record(struct stream *s, const struct record *r)
 		sample.label_text = s->label.data;
 		sample.label_length = s->label.size;
 	}
-	return scan_add_sample(s->scan, &sample, &extent);
+	return archive_add_sample(s->scan, &sample, &extent);
 }
 
-static bool starts_packed_shard(struct stream *s)
+static bool starts_packed_shard(struct parser *s)
 {
 	char start[MSGPACK_PACKED_START_SIZE];
 
@@ -247,13 +247,13 @@ static bool starts_packed_shard(struct stream *s)
 	return memcmp(start, MSGPACK_PACKED_START, sizeof(start)) == 0;
 }
 
-static void check_last_shard_ended(struct stream *s)
+static void check_last_shard_ended(struct parser *s)
 {
 	if (s->awaits_index)
 		refuse(s, -EBADMSG, "and those after it are missing: it is cut short", NULL);
 }
 
-static void take_record(struct stream *s)
+static void take_record(struct parser *s)
 {
 	struct record r = {0};
 
@@ -286,7 +286,7 @@ static void take_record(struct stream *s)
 
 static int msgpack_scan(struct archive_scan *scan)
 {
-	struct stream s = {.scan = scan};
+	struct parser s = {.scan = scan};
 	uint64_t size = scan->reader->size;
 	int found = records_columns_are_usual(scan) ? records_load_side_index(scan, size, 0) : RECORDS_ABSENT;
 

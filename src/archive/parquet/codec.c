@@ -15,21 +15,21 @@
 #include "base/units.h"
 
 /* True only if the input gives exactly `size` bytes. Both sizes are INDEX_MAX_DECODED at most. */
-typedef bool expander(const void *in, size_t length, void *out, size_t size);
+typedef bool decompressor(const void *in, size_t length, void *out, size_t size);
 
 #ifdef HAVE_SNAPPY
-static bool expand_snappy(const void *in, size_t length, void *out, size_t size)
+static bool decompress_snappy(const void *in, size_t length, void *out, size_t size)
 {
 	size_t got = size;
 
 	return snappy_uncompress(in, length, out, &got) == SNAPPY_OK && got == size;
 }
 #else
-#define expand_snappy NULL
+#define decompress_snappy NULL
 #endif
 
 #ifdef HAVE_ZLIB
-static bool expand_gzip(const void *in, size_t length, void *out, size_t size)
+static bool decompress_gzip(const void *in, size_t length, void *out, size_t size)
 {
 	z_stream z = {
 	    .next_in = (Bytef *)in, .avail_in = (uInt)length, .next_out = out, .avail_out = (uInt)size};
@@ -47,7 +47,7 @@ bool parquet_crc_matches(struct cursor page, uint32_t crc)
 	return crc32_z(0, page.at, page.left) == crc;
 }
 #else
-#define expand_gzip NULL
+#define decompress_gzip NULL
 
 bool parquet_crc_matches(UNUSED struct cursor page, UNUSED uint32_t crc)
 {
@@ -56,23 +56,23 @@ bool parquet_crc_matches(UNUSED struct cursor page, UNUSED uint32_t crc)
 #endif
 
 #ifdef HAVE_ZSTD
-static bool expand_zstd(const void *in, size_t length, void *out, size_t size)
+static bool decompress_zstd(const void *in, size_t length, void *out, size_t size)
 {
 	return ZSTD_decompress(out, size, in, length) == size;
 }
 #else
-#define expand_zstd NULL
+#define decompress_zstd NULL
 #endif
 
 static const struct compression {
 	const char *name;
 	uint8_t codec;       /* INDEX_RAW for those that no build reads */
 	uint32_t best_ratio; /* that the method can reach: a page that claims more is damaged */
-	expander *expand;
+	decompressor *decompress;
 } compressions[] = {
-    [PARQUET_SNAPPY] = {"snappy", CODEC_PARQUET_SNAPPY, 32, expand_snappy},
-    [PARQUET_GZIP] = {"gzip", CODEC_PARQUET_GZIP, 1100, expand_gzip},
-    [PARQUET_ZSTD] = {"zstd", CODEC_PARQUET_ZSTD, 40000, expand_zstd},
+    [PARQUET_SNAPPY] = {"snappy", CODEC_PARQUET_SNAPPY, 32, decompress_snappy},
+    [PARQUET_GZIP] = {"gzip", CODEC_PARQUET_GZIP, 1100, decompress_gzip},
+    [PARQUET_ZSTD] = {"zstd", CODEC_PARQUET_ZSTD, 40000, decompress_zstd},
     [PARQUET_LZO] = {.name = "LZO"},
     [PARQUET_BROTLI] = {.name = "Brotli"},
     [PARQUET_LZ4] = {.name = "LZ4"},
@@ -104,7 +104,7 @@ int parquet_choose_codec(int64_t compression, struct archive_extent *page, struc
 		return error_set(error, -ENOTSUP, "its compression is unknown");
 
 	const struct compression *c = &compressions[compression];
-	if (!c->expand)
+	if (!c->decompress)
 		return unavailable(c, error);
 	if (page->size > page->length * c->best_ratio)
 		return error_set(error, -EBADMSG, "a page is damaged: it claims a size that %s can't reach",
@@ -120,9 +120,9 @@ int parquet_decode_page(const struct index_node *node, const void *in, void *out
 
 		if (c->codec != node->codec)
 			continue;
-		if (!c->expand)
+		if (!c->decompress)
 			return unavailable(c, error);
-		if (c->expand(in, node->length, out, node->size))
+		if (c->decompress(in, node->length, out, node->size))
 			return 0;
 	}
 	return error_set(error, -EBADMSG, "a compressed page is damaged");

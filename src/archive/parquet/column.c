@@ -83,11 +83,11 @@ static bool parse_header(struct cursor *c, struct header *h)
 /* A header doesn't say how long it is. */
 static int read_header(struct chunk_reader *r, struct header *h)
 {
-	uint64_t most = min_u64(r->end - r->offset, MAX_HEADER_SIZE);
+	uint64_t max = min_u64(r->end - r->offset, MAX_HEADER_SIZE);
 
 	r->page_offset = r->offset;
 	for (uint64_t guess = 256;; guess *= 16) {
-		uint64_t size = min_u64(guess, most);
+		uint64_t size = min_u64(guess, max);
 		struct cursor view;
 		int status = reader_view(r->scan->reader, r->offset, size, &view, r->scan->error);
 
@@ -97,7 +97,7 @@ static int read_header(struct chunk_reader *r, struct header *h)
 			r->offset += size - view.left;
 			return !h->is_complete || h->length > r->end - r->offset ? damaged(r) : 0;
 		}
-		if (size == most)
+		if (size == max)
 			return damaged(r);
 	}
 }
@@ -115,7 +115,7 @@ static int decode(struct chunk_reader *r, struct archive_extent *extent, bool is
 	if (parquet_decode_page(&node, stored, out, NULL) < 0)
 		return damaged(r);
 	extent->flags = INDEX_PAGE;
-	return is_served ? scan_add_unit(r->scan, extent, &page->unit) : 0;
+	return is_served ? archive_add_unit(r->scan, extent, &page->unit) : 0;
 }
 
 /* Reads what follows a header. `levels` is set only by a page of version 2. */
@@ -177,7 +177,7 @@ static int read_dictionary(struct chunk_reader *r, const struct header *h)
 	struct cursor levels;
 	struct page page = {0};
 
-	if (r->dictionary.size > 0 || h->values > parquet_most_rows(r->scan) ||
+	if (r->dictionary.size > 0 || h->values > parquet_max_rows(r->scan) ||
 	    (h->encoding != PARQUET_PLAIN && h->encoding != PARQUET_PLAIN_DICTIONARY))
 		return damaged(r);
 
@@ -208,11 +208,11 @@ static bool uses_dictionary(int64_t encoding)
 }
 
 /* The bytes follow the last of their lengths. */
-static void skip_lengths(struct decoder *d, uint64_t most)
+static void skip_lengths(struct decoder *d, uint64_t max)
 {
 	struct parquet_deltas lengths = d->deltas;
 
-	for (uint64_t i = 0; i < most && lengths.left > 0 && !lengths.data.failed; i++)
+	for (uint64_t i = 0; i < max && lengths.left > 0 && !lengths.data.failed; i++)
 		parquet_deltas_next(&lengths);
 	d->page.data = lengths.data;
 	if (lengths.left > 0)

@@ -35,7 +35,7 @@ int parquet_read_chunk(struct archive_scan *scan, const struct parquet_chunk *ch
 
 /* A few bytes can claim any number of equal rows. More than this, in a file or a dictionary, is a size bomb.
  */
-static inline uint64_t parquet_most_rows(const struct archive_scan *scan)
+static inline uint64_t parquet_max_rows(const struct archive_scan *scan)
 {
 	return scan->reader->size + (1U << 20);
 }

@@ -1,6 +1,6 @@
 #include "archive/parquet/integers.h"
 
-#include "archive/parquet/varint.h"
+#include "archive/varint.h"
 
 #define MAX_RUN (UINT64_C(1) << 32)
 

@@ -139,7 +139,7 @@ static int add_row(const struct table *t, uint64_t row)
 		sample.label_text = t->texts.data + label->start;
 		sample.label_length = label->length;
 	}
-	return scan_add_sample(t->scan, &sample, &extent);
+	return archive_add_sample(t->scan, &sample, &extent);
 }
 
 static int read_group(struct table *t, const struct thrift_struct *group)
@@ -148,7 +148,7 @@ static int read_group(struct table *t, const struct thrift_struct *group)
 
 	if (rows == 0)
 		return 0;
-	if (rows > parquet_most_rows(t->scan) - t->rows_done)
+	if (rows > parquet_max_rows(t->scan) - t->rows_done)
 		return error_set(t->scan->error, -EFBIG,
 		                 "it claims %" PRIu64 " rows, far more than it has bytes", rows);
 	buffer_cut(&t->images, 0);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "archive/parquet/varint.h"
+#include "archive/varint.h"
 
 #define MAX_DEPTH 24
 #define LONG_LIST 15 /* in place of a count that follows as a varint */

@@ -11,7 +11,7 @@
 
 #define MAX_EXTENDED (16 * MIB)
 #define DEFAULT_RECORD (20 * TAR_BLOCK)
-#define LARGEST_RECORD (64 * MIB)
+#define MAX_RECORD (64 * MIB)
 #define NANOSECONDS 1000000000
 
 /* A member, as its header and the extended headers before it describe it. */
@@ -337,7 +337,7 @@ static int add_file(struct tar *tar, const struct entry *entry)
 		handled = scan_inner_tar(tar, entry);
 	if (handled != 0)
 		return handled < 0 ? handled : 0;
-	return scan_add_file(tar->scan, entry->path.data, entry->path.size, &extent, entry->mtime);
+	return archive_add_file(tar->scan, entry->path.data, entry->path.size, &extent, entry->mtime);
 }
 
 static int add_entry(struct tar *tar, char type, const struct entry *entry)
@@ -354,19 +354,19 @@ static int add_entry(struct tar *tar, char type, const struct entry *entry)
 		return error_set(tar->scan->error, -ENOTSUP,
 		                 "it is one volume of several; make one tar of them");
 	if (type == '1' || type == '2')
-		return scan_add_link(tar->scan, path, length, entry->target.data, entry->target.size,
-		                     type == '2');
+		return archive_add_link(tar->scan, path, length, entry->target.data, entry->target.size,
+		                        type == '2');
 	if (type == '3' || type == '4' || type == '6')
-		return scan_add_broken(tar->scan, path, length);
+		return archive_add_broken(tar->scan, path, length);
 	if (type == '5' || type == 'D' || (length && path[length - 1] == '/' && entry->size == 0))
-		return scan_add_folder(tar->scan, path, length);
+		return archive_add_folder(tar->scan, path, length);
 	return add_file(tar, entry);
 }
 
 /* The end marker, and padding to a whole record. Records above 1 MiB are taken to be a power of two. */
-static uint64_t most_zeros(uint64_t size, bool is_empty)
+static uint64_t max_zeros(uint64_t size, bool is_empty)
 {
-	return 2 * TAR_BLOCK + (is_empty ? DEFAULT_RECORD : clamp_u64(size & -size, MIB, LARGEST_RECORD));
+	return 2 * TAR_BLOCK + (is_empty ? DEFAULT_RECORD : clamp_u64(size & -size, MIB, MAX_RECORD));
 }
 
 /* tar itself stops at the first block of zeros, and so would hide all that follows a zeroed header. What
@@ -377,7 +377,7 @@ static int check_end(struct tar *tar, uint64_t start)
 	uint64_t marker = tar->at;
 	bool has_data = false, has_members = false, ends_in_zeros = true;
 
-	while (tar->at < tar->end && !has_members && (has_data || tar->at - marker <= 2 * LARGEST_RECORD)) {
+	while (tar->at < tar->end && !has_members && (has_data || tar->at - marker <= 2 * MAX_RECORD)) {
 		struct cursor piece;
 		int status = reader_piece(tar->reader, tar->at, &piece, tar->scan->error);
 
@@ -400,7 +400,7 @@ static int check_end(struct tar *tar, uint64_t start)
 		                 ": it is damaged, or several tars were joined with cat",
 		                 marker);
 	/* A download that sets the file's size first, and then stops, leaves this. */
-	if (!has_data && tar->at - marker > most_zeros(tar->at - start, marker == start))
+	if (!has_data && tar->at - marker > max_zeros(tar->at - start, marker == start))
 		return error_set(tar->scan->error, -EBADMSG,
 		                 "it is all zeros from byte %" PRIu64 " on, like a copy that didn't finish",
 		                 marker);
@@ -437,7 +437,7 @@ static int scan_compressed(struct archive_scan *scan, enum archive_codec codec)
 	                               .length = scan->reader->size,
 	                               .size = MAX_FILE_SIZE};
 	struct tar tar = {.scan = scan, .end = STREAM_UNKNOWN};
-	int status = scan_add_unit(scan, &whole, &tar.unit);
+	int status = archive_add_unit(scan, &whole, &tar.unit);
 
 	if (status == 0)
 		status = members_open_stream(scan, codec, &tar.reader);

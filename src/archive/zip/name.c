@@ -86,7 +86,7 @@ int zip_names_decode(struct zip_names *names, struct archive_scan *scan, struct 
 		replace_by_slashes(path, converts ? names->backslash.data : "\\",
 		                   converts ? names->backslash.size : 1);
 	if (is_doubtful && !is_utf8(name) && !scan->must_repeat) {
-		scan_warn(
+		archive_warn(
 		    scan,
 		    "it doesn't say how its names are encoded, so they may be wrong, as perhaps %.300s; "
 		    "give --zip-encoding, such as cp932, gbk, cp949, cp866 or cp437",

@@ -305,7 +305,7 @@ static int compare_offsets(const void *first, const void *second)
 }
 
 /* The bytes from a member's local header to the next one, or 0 if another member shares the header. */
-static uint64_t room_at(const struct zip *zip, uint64_t offset)
+static uint64_t space_at(const struct zip *zip, uint64_t offset)
 {
 	const uint64_t *offsets = (const uint64_t *)zip->offsets.data;
 	size_t count = zip->offsets.size / sizeof(offset) - 1;
@@ -326,7 +326,7 @@ static int refuse(const struct zip *zip, const struct entry *entry, int code, co
 	return error_set(zip->scan->error, code, "%.300s %s", entry->path.data, what);
 }
 
-static int check_entry(const struct zip *zip, const struct entry *entry, uint64_t room)
+static int check_entry(const struct zip *zip, const struct entry *entry, uint64_t space)
 {
 	if (entry->flags & FLAG_ENCRYPTED || entry->method == METHOD_AES)
 		return refuse(zip, entry, -ENOTSUP,
@@ -337,10 +337,10 @@ static int check_entry(const struct zip *zip, const struct entry *entry, uint64_
 		    "%.300s is compressed by method %u, not stored or deflate; unzip it, and repack it "
 		    "with `mdsfs pack`",
 		    entry->path.data, entry->method);
-	if (room < ZIP_LOCAL_HEADER || entry->compressed > room - ZIP_LOCAL_HEADER)
+	if (space < ZIP_LOCAL_HEADER || entry->compressed > space - ZIP_LOCAL_HEADER)
 		return refuse(zip, entry, -EBADMSG,
 		              "overlaps another member: the zip is damaged, or a size bomb");
-	if (zip->wrapped && room - entry->compressed >= WRAP)
+	if (zip->wrapped && space - entry->compressed >= WRAP)
 		return refuse(zip, entry, -EBADMSG, "is larger than 4 GiB, which needs zip64");
 	if (entry->method == METHOD_STORED ? entry->size != entry->compressed
 	                                   : entry->size / MAX_DEFLATE_RATIO > entry->compressed)
@@ -354,25 +354,25 @@ static int check_entry(const struct zip *zip, const struct entry *entry, uint64_
 static int add_entry(struct zip *zip, const struct entry *entry)
 {
 	const struct buffer *path = &entry->path;
-	uint64_t room = room_at(zip, entry->offset);
+	uint64_t space = space_at(zip, entry->offset);
 
 	if (is_in_macosx_folder(entry))
 		return 0;
 	if (path->size && path->data[path->size - 1] == '/' && entry->size == 0)
-		return scan_add_folder(zip->scan, path->data, path->size);
-	int status = check_entry(zip, entry, room);
+		return archive_add_folder(zip->scan, path->data, path->size);
+	int status = check_entry(zip, entry, space);
 	if (status < 0)
 		return status;
 	struct archive_extent extent = {
 	    .codec = entry->method == METHOD_STORED ? CODEC_ZIP_STORED : CODEC_ZIP_DEFLATE,
 	    .flags = max_u64(entry->size, entry->compressed) > MEMBER_IN_MEMORY ? INDEX_STREAMED : 0,
 	    .offset = entry->offset,
-	    .length = min_u64(room, entry->compressed + MAX_OVERHEAD),
+	    .length = min_u64(space, entry->compressed + MAX_OVERHEAD),
 	    .size = entry->size,
 	    .aux = entry->crc,
 	};
 	if (!entry->is_link)
-		return scan_add_file(zip->scan, path->data, path->size, &extent, entry->mtime);
+		return archive_add_file(zip->scan, path->data, path->size, &extent, entry->mtime);
 	struct link link = {memcpy(mem_alloc(path->size + 1), path->data, path->size + 1), path->size,
 	                    extent};
 	buffer_add(&zip->links, &link, sizeof(link));
@@ -388,7 +388,7 @@ static int add_link(struct zip *zip, const struct link *link, const void *stored
 
 	if (status < 0)
 		return error_set(zip->scan->error, status, "%.300s: %s", link->path, cause.text);
-	return scan_add_link(zip->scan, link->path, link->path_length, target, node.size, true);
+	return archive_add_link(zip->scan, link->path, link->path_length, target, node.size, true);
 }
 
 /* A link's target is its contents, so they are fetched, many at a time. */
@@ -456,14 +456,10 @@ static int zip_scan(struct archive_scan *scan)
 {
 	AUTO_BUFFER struct buffer directory = {0};
 	struct zip zip = {.scan = scan};
-#ifdef HAVE_ZLIB
-	const bool has_zlib = true;
-#else
-	const bool has_zlib = false;
-#endif
 
-	if (!has_zlib)
-		return error_set(scan->error, -ENOTSUP, "this mdsfs was built without zlib");
+#ifndef HAVE_ZLIB
+	return error_set(scan->error, -ENOTSUP, "this mdsfs was built without zlib");
+#endif
 	int status = open_directory(&zip, &directory);
 	if (status == 0)
 		status = scan_directory(&zip);

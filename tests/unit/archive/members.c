@@ -28,12 +28,12 @@ static int run_line(struct archive_scan *scan, const char *line)
 	                                "jpg"};
 
 	if (line[0] == 'f')
-		return scan_add_file(scan, first, strlen(first), &extent, 0);
+		return archive_add_file(scan, first, strlen(first), &extent, 0);
 	if (line[0] == 'd')
-		return scan_add_folder(scan, first, strlen(first));
+		return archive_add_folder(scan, first, strlen(first));
 	if (line[0] == 's' || line[0] == 'h')
-		return scan_add_link(scan, first, strlen(first), second, strlen(second), line[0] == 's');
-	return scan_add_sample(scan, &sample, &extent);
+		return archive_add_link(scan, first, strlen(first), second, strlen(second), line[0] == 's');
+	return archive_add_sample(scan, &sample, &extent);
 }
 
 static int run_script(struct archive_scan *scan)
@@ -45,8 +45,8 @@ static int run_script(struct archive_scan *scan)
 	return status;
 }
 
-static int note(struct archive_walk *walk UNUSED, const char *path, enum index_kind kind, const void *data,
-                uint64_t size UNUSED)
+static int note(struct archive_extraction *extraction UNUSED, const char *path, enum index_kind kind,
+                const void *data, uint64_t size UNUSED)
 {
 	size_t used = strlen(seen);
 	const char *mark = kind == INDEX_FOLDER ? "/" : "?";
@@ -60,11 +60,12 @@ static const char *walk_script(const char *const *lines)
 {
 	static const struct archive_format format = {.name = "script", .scan = run_script};
 	static struct error error;
-	struct archive_walk walk = {.format = &format, .archive = {"x", contents, 8}, .visit = note};
+	struct archive_extraction extraction = {
+	    .format = &format, .archive = {"x", contents, 8}, .visit = note};
 
 	script = lines;
 	seen[0] = '\0';
-	return archive_walk(&walk, &error) < 0 ? error.text : seen;
+	return archive_extract(&extraction, &error) < 0 ? error.text : seen;
 }
 
 #define WALK(...) walk_script((const char *[]){__VA_ARGS__, NULL})

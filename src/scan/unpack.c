@@ -1,4 +1,4 @@
-#include "archive/unpack.h"
+#include "scan/unpack.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -6,12 +6,12 @@
 #include <xxhash.h>
 
 #include "archive/remote.h"
-#include "archive/shard.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/thread.h"
 #include "base/units.h"
 #include "scan/labels.h"
+#include "scan/shard.h"
 
 #define READ_AHEAD (64 * MIB) /* for all scans together */
 
@@ -48,7 +48,7 @@ bool unpack_holds(const char *name)
 	return is_archive(name) || is_companion(name);
 }
 
-static int compare_places(const void *first, const void *second)
+static int compare_paths(const void *first, const void *second)
 {
 	const struct held_file *a = first, *b = second;
 	char a_path[INDEX_PATH_SIZE], b_path[INDEX_PATH_SIZE];
@@ -63,7 +63,7 @@ static int compare_places(const void *first, const void *second)
 static int compare_arrivals(const void *first, const void *second)
 {
 	const struct held_file *a = first, *b = second;
-	int order = compare_places(a, b);
+	int order = compare_paths(a, b);
 
 	return order ? order : (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
@@ -75,7 +75,7 @@ static void sort_files(struct unpack *u, struct buffer *held)
 	u->files = (struct held_file *)held->data;
 	qsort(u->files, count, sizeof(*u->files), compare_arrivals);
 	for (size_t i = 0; i < count; i++) {
-		if (i + 1 < count && compare_places(&u->files[i], &u->files[i + 1]) == 0)
+		if (i + 1 < count && compare_paths(&u->files[i], &u->files[i + 1]) == 0)
 			free(u->files[i].name);
 		else
 			u->files[u->file_count++] = u->files[i];
@@ -100,7 +100,7 @@ static void add_shard(struct unpack *u, const struct held_file *file)
 	shard->format = archive_format_of(file->name);
 	shard->path = source_path_of(file);
 	shard->members = (struct members){
-	    .scan = {.mtime = file->node.mtime, .options = u->request->options},
+	    .scan = {.mtime = file->node.mtime, .options = &u->request->options->archive},
 	    .spool = u->tree->spool,
 	    .cache = u->request->cache,
 	    .key = index_key_of_file(shard->path, strlen(shard->path), file->node.size, file->node.version),
@@ -164,11 +164,11 @@ static void choose_shards(struct unpack *u)
 	}
 }
 
-static struct tree_place place_of(const struct unpack *u, const struct shard *shard)
+static struct tree_location location_of(const struct unpack *u, const struct shard *shard)
 {
 	const struct held_file *file = shard->file;
 
-	return tree_place(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
+	return tree_location(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
 }
 
 /* What a name like train-00003-of-00137.parquet promises. */
@@ -225,7 +225,7 @@ static int check_complete(const struct unpack *u, const struct shard *shard, str
 
 	if (found >= series.total)
 		return 0;
-	error_set(&lack, 0, "%s: its series has only %s of its %s shards", place_of(u, shard).text,
+	error_set(&lack, 0, "%s: its series has only %s of its %s shards", location_of(u, shard).text,
 	          units_count(found).text, units_count(series.total).text);
 	if (!shard->file->folder->archive_left_out && !includes_choose_archives(u->request->options))
 		return error_set(u->error, -ENOENT,
@@ -244,7 +244,7 @@ static void warn_of_merging(const struct unpack *u, const struct shard *shard, s
 	log_line(
 	    "%s: its series is merged with that of %s; if they are different splits, choose one, as with "
 	    "--include '%.*s*%s'",
-	    place_of(u, shard).text, other->name, (int)series.stem, name, extension_of(name));
+	    location_of(u, shard).text, other->name, (int)series.stem, name, extension_of(name));
 }
 
 static int check_series(const struct unpack *u)
@@ -291,11 +291,11 @@ static void warn_of_members(const struct unpack *u, const struct shard *shard, b
 
 	if (members->dangling)
 		log_line("%s: devices, and links that lead to nothing in the archive, can't be opened (%s)",
-		         place_of(u, shard).text, units_count(members->dangling).text);
+		         location_of(u, shard).text, units_count(members->dangling).text);
 	if (among_images && members->other_rows)
 		log_line("%s: ImageFolder will skip %s of its %s rows, which have no label or no image type "
 		         "that it knows",
-		         place_of(u, shard).text, units_count(members->other_rows).text,
+		         location_of(u, shard).text, units_count(members->other_rows).text,
 		         units_count(members->images + members->other_rows).text);
 }
 
@@ -310,7 +310,7 @@ static void warn_of_group(const struct unpack *u, const struct shard *shards, si
 			warns = &shards[i];
 	}
 	if (warns)
-		log_line("%s: %s", place_of(u, warns).text, warns->members.warning);
+		log_line("%s: %s", location_of(u, warns).text, warns->members.warning);
 	for (size_t i = 0; i < count; i++)
 		warn_of_members(u, &shards[i], has_images);
 }
@@ -324,7 +324,7 @@ static void *scan_shards(void *argument)
 		int status = u->shards[i].reused ? 0 : scan_shard(u, &u->shards[i], &error);
 
 		if (status < 0 && !atomic_exchange(&u->failed, true))
-			u->status = error_set(u->error, status, "%s: %s", place_of(u, &u->shards[i]).text,
+			u->status = error_set(u->error, status, "%s: %s", location_of(u, &u->shards[i]).text,
 			                      error.text);
 	}
 	return NULL;

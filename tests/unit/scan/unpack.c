@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "../scan/fake-source.h"
+#include "fake-source.h"
 
 #define TAR_SIZE 8192
 

@@ -1,7 +1,7 @@
 /* Numbers go to the kept nodes, then new folders, new containers, and new files in the order of a sorted
  * walk. So a parent or a container always has a lower number than what is in it. Files are written as they
  * are numbered; what comes before them is written last, when the folders' children are known. */
-#include "scan/writer.h"
+#include "scan/index-writer.h"
 
 #include <errno.h>
 #include <string.h>
@@ -169,9 +169,9 @@ static uint32_t container_count(const struct writer *w)
 	return (uint32_t)(w->tree->containers.size / sizeof(struct tree_container));
 }
 
-static uint32_t container_number(const struct writer *w, uint32_t place)
+static uint32_t container_number(const struct writer *w, uint32_t slot)
 {
-	return place ? tree_container(w->tree, place)->number : 0;
+	return slot ? tree_container(w->tree, slot)->number : 0;
 }
 
 static struct tree_container *archive_of(const struct writer *w, const struct index_node *member)
@@ -183,8 +183,8 @@ static struct tree_container *archive_of(const struct writer *w, const struct in
 
 static void number_containers(struct writer *w)
 {
-	for (uint32_t place = 1; place <= container_count(w); place++) {
-		struct tree_container *container = tree_container(w->tree, place);
+	for (uint32_t slot = 1; slot <= container_count(w); slot++) {
+		struct tree_container *container = tree_container(w->tree, slot);
 
 		container->number =
 		    w->kept && container->saved_number ? container->saved_number : w->header.count++;
@@ -199,8 +199,8 @@ int64_t index_archive_stamp(struct archive_stamp stamp)
 
 static void write_containers(struct writer *w)
 {
-	for (uint32_t place = 1; place <= container_count(w); place++) {
-		const struct tree_container *container = tree_container(w->tree, place);
+	for (uint32_t slot = 1; slot <= container_count(w); slot++) {
+		const struct tree_container *container = tree_container(w->tree, slot);
 		struct index_node node = container->node;
 
 		node.flags |= INDEX_UNLISTED;

@@ -1,4 +1,4 @@
-#include "scan/janitor.h"
+#include "base/janitor.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "scan/spool.h"
+#include "base/spool.h"
 
 #include <criterion/criterion.h>
 

@@ -1,15 +1,15 @@
 #include <string.h>
 
-#include "archive/shard.h"
 #include "base/mem.h"
 #include "scan/labels.h"
+#include "scan/shard.h"
 
 struct merge {
 	struct member_visitor visitor;
 	struct tree *tree;
 	const struct shard *shard;
 	struct error *error;
-	uint32_t place;      /* the archive's, among the tree's containers; its units follow it */
+	uint32_t slot;       /* the archive's, among the tree's containers; its units follow it */
 	struct buffer named; /* of struct tree_folder *: those that the archive's paths mention */
 };
 
@@ -39,8 +39,8 @@ static int enter(struct merge *m, struct tree_folder **folder, const char *name,
 			verdict = FILTER_SEARCH;
 		*folder = tree_add_folder(m->tree, parent, name, length, (enum filter_verdict)verdict);
 	}
-	if ((*folder)->named_by != m->place) {
-		(*folder)->named_by = m->place;
+	if ((*folder)->named_by != m->slot) {
+		(*folder)->named_by = m->slot;
 		buffer_add(&m->named, folder, sizeof(void *));
 	}
 	return 0;
@@ -57,15 +57,15 @@ static int add_file(struct merge *m, struct tree_folder *folder, const char *nam
 		return verdict < 0 ? verdict : 0;
 	node.kind = (uint8_t)kind;
 	node.name_length = (uint8_t)length;
-	node.container = m->place + member->extent.unit;
+	node.container = m->slot + member->extent.unit;
 	tree_add_file(m->tree, folder, name, node);
 	/* A saved index has only the rows' names, but their archives all need their group. */
 	if (member->type == MEMBER_SAMPLE
 	        ? member->label_kind != LABEL_NONE
 	        : m->shard->format->has_rows && m->shard->needs_group && folder != m->shard->file->folder)
 		labels_note_class(folder);
-	for (; folder && folder->filled_by != m->place; folder = folder->parent)
-		folder->filled_by = m->place;
+	for (; folder && folder->filled_by != m->slot; folder = folder->parent)
+		folder->filled_by = m->slot;
 	return 0;
 }
 
@@ -95,11 +95,11 @@ static void add_containers(struct merge *m)
 	                                 .name = mem_string(shard->file->name),
 	                                 .saved_number = shard->saved_number};
 
-	m->place = tree_add_container(m->tree, &archive);
+	m->slot = tree_add_container(m->tree, &archive);
 	for (size_t i = 0; i < shard->members.units.size / sizeof(*units); i++) {
 		struct tree_container unit = {.node = member_node(&units[i], 0), .folder = folder};
 
-		unit.node.container = m->place;
+		unit.node.container = m->slot;
 		if (shard->reused)
 			unit.saved_number = ((const uint32_t *)shard->saved_units.data)[i];
 		tree_add_container(m->tree, &unit);
@@ -114,8 +114,8 @@ static bool mark_empty_folders(const struct merge *m)
 	for (size_t i = 0; i < m->named.size / sizeof(void *); i++) {
 		struct tree_folder *folder = ((struct tree_folder **)m->named.data)[i];
 
-		if (folder->filled_by != m->place && folder->verdict == FILTER_KEEP) {
-			folder->left_empty_by = m->place;
+		if (folder->filled_by != m->slot && folder->verdict == FILTER_KEEP) {
+			folder->left_empty_by = m->slot;
 			found = true;
 		}
 	}
@@ -129,7 +129,7 @@ static int merge_shard(struct merge *m, struct shard *shard)
 	add_containers(m);
 	int status = members_visit(&shard->members, &m->visitor);
 	bool needs_group = mark_empty_folders(m) || shard->needs_group || shard->members.samples.rows;
-	tree_container(m->tree, m->place)->stamp = (struct archive_stamp){
+	tree_container(m->tree, m->slot)->stamp = (struct archive_stamp){
 	    .group = needs_group ? shard->group : 0,
 	    .revision = shard->members.scan.must_repeat ? STAMP_NEVER : shard->format->revision};
 	m->visitor.first_row += shard->members.samples.rows;

@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "archive/shard.h"
 #include "base/mem.h"
-#include "scan/writer.h"
+#include "scan/index-writer.h"
+#include "scan/shard.h"
 
 struct candidate {
 	struct index_key key;

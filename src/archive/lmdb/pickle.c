@@ -1,4 +1,4 @@
-#include "archive/pickle.h"
+#include "archive/lmdb/pickle.h"
 
 #include <errno.h>
 
