@@ -32,6 +32,7 @@ struct source_config {
 	const char *runtime_folder; /* private to this mount and its user; holds an ssh master's socket */
 	const char *mount_point;    /* for naming `mdsfs reconnect DIR`; may be NULL */
 	bool patient;
+	bool quiet; /* the owner reports an outage, so the log needn't */
 };
 
 enum source_kind {
@@ -68,6 +69,10 @@ struct source_read {
 	uint64_t offset, length; /* within `size`; `length` is above 0, and may be hundreds of MiB */
 	void *data;
 	bool urgent; /* someone is waiting: goes ahead of the rest */
+	/* Only the shared tier heeds or sets these three. */
+	bool background; /* the fill's: -EAGAIN means that another node is to fetch it, so ask again later */
+	bool next_epoch; /* other nodes are reading it in this epoch, so it may wait a while for them */
+	bool from_tier;  /* a result: how long it took says nothing about the source */
 	uint64_t deadline;
 	/* With status 0, all `length` bytes are there. On failure `why` is the cause, without the file's
 	 * name. */

@@ -139,7 +139,7 @@ static void note_failure(struct http_client *client, const struct http_request *
 	if (!request->failures || request->response.code < 400)
 		pace_failed(&client->pace);
 	if (now - client->failing_since >= SECOND && !client->config.stats->down &&
-	    !at_first_contact(client)) {
+	    !at_first_contact(client) && !client->config.quiet) {
 		client->config.stats->down = true;
 		log_line("%s: connection lost: %s; trying again", client->name, why);
 	}
