@@ -34,9 +34,9 @@ struct plan {
 
 static const struct option_spec specs[] = {
     OPTION("rank", OPTION_NUMBER, struct settings, rank, "R",
-           "this process's rank ($RANK, $SLURM_PROCID, or 0)"),
+           "this process's rank (from torchrun, mpirun or srun; or 0)"),
     OPTION("world-size", OPTION_COUNT, struct settings, world_size, "W",
-           "how many ranks there are ($WORLD_SIZE, $SLURM_NTASKS, or 1)"),
+           "how many ranks there are (likewise; or 1)"),
     OPTION("seed", OPTION_TEXT, struct settings, seed, "S", "the sampler's seed (0)"),
     OPTION("epochs", OPTION_COUNT, struct settings, epochs, "E", "how many epochs to schedule (1)"),
     OPTION("start-epoch", OPTION_NUMBER, struct settings, start_epoch, "N", "the first one's number (0)"),
@@ -83,11 +83,22 @@ static int from_environment(uint64_t *number, const char *name, const char **ori
 
 static int settle_rank(struct settings *settings, struct error *error)
 {
+	/* The innermost launcher first. */
+	static const char *const launchers[][2] = {
+	    {"RANK", "WORLD_SIZE"},
+	    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+	    {"PMI_RANK", "PMI_SIZE"},
+	    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+	};
 	const char *rank_origin = "--rank", *size_origin = "--world-size";
 
-	if (from_environment(&settings->rank, "RANK", &rank_origin, error) < 0 ||
-	    from_environment(&settings->rank, "SLURM_PROCID", &rank_origin, error) < 0 ||
-	    from_environment(&settings->world_size, "WORLD_SIZE", &size_origin, error) < 0 ||
+	for (size_t i = 0; i < ARRAY_SIZE(launchers); i++)
+		if (from_environment(&settings->rank, launchers[i][0], &rank_origin, error) < 0 ||
+		    from_environment(&settings->world_size, launchers[i][1], &size_origin, error) < 0)
+			return -EINVAL;
+	/* A batch script has SLURM_NTASKS too, and is one process. With no job's id, it was passed on by
+	 * hand. */
+	if (!getenv("SLURM_JOB_ID") &&
 	    from_environment(&settings->world_size, "SLURM_NTASKS", &size_origin, error) < 0)
 		return -EINVAL;
 	if (settings->rank == UNSET)

@@ -1,13 +1,16 @@
 """The Python package's promises, in one process for each PyTorch: python_package_cases.py MOUNT LOCAL."""
 
 import copy
+import json
 import os
 import pickle
 import sys
 import threading
 import time
+import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import mdsfs
 import torch
@@ -85,6 +88,35 @@ def case_sampler_is_distributed_sampler():
     assert sorted(index for worker in range(3) for index in ours.for_worker(worker, 3)) == sorted(order)
 
 
+def sampler_under(variables, **options):
+    with mock.patch.dict(os.environ, (pair.split("=") for pair in variables.split())):
+        return mdsfs.Sampler(range(40), **options)
+
+
+def case_sampler_takes_its_share_from_any_launcher():
+    one_task = "SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1"
+    for variables, rank, size in [
+        ("", 0, 1),
+        (f"RANK=5 LOCAL_RANK=1 WORLD_SIZE=8 {one_task}", 5, 8),
+        (f"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 {one_task}", 3, 4),
+        ("PMI_RANK=2 PMI_SIZE=5", 2, 5),
+        ("SLURM_PROCID=6 SLURM_STEP_NUM_TASKS=8 WORLD_SIZE=8 LOCAL_RANK=2", 6, 8),
+        ("SLURM_JOB_ID=9 SLURM_PROCID=0 SLURM_NTASKS=8", 0, 1),
+        ("LOCAL_RANK=1 WORLD_SIZE=2", 1, 2),
+        (f"LOCAL_RANK=3 NODE_RANK=0 WORLD_SIZE=4 {one_task}", 3, 4),
+        ("LOCAL_RANK=1 NODE_RANK=1 LOCAL_WORLD_SIZE=4 WORLD_SIZE=8", 5, 8),
+    ]:
+        assert list(sampler_under(variables)) == list(DistributedSampler(range(40), size, rank)), variables
+
+
+def case_sampler_refuses_to_guess_its_share():
+    for variables in "WORLD_SIZE=4", "RANK=1", "LOCAL_RANK=1", "LOCAL_RANK=1 NODE_RANK=1 WORLD_SIZE=8":
+        raises(RuntimeError, "init_process_group", sampler_under, variables)
+        assert len(sampler_under(variables, num_replicas=4, rank=1)) == 10
+    assert sampler_under("WORLD_SIZE=4", rank=3).num_replicas == 4
+    assert sampler_under("RANK=3", num_replicas=4).rank == 3
+
+
 def case_sampler_publishes_itself():
     dataset = ConcatDataset([Subset(torchvision.datasets.ImageFolder(MOUNT, TO_TENSOR), range(10, 110))])
     sampler = mdsfs.Sampler(dataset, 2, 1)
@@ -123,9 +155,8 @@ def case_a_dropped_loader_withdraws_its_schedule():
     def live():
         return sum(not row["ended"] for row in mdsfs.stats(MOUNT)["schedules"] if row["rank"] == 77)
 
-    os.environ.update(RANK="77", WORLD_SIZE="78")
-    batches = iter(mdsfs.DataLoader(mdsfs.ImageFolder(MOUNT, TO_TENSOR), 4, shuffle=True))
-    del os.environ["RANK"], os.environ["WORLD_SIZE"]
+    with mock.patch.dict(os.environ, RANK="77", WORLD_SIZE="78"):
+        batches = iter(mdsfs.DataLoader(mdsfs.ImageFolder(MOUNT, TO_TENSOR), 4, shuffle=True))
     assert live() == 1
     del batches
     wait_for(lambda: live() == 0)
@@ -230,7 +261,11 @@ def case_publish_serves_any_loader():
 if __name__ == "__main__":
     for name, case in list(globals().items()):
         if name.startswith("case_"):
-            case()
-            print(name)
+            try:
+                case()
+                failure = None
+            except Exception:
+                failure = traceback.format_exc()
+            print(name, json.dumps(failure), flush=True)
     unfinished = iter(mdsfs.DataLoader(mdsfs.ImageFolder(MOUNT, TO_TENSOR), 4, num_workers=2))
     next(unfinished)  # and the interpreter ends cleanly all the same

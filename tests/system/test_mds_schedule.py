@@ -10,7 +10,9 @@ import harness
 import pytest
 from harness import mds_schedule
 
-NO_RANK = dict.fromkeys(["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS"])
+NO_RANK = dict.fromkeys(
+    ["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_JOB_ID", "SLURM_STEP_NUM_TASKS"]
+)
 LIBRARY = harness.BUILD / ".libs/libmds.so"
 PACKAGE = {"PYTHONPATH": harness.ROOT / "src/python", "MDSFS_LIBRARY": LIBRARY, "PYTHONUTF8": 1}
 # Pieces of names that sort differently as bytes, as code points, and as parts of a path.
@@ -93,6 +95,12 @@ def test_rank_and_world_size_come_from_options_then_torchrun_then_slurm(tree):
     everything = printed(tree, "--no-shuffle")
     assert everything == sorted(FILES)
     assert printed(tree, "--no-shuffle", env=slurm) == everything[1::2]
+    script = {"SLURM_JOB_ID": 9, "SLURM_PROCID": 0, "SLURM_NTASKS": 4}
+    assert printed(tree, "--no-shuffle", env=script) == everything
+    assert printed(tree, "--no-shuffle", env={**script, "SLURM_STEP_NUM_TASKS": 2}) == everything[::2]
+    for mpi in "OMPI_COMM_WORLD", "PMI":
+        mpirun = {**script, f"{mpi}_RANK": 1, f"{mpi}_SIZE": 2}
+        assert printed(tree, "--no-shuffle", env=mpirun) == everything[1::2]
     assert printed(tree, "--no-shuffle", env={**slurm, **torchrun}) == [everything[2]]
     assert printed(tree, "--no-shuffle", "--rank", 3, env={**slurm, **torchrun}) == [everything[3]]
 

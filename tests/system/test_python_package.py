@@ -1,20 +1,93 @@
 """The mdsfs Python package, and its two ways of being installed."""
 
 import ast
+import fcntl
+import json
+import os
+import re
 import shutil
 
 import harness
+import pytest
 from harness import PYTHON, ROOT, run
 
 LIBRARY = {"MDSFS_LIBRARY": harness.BUILD / ".libs/libmds.so", "PYTHONPATH": ROOT / "src/python"}
 
 
-def test_its_classes_stand_in_for_pytorchs(mount, torch_python, tmp_path):
-    tree = harness.make_images(tmp_path / "data", per_class=30)
-    cases = ROOT / "tests/system/python_package_cases.py"
-    result = run(torch_python, cases, mount(tree).dir, tree, env=LIBRARY)
-    assert len(result.stdout.split()) == cases.read_text().count("\ndef case_")
-    assert "mdsfs:" not in result.stderr
+CASES = ROOT / "tests/system/python_package_cases.py"
+
+
+@pytest.fixture(scope="session")
+def outcomes(torch_python, tmp_path_factory):
+    """Importing torch takes seconds, so all cases run in one process, once for all of pytest's workers."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    with (shared / f"cases-{torch_python.parents[1].name}.json").open("a+") as kept:
+        fcntl.flock(kept, fcntl.LOCK_EX)
+        if not os.fstat(kept.fileno()).st_size:
+            tree = harness.make_images(tmp_path_factory.mktemp("data"), per_class=30)
+            with harness.Mount(tree) as m:
+                result = run(
+                    torch_python, CASES, m.dir, tree, env={**LIBRARY, "GLOO_SOCKET_IFNAME": "lo"}, check=False
+                )
+            json.dump([result.returncode, result.stdout, result.stderr], kept)
+        kept.seek(0)
+        return json.load(kept)
+
+
+@pytest.mark.parametrize("name", re.findall(r"^def case_(\w+)", CASES.read_text(), re.M))
+def test_case(outcomes, name):
+    _, printed, errors = outcomes
+    line = re.search(rf"^case_{name} (.*)", printed, re.M)
+    assert line, f"the process ended before this case did:\n{errors}"
+    if failure := json.loads(line[1]):
+        pytest.fail(failure, pytrace=False)
+
+
+def test_python_ends_cleanly_and_quietly_with_a_loader_unfinished(outcomes):
+    status, _, errors = outcomes
+    assert status == 0 and "mdsfs:" not in errors, errors
+
+
+LIGHTNING = """if True:
+    import json, os, lightning, mdsfs, torch
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.seen += batch.tolist()
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    # The first process gets here before Lightning has started the others, or set any variable.
+    model, loader = Model(), torch.utils.data.DataLoader(range(8), 2, sampler=mdsfs.Sampler(range(8)))
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, **quiet)
+    trainer.fit(model, loader)
+    wanted = list(torch.utils.data.DistributedSampler(range(8), 2, trainer.global_rank))
+    os.write(1, f"{json.dumps([model.seen, wanted])}\\n".encode())
+    trainer.strategy.barrier()
+"""
+
+
+def test_under_lightning_each_rank_gets_its_own_share(conda, tmp_path):
+    (tmp_path / "train.py").write_text(LIGHTNING)
+    env = {
+        **LIBRARY,
+        "GLOO_SOCKET_IFNAME": "lo",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": harness.free_port(),
+    }
+    printed = run(conda / "python", "train.py", env=env, cwd=tmp_path, timeout=220).stdout
+    seen, wanted = zip(*map(json.loads, re.findall(r"\[\[.*\]\]", printed)))
+    assert seen == wanted and sorted(sum(seen, [])) == list(range(8))
 
 
 def test_publish_and_stats_need_no_torch(mount, tmp_path):

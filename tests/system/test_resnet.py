@@ -35,27 +35,48 @@ def test_the_losses_through_mdsfs_are_those_from_local_disk(sshd, conda, tree, t
     assert losses(folder, [MDSFS, "run", sshd.source(tree), folder, *sshd.options, "--"]) == local
 
 
-def test_step_times_say_where_each_came_from(tmp_path):
+# Runs a script on a clock that only the calls named here move, each by its own amount.
+ON_A_FAKE_CLOCK = """if True:
+    import pathlib, runpy, sys, time, PIL.Image, torch, torchvision
+    from resnet import recipe
+    now = 0
+
+    def takes(seconds, function):
+        def timed(*arguments, **settings):
+            global now
+            now += seconds(*arguments)
+            return function(*arguments, **settings)
+        return timed
+
+    time.perf_counter = lambda: now
+    time.sleep = takes(lambda seconds: seconds + 0.125, lambda seconds: None)
+    recipe.train_step = takes(lambda *_: 8, recipe.train_step)
+    pathlib.Path.read_bytes = takes(lambda _: 1, pathlib.Path.read_bytes)
+    PIL.Image.open = takes(lambda _: 10, PIL.Image.open)
+    torchvision.transforms.Compose.__call__ = takes(lambda *_: 100, torchvision.transforms.Compose.__call__)
+    torch.Tensor.to = takes(lambda *given: 0.25 * (given[1:] == (torch.device("cpu"),)), torch.Tensor.to)
+    runpy.run_path(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def on_a_fake_clock(script, *arguments):
+    env = {**QUIET, "PYTHONPATH": BENCH, "CUDA_VISIBLE_DEVICES": ""}
+    return run(PYTHON, "-c", ON_A_FAKE_CLOCK, BENCH / script, *arguments, env=env).stdout
+
+
+def test_step_times_calibrate_the_dummy_and_say_where_each_came_from(tmp_path):
     output = tmp_path / "gpu_delays.json"
-    run(
-        PYTHON,
-        BENCH / "step_times.py",
-        "--batch-sizes=2",
-        "--image-size=32",
-        "--steps=1",
-        "--output",
-        output,
-        env=QUIET,
-    )
+    on_a_fake_clock("step_times.py", "--batch-sizes=2", "--image-size=32", "--steps=1", "--output", output)
     published, measured = json.loads(output.read_text())["entries"]
     assert not published["measured_here"] and "MLPerf" in published["source"]
-    assert measured["measured_here"] and measured["step_seconds"] > 0 and measured["dummy_step_seconds"] > 0
+    assert measured["measured_here"] and measured["step_seconds"] == measured["dummy_step_seconds"] == 8
+    assert measured["sleep_seconds"] == 8 - 0.125
 
 
 def test_a_step_is_split_into_its_six_parts(tree, tmp_path):
     plot = tmp_path / "step.png"
-    options = "--batch-size=4", "--workers=1", "--step=0.05", "--plot", plot
-    seconds = json.loads(run(PYTHON, BENCH / "analyze.py", tree / "train", *options, env=QUIET).stdout)
-    assert set(seconds) == {"waiting", "reading", "decoding", "transforming", "copying", "computing"}
-    assert seconds["computing"] >= 0.05 and min(seconds.values()) > 0
+    options = "--batch-size=4", "--workers=0", "--step=2", "--plot", plot
+    seconds = json.loads(on_a_fake_clock("analyze.py", tree / "train", *options))
+    loading = {"reading": 4, "decoding": 40, "transforming": 400}
+    assert seconds == {**loading, "waiting": 444, "copying": 0.5, "computing": 2.125}
     assert plot.read_bytes().startswith(b"\x89PNG")

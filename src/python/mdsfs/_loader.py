@@ -14,7 +14,8 @@ import torch.utils.data
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from ._pipeline import STAGES, Counts, Failure, Pipeline
-from ._publish import Publisher, own_rank, paths_of
+from ._publish import Publisher, paths_of
+from ._rank import own_rank
 
 # Or the dataset's length, if that is more. RandomSampler(num_samples=10**12) is a common way to go on for ever.
 _MAX_PUBLISHED = 1 << 20

@@ -6,7 +6,6 @@ import bisect
 import contextlib
 import itertools
 import os
-import sys
 import threading
 import warnings
 import weakref
@@ -15,21 +14,11 @@ from typing import Any
 
 from ._libmds import Folder, Schedule
 from ._mounts import Mounts
+from ._rank import own_rank
 
 # The mount starts fetching after the first of these, while the rest are looked up.
 _CHUNK = 4096
 _numbers = itertools.count()
-
-
-def own_rank() -> tuple[int, int]:
-    """This process's rank and the world size, from its process group, or else torchrun or Slurm."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    for rank, size in ("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"):
-        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "").isdecimal():
-            return int(os.environ[rank]), int(os.environ[size])
-    return 0, 1
 
 
 def innermost(dataset: Any, index: Any) -> tuple[Any, Any]:

@@ -11,7 +11,8 @@ from typing import Any
 import torch.utils.data
 
 from ._libmds import sampler_order
-from ._publish import Publisher, own_rank, paths_of
+from ._publish import Publisher, paths_of
+from ._rank import group_rank, launcher_rank
 
 _LOADER_MODULES = ("torch.utils.data.dataloader", "mdsfs._loader")
 
@@ -40,7 +41,9 @@ def _drawing_loader(sampler: object) -> tuple[dict[str, Any], int] | None:
 
 
 class Sampler(torch.utils.data.DistributedSampler):
-    """Stands in for DistributedSampler. Outside a process group, it takes its rank from the environment."""
+    """Stands in for DistributedSampler. Until there is a process group, it takes its rank from the environment."""
+
+    _settled = True  # for those that an earlier release pickled
 
     def __init__(
         self,
@@ -51,8 +54,16 @@ class Sampler(torch.utils.data.DistributedSampler):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        rank = own_rank()[0] if rank is None else rank
-        num_replicas = own_rank()[1] if num_replicas is None else num_replicas
+        self._given = rank, num_replicas
+        found = group_rank() or launcher_rank()
+        self._settled = None not in self._given or group_rank() is not None
+        rank = found[0] if rank is None else rank
+        num_replicas = found[1] if num_replicas is None else num_replicas
+        if rank is None or num_replicas is None:
+            raise RuntimeError(
+                "this job has several ranks, and the environment doesn't say which of how many this is; call "
+                "torch.distributed.init_process_group first, or pass num_replicas and rank"
+            )
         super().__init__(dataset, num_replicas, rank, shuffle, seed, drop_last)
         self.epoch = 0
         self._start = 0  # of the next pass
@@ -62,7 +73,24 @@ class Sampler(torch.utils.data.DistributedSampler):
         self._announced: tuple[int, int] | None = None  # the epoch and start that the schedule is at
         self._passes = 0  # since then
 
+    def _follow_group(self) -> None:
+        """Lightning's first process makes its loaders before anything says that there will be others."""
+        if self._settled or not group_rank():
+            return
+        settled = Sampler(
+            self.dataset, self._given[1], self._given[0], self.shuffle, self.seed, self.drop_last
+        )
+        self._settled = True
+        if (settled.rank, settled.num_replicas) != (self.rank, self.num_replicas):
+            for name in "rank", "num_replicas", "num_samples", "total_size", "_publisher", "_announced":
+                setattr(self, name, getattr(settled, name))
+
+    def __len__(self) -> int:
+        self._follow_group()
+        return int(self.num_samples)
+
     def __getstate__(self) -> dict[str, Any]:
+        self._follow_group()
         return {**vars(self), "_loader": None, "_announced": None}
 
     @property
@@ -72,6 +100,7 @@ class Sampler(torch.utils.data.DistributedSampler):
         return self._publisher.has_published
 
     def _order(self, epoch: int) -> Sequence[int]:
+        self._follow_group()
         return sampler_order(
             len(self.dataset),
             rank=self.rank,
@@ -84,6 +113,7 @@ class Sampler(torch.utils.data.DistributedSampler):
 
     def _announce(self) -> None:
         """Keeps the schedule one epoch ahead, so that fetching runs on across the boundary."""
+        self._follow_group()
         wanted = self.epoch, self._start
         if self._announced == wanted and not self._passes:
             return
@@ -131,6 +161,7 @@ class Sampler(torch.utils.data.DistributedSampler):
         return [index for start in starts for index in order[start : start + batch_size]]
 
     def _shape(self) -> dict[str, int]:
+        self._follow_group()
         return {
             "dataset_length": len(self.dataset),
             "num_replicas": self.num_replicas,
