@@ -244,6 +244,8 @@ static int prepare(struct run *run, struct error *error)
 		status = serve_source(run, error);
 	else
 		adopt_mounts(run);
+	for (unsigned i = 0; status == 0 && i < run->count; i++)
+		show_note_launch(&run->datasets[i].client);
 	return status < 0 ? status : prepare_environment(run, error);
 }
 

@@ -47,7 +47,7 @@ struct chart {
 
 static double samples(const struct bin *bin)
 {
-	return (double)totals_rate(totals_opens(&bin->during), bin->during.time);
+	return (double)totals_rate(totals_samples(&bin->during), bin->during.time);
 }
 
 static double served(const struct bin *bin)
@@ -271,11 +271,11 @@ void chart_add_history(struct buffer *out, const struct record *r)
 {
 	struct series loop = {"training loop", "red", r->counts.total.batches ? starved : NULL};
 	const struct chart charts[] = {
-	    {"Samples a second", UNIT_COUNT, false, {{"opened", "blue", samples}}},
+	    {"Samples a second", UNIT_COUNT, false, {{"read", "blue", samples}}},
 	    {"Throughput, each second",
 	     UNIT_BYTES,
 	     false,
-	     {{"served", "blue", served}, {"fetched", "violet", fetched}}},
+	     {{"used", "blue", served}, {"fetched", "violet", fetched}}},
 	    {"Time spent waiting", UNIT_SHARE, false, {{"readers", "amber", blocked}, loop}},
 	    {"Opens",
 	     UNIT_SHARE,

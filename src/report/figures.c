@@ -95,10 +95,12 @@ static void add_traffic(struct figure_row *row, const struct totals *t)
 	counter(row, "scheduled", t->scheduled, "Opens that a schedule predicted");
 	counter(row, "strayed", t->strayed, "Opens in a scheduled folder that no schedule predicted");
 	counter(row, "reads", t->reads, "Reads that reached the server");
-	counter(row, "bytes_served", t->bytes_served, "Bytes given to readers");
+	counter(row, "ranges", t->ranges, "Scheduled ranges of large files that readers consumed");
+	counter(row, "bytes_served", t->bytes_served, "Bytes that readers used");
 	counter(row, "fetches", t->fetches, "Reads from the source");
 	counter(row, "bytes_fetched", t->bytes_fetched, "Bytes received from the source");
-	counter(row, "bytes_refetched", t->bytes_refetched, "Bytes fetched for files opened before");
+	real(row, "read_amplification", totals_amplification(t), "Bytes fetched for each byte used");
+	counter(row, "bytes_refetched", t->bytes_refetched, "Bytes fetched again after they had been used");
 	counter(row, "bytes_not_kept", t->bytes_not_kept, "Bytes fetched when the cache had no space");
 	counter(row, "evictions", t->evictions, "Objects removed from the cache to make space");
 	counter(row, "damaged", t->damaged, "Cache entries that failed their checksum");
@@ -109,10 +111,11 @@ static void add_traffic(struct figure_row *row, const struct totals *t)
 static void add_times(struct figure_row *row, const struct totals *t)
 {
 	timer(row, "wait_seconds", totals_waited(t), "Time that readers were blocked on mdsfs");
-	timer(row, "wait_foreseen_seconds", t->waited[WAIT_FORESEEN],
-	      "Of that, for files known to be coming");
-	timer(row, "wait_unforeseen_seconds", t->waited[WAIT_UNFORESEEN],
+	timer(row, "wait_foreseen_seconds", t->waited[WAIT_FORESEEN], "Of that, for data known to be coming");
+	timer(row, "wait_unforeseen_seconds", t->waited[WAIT_UNFORESEEN] + t->waited[WAIT_UNFORESEEN_READ],
 	      "Of that, for unannounced requests");
+	timer(row, "wait_unforeseen_read_seconds", t->waited[WAIT_UNFORESEEN_READ],
+	      "The part of it for reads inside large files");
 	timer(row, "wait_disk_seconds", t->waited[WAIT_DISK], "Of that, for the cache disk");
 	timer(row, "elsewhere_seconds", t->elsewhere, "Time that readers spent between requests");
 	real(row, "cpu_busy", totals_share(t->busy, t->watched),
@@ -244,6 +247,7 @@ static bool fill_epoch(const struct figures *f, size_t index, struct figure_row 
 	id(row, "epoch", epoch->number);
 	span(row, "seconds", minus_u64(epoch->end, epoch->work.start), NULL);
 	add_opens(row, epoch->work.outcomes);
+	counter(row, "ranges", epoch->ranges, NULL);
 	counter(row, "bytes_served", epoch->work.bytes_served, NULL);
 	counter(row, "bytes_fetched", epoch->bytes_fetched, NULL);
 	timer(row, "wait_seconds", epoch->work.waited, NULL);

@@ -24,7 +24,7 @@ struct figure {
 
 struct figure_row {
 	size_t count;
-	struct figure figures[48];
+	struct figure figures[64];
 };
 
 enum figure_shape {

@@ -69,7 +69,7 @@ static struct verdict recent_verdict(const struct live *live)
 
 static double samples_rate(const struct totals *t)
 {
-	return (double)totals_rate(totals_opens(t), t->time);
+	return (double)totals_rate(totals_samples(t), t->time);
 }
 
 static double served_rate(const struct totals *t)
@@ -119,7 +119,7 @@ static void draw_graph(struct terminal *t, const struct live *live, const struct
 		values[i] = graph->value(&step);
 		top = fmax(top, values[i]);
 	}
-	bool known = graph->rate || totals_opens(&last) + last.reads > 0;
+	bool known = graph->rate || totals_samples(&last) + last.reads > 0;
 
 	draw_value(t, graph->label, known ? graph->text(graph->value(&last)).text : "-",
 	           graph->rate ? "/s" : "");
@@ -131,7 +131,7 @@ static void draw_graphs(struct terminal *t, const struct live *live)
 {
 	static const struct graph graphs[] = {
 	    {"Samples", samples_rate, count_text, true, INK_BLUE},
-	    {"Served", served_rate, size_text, true, INK_BLUE},
+	    {"Used", served_rate, size_text, true, INK_BLUE},
 	    {"Fetched", fetched_rate, size_text, true, INK_VIOLET},
 	    {"Hits", totals_hit_rate, table_percent, false, INK_GOOD},
 	    {"Blocked", totals_blocked_share, table_percent, false, INK_BAD},
@@ -154,12 +154,16 @@ static void draw_cache_and_source(struct terminal *t, const struct live *live)
 {
 	const struct metrics_values *v = &live->now->values;
 	bool fits = v->dataset_bytes <= v->cache_limit;
-	AUTO_BUFFER struct buffer link = {0};
+	AUTO_BUFFER struct buffer link = {0}, use = {0};
 
 	draw_value(t, "Cache", units_size(v->cache_bytes).text, "");
 	terminal_bar(t, fits ? INK_VIOLET : INK_BAD, cache_fill(v), min_u64(t->width / 4, 24));
 	terminal_print(t, INK_PLAIN, " %s of the %s %s", table_percent(cache_fill(v)).text,
 	               units_size(fits ? v->dataset_bytes : v->cache_limit).text, fits ? "dataset" : "limit");
+	terminal_end_line(t);
+	table_add_use(&use, &live->now->counts.total);
+	terminal_print(t, INK_STRONG, "%-*s", LABEL_WIDTH, "In all");
+	terminal_print(t, INK_PLAIN, "%s", use.data);
 	terminal_end_line(t);
 	table_add_link(&link, live->now, &live->now->counts.total);
 	terminal_print(t, INK_STRONG, "%-*s", LABEL_WIDTH, "Source");

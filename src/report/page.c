@@ -67,13 +67,16 @@ static void add_tile(struct buffer *out, const char *label, struct units_text va
 static void add_tiles(struct buffer *out, const struct totals *total)
 {
 	buffer_add_text(out, "<dl class=\"tiles\">");
-	add_tile(out, "Samples", units_count(totals_opens(total)));
+	add_tile(out, "Samples", units_count(totals_samples(total)));
 	add_tile(out, "Hits", table_percent(totals_hit_rate(total)));
 	add_tile(out, "Readers blocked", table_percent(totals_blocked_share(total)));
 	if (total->batches)
 		add_tile(out, "Loop waiting", table_percent(totals_starved_share(total)));
-	add_tile(out, "Served", units_size(total->bytes_served));
+	add_tile(out, "Used", units_size(total->bytes_served));
 	add_tile(out, "Fetched", units_size(total->bytes_fetched));
+	if (total->bytes_served)
+		buffer_printf(out, "<div><dt>Fetched / used</dt><dd>%.2f×</dd></div>",
+		              totals_amplification(total));
 	if (total->errors)
 		add_tile(out, "Errors", units_count(total->errors));
 	buffer_add_text(out, "</dl>\n");

@@ -46,6 +46,14 @@ int show_fetch(const struct client *client, enum record_request request, struct 
 	return 0;
 }
 
+void show_note_launch(const struct client *client)
+{
+	struct control_message notice = {.code = CONTROL_METRICS, .values = {RECORD_LAUNCH}}, reply;
+
+	if (client_call(client, &notice, &reply, NULL) == 0)
+		control_close_fds(&reply);
+}
+
 static int write_file(const char *path, int flags, const struct buffer *content)
 {
 	int fd = open(path, O_WRONLY | O_CLOEXEC | flags, 0666);

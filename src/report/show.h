@@ -7,8 +7,10 @@
 #include "client/client.h"
 #include "stats/record.h"
 
-/* Two or three lines about the run, ending in the verdict. Both need only client->socket_path. */
+/* Two or three lines about the run, ending in the verdict. All three need only client->socket_path. */
 int show_summary(const struct client *client, FILE *out, struct error *error);
+/* Tells the mount that mdsfs run starts the job, so that no verdict advises it. */
+void show_note_launch(const struct client *client);
 /* Writes the HTML report to `path`, as show_save does. */
 int show_report(const struct client *client, const char *path, struct error *error);
 

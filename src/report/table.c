@@ -126,7 +126,7 @@ struct table table_of_epochs(const struct record *r, size_t limit)
 	static const struct table_heading headings[] = {
 	    {"Folder", COLUMN_NAME},    {"Epoch", COLUMN_NUMBER},     {"Time", COLUMN_NUMBER},
 	    {"Samples", COLUMN_NUMBER}, {"Samples/s", COLUMN_NUMBER}, {"Hits", COLUMN_GAIN},
-	    {"Blocked", COLUMN_LOSS},   {"Fetched", COLUMN_NUMBER},
+	    {"Blocked", COLUMN_LOSS},   {"Fetched", COLUMN_NUMBER},   {"Used", COLUMN_NUMBER},
 	};
 	uint64_t first = max_u64(record_first_epoch(r), minus_u64(r->counts.epoch_count, limit));
 	struct table table = TABLE(headings);
@@ -134,15 +134,17 @@ struct table table_of_epochs(const struct record *r, size_t limit)
 	for (uint64_t row = first; row < r->counts.epoch_count; row++) {
 		const struct record_epoch *epoch = &r->counts.epochs[row % RECORD_EPOCHS];
 		uint64_t time = minus_u64(epoch->end, epoch->work.start), opens = record_opens(&epoch->work);
+		uint64_t samples = opens + epoch->ranges;
 
 		add_folder(&table, epoch->folder);
 		add_id(&table, epoch->number);
 		add_time(&table, time);
-		add_count(&table, opens);
-		add_count(&table, opens > 1 ? totals_rate(opens, time) : 0);
+		add_count(&table, samples);
+		add_count(&table, samples > 1 ? totals_rate(samples, time) : 0);
 		add_share(&table, epoch->work.outcomes[OPEN_HIT], opens);
 		add_share(&table, epoch->work.waited, epoch->work.waited + epoch->work.elsewhere);
 		add_size(&table, epoch->bytes_fetched);
+		add_size(&table, epoch->work.bytes_served);
 	}
 	return table;
 }
@@ -240,6 +242,14 @@ struct table table_of_readers(const struct record *r, const struct record *earli
 		add_reader(&table, readers[i], then->pid == readers[i]->pid ? then : &unborn);
 	}
 	return table;
+}
+
+void table_add_use(struct buffer *out, const struct totals *totals)
+{
+	buffer_printf(out, "%s used, %s fetched", units_size(totals->bytes_served).text,
+	              units_size(totals->bytes_fetched).text);
+	if (totals->bytes_served && totals->bytes_fetched)
+		buffer_printf(out, " (%.2fx)", totals_amplification(totals));
 }
 
 void table_add_link(struct buffer *out, const struct record *r, const struct totals *totals)

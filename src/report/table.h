@@ -55,5 +55,7 @@ struct table table_of_readers(const struct record *r, const struct record *earli
 
 /* "98.5%": never 0% or 100% unless it is exactly that. */
 struct units_text table_percent(double share);
+/* "12.0 MiB used, 30.0 MiB fetched (2.50x)" */
+void table_add_use(struct buffer *out, const struct totals *totals);
 /* "10.2 ms round trip, 95.1 MiB/s, 4 connections" */
 void table_add_link(struct buffer *out, const struct record *r, const struct totals *totals);

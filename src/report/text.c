@@ -26,8 +26,10 @@ static void add_opens(struct buffer *text, const struct totals *total)
 		              table_percent(totals_hit_rate(total)).text,
 		              table_percent(totals_share(total->outcomes[OPEN_LATE], opens)).text,
 		              table_percent(totals_share(total->outcomes[OPEN_MISS], opens)).text);
-	buffer_printf(text, ", %s served, %s fetched", units_size(total->bytes_served).text,
-	              units_size(total->bytes_fetched).text);
+	if (total->ranges)
+		buffer_printf(text, ", %s scheduled ranges", units_count(total->ranges).text);
+	buffer_add_text(text, ", ");
+	table_add_use(text, total);
 }
 
 static void add_overview(struct terminal *t, const struct record *r)

@@ -28,6 +28,7 @@ static const struct {
     [VERDICT_SLOW_DISK] = {"slow_disk", "Waiting on a slow cache disk"},
     [VERDICT_FEW_WORKERS] = {"few_workers", "Too few loader workers"},
     [VERDICT_SOURCE_DOWN] = {"source_down", "The source can't be reached"},
+    [VERDICT_UNFORESEEN_READS] = {"unforeseen_reads", "Waiting on latency, inside large files"},
 };
 
 const char *verdict_word(enum verdict_kind kind)
@@ -37,7 +38,7 @@ const char *verdict_word(enum verdict_kind kind)
 
 static uint64_t source_wait(const struct totals *t)
 {
-	return t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN];
+	return t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN] + t->waited[WAIT_UNFORESEEN_READ];
 }
 
 static uint64_t mean_wait(const struct totals *t, enum wait_kind kind)
@@ -69,7 +70,7 @@ static bool at_bandwidth_limit(const struct totals *t, const struct metrics_valu
 static bool link_is_full(const struct totals *t, const struct metrics_values *values)
 {
 	uint64_t used = min_u64(t->bytes_served, t->bytes_fetched);
-	uint64_t waits = t->waits[WAIT_FORESEEN] + t->waits[WAIT_UNFORESEEN];
+	uint64_t waits = t->waits[WAIT_FORESEEN] + t->waits[WAIT_UNFORESEEN] + t->waits[WAIT_UNFORESEEN_READ];
 
 	return used / max_u64(waits, 1) >= BULK_WAIT_BYTES ||
 	       totals_share(totals_rate(used, t->fetching), values->bandwidth_limit) >= LIMIT_SHARE;
@@ -81,7 +82,9 @@ static enum verdict_kind why_blocked(const struct totals *t, const struct metric
 
 	if (slow_disk_wait(t) > source_wait(t))
 		return VERDICT_SLOW_DISK;
-	if (totals_share(t->strayed, totals_opens(t)) >= STRAYED_SHARE)
+	if (t->waited[WAIT_UNFORESEEN_READ] > source_wait(t) / 2 && !link_is_full(t, values))
+		return VERDICT_UNFORESEEN_READS;
+	if (totals_share(t->strayed, totals_samples(t)) >= STRAYED_SHARE)
 		return VERDICT_WRONG_SCHEDULE;
 	if (out_of_space && totals_share(t->bytes_refetched, t->bytes_fetched) >= REFETCHED_SHARE)
 		return VERDICT_SMALL_CACHE;
@@ -99,7 +102,7 @@ static enum verdict_kind judge(const struct totals *t, const struct metrics_valu
 
 	if (values->source.down && !values->offline)
 		return VERDICT_SOURCE_DOWN;
-	if (totals_opens(t) + t->reads < MIN_REQUESTS)
+	if (totals_samples(t) + t->reads < MIN_REQUESTS)
 		return VERDICT_IDLE;
 	/* The training loop knows best: blocked workers do no harm while they stay ahead of it. */
 	if (t->batches) {
@@ -114,30 +117,63 @@ static enum verdict_kind judge(const struct totals *t, const struct metrics_valu
 
 #define SAY(field, ...) snprintf(field, sizeof(field), __VA_ARGS__)
 
+/* Ends a cure with the one that helps any job, and that needs a cache which holds the data. */
+static void offer_warming(struct verdict *v, const struct metrics_values *values, const char *first)
+{
+	if (values->dataset_bytes <= values->cache_limit && !values->cache_full)
+		SAY(v->cure, "%s, or fill the cache beforehand with mdsfs warm: the data fits.", first);
+	else
+		SAY(v->cure,
+		    "%s, or give the cache space for all %s (--cache-size, --cache-dir) and fill it with "
+		    "mdsfs warm.",
+		    first, units_size(values->dataset_bytes).text);
+}
+
 /* For the verdicts in which readers are blocked. `waiting` says who waited, and how much. */
 static void explain_blocked(struct verdict *v, const struct totals *t, const struct metrics_values *values,
                             const char *waiting)
 {
+	bool under_run = values->under_run || t->batches;
+
 	switch (v->kind) {
 	case VERDICT_BANDWIDTH:
-		SAY(v->evidence, "%s, while the source delivered %s/s.", waiting,
-		    units_size(totals_bandwidth(t)).text);
-		SAY(v->cure, "%s, or fill the cache beforehand with mdsfs warm.",
-		    at_bandwidth_limit(t, values) ? "Raise --bandwidth-limit"
-		                                  : "Try more --connections, move the data nearer");
+		SAY(v->evidence, "%s, while the source delivered %s/s, %.1f times the bytes used.", waiting,
+		    units_size(totals_bandwidth(t)).text, totals_amplification(t));
+		offer_warming(v, values,
+		              at_bandwidth_limit(t, values) ? "Raise --bandwidth-limit"
+		                                            : "Try more --connections, move the data nearer");
 		break;
 	case VERDICT_NO_SCHEDULE:
 		SAY(v->evidence, "%s; %s requests came unannounced, and took %s each.", waiting,
 		    units_count(t->waits[WAIT_UNFORESEEN]).text,
 		    units_duration(mean_wait(t, WAIT_UNFORESEEN)).text);
-		SAY(v->cure, "Start the job with mdsfs run, or publish its order with mds-schedule.");
+		if (under_run)
+			offer_warming(v, values,
+			              "Publish the job's order with mdsfs.publish or mds-schedule --from");
+		else
+			SAY(v->cure, "Start the job with mdsfs run, or publish its order with mds-schedule.");
+		break;
+	case VERDICT_UNFORESEEN_READS:
+		SAY(v->evidence, "%s; %s reads came unannounced, and took %s each; the cache holds %s of %s.",
+		    waiting, units_count(t->waits[WAIT_UNFORESEEN_READ]).text,
+		    units_duration(mean_wait(t, WAIT_UNFORESEEN_READ)).text,
+		    units_size(values->cache_bytes).text, units_size(values->dataset_bytes).text);
+		offer_warming(v, values,
+		              under_run ? "Read with more workers, so that their waits overlap"
+		                        : "If a DataLoader does the reading, start the job with mdsfs run; "
+		                          "else read with more workers");
 		break;
 	case VERDICT_WRONG_SCHEDULE:
 		SAY(v->evidence, "%s; %.0f%% of opens came in another order.", waiting,
 		    100 * totals_share(t->strayed, totals_opens(t)));
-		SAY(v->cure,
-		    "Give mds-schedule the job's seed, rank and world size, and check that the job calls "
-		    "set_epoch; or use mdsfs run, which reads the order from the job.");
+		if (under_run)
+			offer_warming(
+			    v, values,
+			    "If you publish the order yourself, check its seed, rank, world size and epoch");
+		else
+			SAY(v->cure, "Give mds-schedule the job's seed, rank and world size, and check that "
+			             "the job calls "
+			             "set_epoch; or use mdsfs run, which reads the order from the job.");
 		break;
 	case VERDICT_SMALL_CACHE:
 		SAY(v->evidence, "%s; %s had to be fetched again, as the cache holds %s of %s.", waiting,
@@ -179,7 +215,7 @@ static void explain(struct verdict *v, const struct totals *t, const struct metr
 		SAY(v->cure, "Check the network and the mount's log; mdsfs reconnect tries again at once.");
 		break;
 	case VERDICT_NOT_WAITING:
-		if (totals_opens(t))
+		if (totals_opens(t) >= MIN_REQUESTS) /* a few large files' opens say nothing */
 			SAY(v->evidence, "%s, and %.0f%% of opens were hits.", waiting,
 			    100 * totals_hit_rate(t));
 		else

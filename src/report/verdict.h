@@ -13,6 +13,7 @@ enum verdict_kind {
 	VERDICT_SLOW_DISK,
 	VERDICT_FEW_WORKERS,
 	VERDICT_SOURCE_DOWN,
+	VERDICT_UNFORESEEN_READS,
 	VERDICT_KINDS,
 };
 
@@ -22,7 +23,7 @@ struct verdict {
 	const char *word;   /* for programs: "no_schedule" */
 	const char *title;  /* "Waiting on latency, with no schedule" */
 	char evidence[256]; /* follows the title and a colon; ends with a full stop */
-	char cure[256];     /* whole sentences, or "" */
+	char cure[384];     /* whole sentences, or "" */
 };
 
 /* `totals` cover any stretch of time that ends now. */

@@ -93,14 +93,16 @@ static uint64_t find_epoch(struct record_counts *c, const char *folder, uint32_t
 	return ++c->epoch_count;
 }
 
-static struct record_epoch *enter_epoch(struct record *r, const struct metrics_open *open)
+static struct record_epoch *enter_epoch(struct record *r, int slot, uint32_t number, uint64_t now)
 {
-	struct record_schedule *s = &r->schedules[open->schedule];
+	if (slot < 0 || slot >= METRICS_MAX_SCHEDULES)
+		return NULL;
+	struct record_schedule *s = &r->schedules[slot];
 	struct record_counts *c = &r->counts;
 
 	if (s->epoch_row <= record_first_epoch(r) ||
-	    c->epochs[(s->epoch_row - 1) % RECORD_EPOCHS].number != open->epoch)
-		s->epoch_row = find_epoch(c, s->last.folder, open->epoch, open->start);
+	    c->epochs[(s->epoch_row - 1) % RECORD_EPOCHS].number != number)
+		s->epoch_row = find_epoch(c, s->last.folder, number, now);
 	c->current_epoch = s->epoch_row;
 	return &c->epochs[(s->epoch_row - 1) % RECORD_EPOCHS];
 }
@@ -182,9 +184,7 @@ void metrics_open(struct metrics *m, const struct metrics_open *open)
 	struct served served = {open->reader, wait_of_open(open), open->bytes, open->start, open->end};
 	struct record_counts *c = &m->record->counts;
 	struct record_reader *reader = reader_of(m, &served);
-	struct record_epoch *epoch = open->schedule >= 0 && open->schedule < METRICS_MAX_SCHEDULES
-	                                 ? enter_epoch(m->record, open)
-	                                 : NULL;
+	struct record_epoch *epoch = enter_epoch(m->record, open->schedule, open->epoch, open->start);
 	struct record_work *work = epoch ? &epoch->work : &reader->unplaced;
 
 	count_served(c, &served, reader, work);
@@ -204,17 +204,32 @@ void metrics_open(struct metrics *m, const struct metrics_open *open)
 void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
                   uint64_t start, uint64_t end)
 {
-	struct served served = {reader, WAIT_SERVING, bytes, start, end};
+	static const enum wait_kind waits[] = {[CAUSE_SOURCE] = WAIT_UNFORESEEN_READ,
+	                                       [CAUSE_DISK] = WAIT_DISK,
+	                                       [CAUSE_FORESEEN] = WAIT_FORESEEN};
+	struct served served = {reader, end >= start + QUICK_ANSWER ? waits[cause] : WAIT_SERVING, bytes,
+	                        start, end};
 	struct record_counts *c = &m->record->counts;
 	struct record_epoch *epoch = current_epoch(c, end);
 
 	/* With no open before it, this is the server's own read, as for a file's hash, and no worker's. */
 	if (reader == 0 && !m->unknown_opened)
 		return;
-	if (end >= start + QUICK_ANSWER)
-		served.wait = cause == CAUSE_DISK ? WAIT_DISK : WAIT_UNFORESEEN;
 	c->total.reads++;
 	count_served(c, &served, reader_of(m, &served), epoch ? &epoch->work : NULL);
+}
+
+void metrics_ranges(struct metrics *m, int slot, uint32_t epoch, uint64_t count, uint64_t bytes, uint64_t now)
+{
+	struct record_epoch *row = enter_epoch(m->record, slot, epoch, now);
+
+	m->record->counts.total.ranges += count;
+	m->record->counts.total.bytes_served += bytes;
+	if (row) {
+		row->ranges += count;
+		row->work.bytes_served += bytes;
+		row->end = max_u64(row->end, now);
+	}
 }
 
 void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration)
@@ -397,6 +412,10 @@ static void reset(struct record *r)
 
 int metrics_request(struct metrics *m, uint64_t what, struct buffer *out)
 {
+	if (what == RECORD_LAUNCH) {
+		m->record->values.under_run = true;
+		return 0;
+	}
 	if (what != RECORD_GET && what != RECORD_RESET)
 		return -EPROTO;
 	buffer_add(out, m->record, sizeof(*m->record));

@@ -36,7 +36,8 @@ enum metrics_queue {
 /* What a blocked reader was waiting for. */
 enum metrics_cause {
 	CAUSE_SOURCE,
-	CAUSE_DISK, /* the cache disk: reading, verifying, or writes that held up fetching */
+	CAUSE_DISK,     /* the cache disk: reading, verifying, or writes that held up fetching */
+	CAUSE_FORESEEN, /* of a read: the source, for bytes that were scheduled or on their way */
 };
 
 /* The server keeps these up to date itself. */
@@ -46,10 +47,11 @@ struct metrics_values {
 	uint64_t files, dataset_bytes;
 	uint64_t cache_bytes, cache_limit, staged_bytes, depth, bandwidth_limit;
 	bool cache_full, offline;
+	bool under_run; /* mdsfs run has started a job on this mount */
 	/* Counts, which only grow. */
 	uint64_t fetches, evictions, errors, damaged;
 	uint64_t bytes_not_kept;  /* fetched when the cache had no space */
-	uint64_t bytes_refetched; /* fetched for a file that had been opened before */
+	uint64_t bytes_refetched; /* fetched again, after they had been used */
 	struct source_stats source;
 };
 
@@ -86,9 +88,13 @@ struct metrics_open {
 };
 
 void metrics_open(struct metrics *m, const struct metrics_open *open);
-/* A read that reached the server. */
+/* A read that reached the server. `bytes` is 0 if they are counted otherwise: at a small file's open, or as a
+ * scheduled range. */
 void metrics_read(struct metrics *m, uint32_t reader, uint64_t bytes, enum metrics_cause cause,
                   uint64_t start, uint64_t end);
+/* Readers have consumed `count` ranges, of `bytes` in all, from the schedule in `slot`. */
+void metrics_ranges(struct metrics *m, int slot, uint32_t epoch, uint64_t count, uint64_t bytes,
+                    uint64_t now);
 /* metrics_open and metrics_read record STAGE_SERVE themselves. */
 void metrics_stage(struct metrics *m, enum metrics_stage stage, uint64_t duration);
 /* Items entered and left a queue, which now holds `depth`. `full`: its producer has more, and must wait.

@@ -132,7 +132,7 @@ static void add_point(struct record_counts *c, const struct record_point *point)
 
 static uint64_t activity(const struct totals *t)
 {
-	return totals_opens(t) + t->reads + t->bytes_fetched + t->batches;
+	return totals_samples(t) + t->reads + t->bytes_fetched + t->batches;
 }
 
 void record_remember(struct record *r)

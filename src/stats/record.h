@@ -11,7 +11,7 @@
 #include "stats/totals.h"
 
 /* Of struct record, between a server and a command. */
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 
 #define RECORD_READERS 512
 #define RECORD_RANKS 128
@@ -25,6 +25,7 @@
 enum record_request {
 	RECORD_GET = 1, /* a struct record */
 	RECORD_RESET,   /* the same, and then the counts start again */
+	RECORD_LAUNCH,  /* nothing: mdsfs run is about to start a job */
 };
 
 /* What requests add to an epoch. */
@@ -56,7 +57,7 @@ struct record_epoch {
 	char folder[256];
 	uint32_t number;
 	struct record_work work;
-	uint64_t end, bytes_fetched;
+	uint64_t end, ranges, bytes_fetched;
 };
 
 /* One training loop. Unused while `batches` is 0. */

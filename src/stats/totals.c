@@ -29,6 +29,11 @@ uint64_t totals_opens(const struct totals *t)
 	return t->outcomes[OPEN_HIT] + t->outcomes[OPEN_LATE] + t->outcomes[OPEN_MISS];
 }
 
+uint64_t totals_samples(const struct totals *t)
+{
+	return totals_opens(t) + t->ranges;
+}
+
 uint64_t totals_waited(const struct totals *t)
 {
 	uint64_t sum = 0;
@@ -56,4 +61,9 @@ double totals_starved_share(const struct totals *t)
 uint64_t totals_bandwidth(const struct totals *t)
 {
 	return totals_rate(t->bytes_fetched, t->fetching);
+}
+
+double totals_amplification(const struct totals *t)
+{
+	return t->bytes_served ? (double)t->bytes_fetched / (double)t->bytes_served : 0;
 }

@@ -5,9 +5,10 @@
 
 /* What a reader was blocked on. */
 enum wait_kind {
-	WAIT_SERVING,    /* nothing but our own work */
-	WAIT_FORESEEN,   /* the source, for a file that was scheduled or on its way */
-	WAIT_UNFORESEEN, /* the source, for something that nobody had asked for */
+	WAIT_SERVING,         /* nothing but our own work */
+	WAIT_FORESEEN,        /* the source, for something that was scheduled or on its way */
+	WAIT_UNFORESEEN,      /* the source, for a file that nobody had asked for */
+	WAIT_UNFORESEEN_READ, /* the same, for bytes inside a large file */
 	WAIT_DISK,
 	WAIT_KINDS,
 };
@@ -15,7 +16,7 @@ enum wait_kind {
 /* Nothing but uint64_t. Times are nanoseconds. */
 struct totals {
 	uint64_t time; /* since the counts began */
-	uint64_t outcomes[OPEN_MISS + 1], reads, bytes_served;
+	uint64_t outcomes[OPEN_MISS + 1], reads, ranges, bytes_served;
 	uint64_t scheduled, strayed; /* opens in a schedule's order; opens in its folder, but in no order */
 	uint64_t waits[WAIT_KINDS], waited[WAIT_KINDS];
 	uint64_t elsewhere;     /* readers' time between one answer and their next request */
@@ -37,6 +38,8 @@ static inline double totals_share(uint64_t part, uint64_t whole)
 uint64_t totals_rate(uint64_t amount, uint64_t time);
 struct totals totals_between(const struct totals *earlier, const struct totals *later);
 uint64_t totals_opens(const struct totals *t);
+/* Each open, and each scheduled range. */
+uint64_t totals_samples(const struct totals *t);
 uint64_t totals_waited(const struct totals *t);
 double totals_hit_rate(const struct totals *t);
 /* The share of their time that readers were blocked on us, and that training loops waited for batches. */
@@ -44,3 +47,5 @@ double totals_blocked_share(const struct totals *t);
 double totals_starved_share(const struct totals *t);
 /* Bytes a second, while anything was in flight. */
 uint64_t totals_bandwidth(const struct totals *t);
+/* Bytes fetched for each byte that readers used; 0 if they used none. */
+double totals_amplification(const struct totals *t);

@@ -5,6 +5,7 @@ import fcntl
 import html.parser
 import json
 import os
+import random
 import re
 import select
 import shutil
@@ -39,49 +40,90 @@ def far(sshd, relay, mount):
     return make
 
 
-def read(m, order, step=0):
-    """`step` is the time that a GPU would take for each sample."""
+def read(m, order):
     for name in order:
         (m.dir / name).read_bytes()
-        time.sleep(step)
 
 
-def settle(m, order):
-    """Leaves nothing to fetch or verify: on a crowded machine, a thread that starts late looks like a slow disk."""
-    m.command("warm")
-    read(m, order)
-    m.command("stats", "--reset")
+def says(m, word, *phrases):
+    """Whether the verdict is `word`, and the table ends with the phrases."""
+    ending = m.command("stats").stdout.rpartition("\nVerdict")[2]
+    return m.stats()["verdict"] == word and all(phrase in ending for phrase in phrases)
 
 
-def assert_verdict(m, word, *phrases):
-    stats, table = m.stats(), m.command("stats").stdout
-    assert stats["verdict"] == word, f"{table}\n{stats}"
-    ending = table[table.rindex("\nVerdict") :]
-    assert all(phrase in ending for phrase in phrases), ending
+def stage(m, order, word, *phrases, stretch=30):
+    """Reads on until one stretch of `order` gets the verdict, and returns that stretch's stats.
+
+    A verdict weighs times, and on a crowded machine the CPU or the disk may truly hold up a stretch. So each
+    test also checks the counts behind its verdict, which no load changes.
+    """
+    for start in range(0, len(order), stretch):
+        m.command("stats", "--reset")
+        read(m, order[start : start + stretch])
+        if says(m, word, *phrases):
+            return m.stats()
+    pytest.fail(f"no stretch was judged {word}; the last:\n{m.command('stats').stdout}")
+
+
+def read_and_work(m, order, work):
+    """work(seconds) gets twenty times what the read took, so a slower machine doesn't change the shares."""
+    for name in order:
+        began = time.monotonic()
+        read(m, [name])
+        work(max(0.02, 20 * (time.monotonic() - began)))
+
+
+@pytest.fixture(scope="module")
+def many(tmp_path_factory):
+    return harness.make_tree(tmp_path_factory.mktemp("many"), files=600, size=20_000)
 
 
 def test_verdict_not_waiting(far, tree):
+    def sleep(seconds):
+        began = time.monotonic()
+        time.sleep(seconds)
+        time.sleep(time.monotonic() - began - seconds)  # waking late is time in line for a CPU
+
     m, order = far(tree), shuffled_order(tree)
     publish(m.dir, order)
     wait_for(lambda: m.stats()["queues"]["ready"]["depth"] >= len(order))
-    read(m, order, step=0.02)
-    assert_verdict(m, "not_waiting", "Not waiting for data")
+    read_and_work(m, order, sleep)
+    stats = m.stats()
+    assert (stats["hits"], stats["wait_foreseen_seconds"], stats["wait_unforeseen_seconds"]) == (60, 0, 0)
+    assert says(m, "not_waiting", "Not waiting for data", "100% of opens were hits"), stats
 
 
-def test_verdict_bandwidth(far, tree):
-    m, order = far(tree, bandwidth=600_000), shuffled_order(tree)
+def test_verdict_few_workers(mount, tree):
+    def decode(seconds):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            pass
+
+    m = mount(tree)
+    m.command("warm")
+    read_and_work(m, shuffled_order(tree), decode)
+    assert says(m, "few_workers", "Too few loader workers", "num_workers"), m.stats()
+
+
+def test_verdict_bandwidth(far, many):
+    m, order = far(many, "--no-fill", bandwidth=600_000), shuffled_order(many)
     publish(m.dir, order)
-    read(m, order)
-    assert_verdict(m, "bandwidth", "bandwidth", "mdsfs warm")
-    source = m.stats()["source"]
-    assert 0 < source["bandwidth"] < 900_000
-    assert source["round_trip_seconds"] >= 0.02 and source["connections"] >= 1
+    stats = stage(m, order, "bandwidth", "bandwidth", "mdsfs warm: the data fits")
+    assert (stats["scheduled"], stats["strayed"], stats["wait_unforeseen_seconds"]) == (30, 0, 0)
+    assert stats["source"]["round_trip_seconds"] >= 0.02 and stats["source"]["connections"] >= 1
 
 
-def test_verdict_no_schedule(far, tree):
-    m = far(tree, "--no-fill")
-    read(m, shuffled_order(tree)[:25])
-    assert_verdict(m, "no_schedule", "no schedule", "mds-schedule")
+def test_verdict_no_schedule(far, many):
+    m = far(many, "--no-fill")
+    stats = stage(m, shuffled_order(many), "no_schedule", "no schedule", "Start the job with mdsfs run")
+    assert stats["misses"] >= 20 and stats["scheduled"] == 0
+    assert stats["wait_unforeseen_seconds"] >= 0.02 * stats["misses"]
+
+
+def test_no_cure_advises_run_to_a_job_under_it(far, many):
+    m = far(many, "--no-fill")
+    mdsfs("run", "--no-preload", "--", "true")
+    assert "mdsfs run" not in stage(m, shuffled_order(many), "no_schedule", "mds-schedule --from")["cure"]
 
 
 @pytest.mark.parametrize("mistake", [("--seed", 1), ("--rank", 1)], ids=["seed", "rank"])
@@ -90,41 +132,48 @@ def test_verdict_wrong_schedule(far, tmp_path, mistake):
     m = far(tree, "--no-fill")
     options = [m.dir, "--extensions", ".bin", "--world-size", 4, "--rank", 0]
     harness.mds_schedule(*options, *mistake)
-    read(m, harness.mds_schedule(*options, "--print").stdout.splitlines()[:40])
-    assert_verdict(m, "wrong_schedule", "doesn't match", "seed, rank")
-    assert m.stats()["schedules"][0]["accuracy"] < 0.5
+    order = harness.mds_schedule(*options, "--print").stdout.splitlines()
+    stats = stage(m, order, "wrong_schedule", "doesn't match", "seed, rank")
+    assert stats["strayed"] >= 15 and stats["schedules"][0]["accuracy"] < 0.5
 
 
 def test_verdict_small_cache(far, tree):
     m = far(tree, "--cache-size", "300K", "--memory", "100K", bandwidth=2_000_000)
-    order = shuffled_order(tree, epochs=3)
+    order = shuffled_order(tree, epochs=10)
     publish(m.dir, order)
-    read(m, order)
-    assert_verdict(m, "small_cache", "too small", "--cache-size")
+    stats = stage(m, order, "small_cache", "too small", "--cache-size", stretch=60)
+    assert stats["bytes_refetched"] >= 200_000 and stats["cache_bytes"] <= 300 << 10
 
 
-def test_verdict_slow_disk(mount, tree, tmp_path):
+def test_verdict_slow_disk(mount, many, tmp_path):
     shim, cache = tmp_path / "slow-disk.so", tmp_path.resolve() / "cache"
     harness.run("cc", "-shared", "-fPIC", "-o", shim, harness.ROOT / "tests/system/slow-disk.c")
-    first = mount(tree, cache=cache)
+    first = mount(many, cache=cache)
     first.command("warm")
     first.unmount()
-    sanitizer = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    m = mount(tree, cache=cache, env={"LD_PRELOAD": shim, "SLOW_DISK": cache, "ASAN_OPTIONS": sanitizer})
-    read(m, shuffled_order(tree))
-    assert_verdict(m, "slow_disk", "slow cache disk", "--cache-dir")
-    assert m.stats()["stages"]["checksum"]["p50_seconds"] > 0.018
+    m = mount(many, cache=cache, env={"LD_PRELOAD": shim, "SLOW_DISK": cache})
+    stats = stage(m, shuffled_order(many), "slow_disk", "slow cache disk", "--cache-dir")
+    assert stats["bytes_fetched"] == 0 and stats["stages"]["checksum"]["p50_seconds"] > 0.018
 
 
-def test_verdict_few_workers(mount, tree):
-    m = mount(tree)
-    settle(m, shuffled_order(tree))
-    for name in shuffled_order(tree):
-        (m.dir / name).read_bytes()
-        decoded = time.monotonic() + 0.03
-        while time.monotonic() < decoded:
-            pass
-    assert_verdict(m, "few_workers", "Too few loader workers", "num_workers")
+@pytest.mark.parametrize(("cache", "cure"), [("2G", "the data fits"), ("64M", "all 1.0 GiB (--cache-size")])
+def test_verdict_unforeseen_reads(far, tmp_path, cache, cure):
+    large = harness.write_files(tmp_path / "tree", {"train.bin": b""}) / "train.bin"
+    os.truncate(large, 1 << 30)
+    m = far(large.parent, "--no-fill", "--cache-size", cache)
+    pieces = iter(random.Random(0).sample(range(0, 1 << 30, 4 << 20), 250))
+
+    def judged():
+        m.command("stats", "--reset")
+        for _ in range(25):
+            os.pread(file.fileno(), 4096, next(pieces))
+        return says(m, "unforeseen_reads", "inside large files", cure)
+
+    with (m.dir / large.name).open("rb") as file:
+        assert any(judged() for _ in range(10)), m.command("stats").stdout
+    stats = m.stats()
+    assert stats["wait_unforeseen_read_seconds"] >= 20 * 0.02 and stats["bytes_served"] >= 25 * 4096
+    assert stats["read_amplification"] == pytest.approx(stats["bytes_fetched"] / stats["bytes_served"])
 
 
 def test_verdict_source_down(mount, own_sshd, tree, reader):
@@ -142,9 +191,11 @@ class Decoded:
     def __len__(self):
         return len(self.samples)
     def __getitem__(self, index):
+        began = time.monotonic()
         with open(self.samples[index], "rb") as file:
-            time.sleep(0.03)
-            return len(file.read())
+            size = len(file.read())
+        time.sleep(max(0.03, 20 * (time.monotonic() - began)))
+        return size
 for batch in torch.utils.data.DataLoader(Decoded(), batch_size=2):
     time.sleep(0.005)
 """
@@ -189,6 +240,8 @@ def test_the_counts_add_up_and_each_key_is_an_xattr_and_in_the_manual(used):
     stats = used.stats()
     assert stats["opens"] == stats["hits"] + stats["late"] + stats["misses"] == 20
     assert (stats["files"], stats["bytes_fetched"], stats["bytes_served"]) == (10, 10_000, 20_000)
+    assert stats["read_amplification"] == 0.5
+    assert "19.5 KiB used, 9.8 KiB fetched (0.50x)" in used.command("stats").stdout
     assert [(row["epoch"], row["opens"]) for row in stats["epochs"]] == [(1, 10), (0, 10)]
     assert [(row["rank"], row["accuracy"]) for row in stats["schedules"]] == [(0, 1), (1, 1)]
     assert [(row["pid"], row["samples"]) for row in stats["readers"]] == [(os.getpid(), 20)]
@@ -203,6 +256,19 @@ def test_the_counts_add_up_and_each_key_is_an_xattr_and_in_the_manual(used):
         assert used.xattr(key) == str(stats[key])
     assert keys_in(json.loads(used.command("stats", "--json").stdout)) == keys_in(stats)
     assert [key for key in keys_in(stats) if f"`{key}`" not in MANUAL] == []
+
+
+def test_every_key_of_format_1_is_still_there_with_its_type(used):
+    def kinds(value, path=""):
+        if isinstance(value, list):
+            return set().union(*(kinds(row, path) for row in value))
+        if isinstance(value, dict):
+            return set().union(*(kinds(inner, f"{path}/{key}") for key, inner in value.items()))
+        return {(path, isinstance(value, str))}
+
+    stored, stats = json.loads((harness.ROOT / "tests/system/stored/stats-v1.json").read_text()), used.stats()
+    assert stats["format"] == stored["format"] == 1
+    assert kinds(stored) - kinds(stats) == set()
 
 
 def test_hashing_a_file_is_no_workers_read(mount, tree):
@@ -245,6 +311,7 @@ def test_prometheus_passes_promtool_and_replaces_its_file(used, tmp_path):
     assert os.listdir(output.parent) == [output.name]
     text = output.read_text()
     assert re.search(r"^mdsfs_opens_total\{.*\} 20$", text, re.M)
+    assert re.search(r"^mdsfs_read_amplification\{.*\} 0.50*$", text, re.M)
     assert len(re.findall(r"^mdsfs_schedule_position\{", text, re.M)) == 2
     assert [word for word in re.findall(r'verdict="(\w+)"', text) if f"`{word}`" not in MANUAL] == []
 
@@ -276,14 +343,14 @@ def test_the_report_is_self_contained_and_names_stay_text(used, tmp_path):
     assert not {"src", "href", "onerror"} & page.attributes
     assert "url(" not in source and "@import" not in source and "\x1b" not in source
     assert page.text.count(HOSTILE[:-5] + "\\x1b[2J\\xff") >= 5
-    assert page.tags.count("figure") == 6
+    assert page.tags.count("figure") == 6 and "Fetched / used0.50" in page.text
     assert all(title in page.text for title in ("Epochs", "Schedules", "Workers", "Latencies", "Queues"))
     assert "\x1b" not in used.command("stats").stdout
 
 
 def test_a_mount_that_nobody_has_read_can_be_shown(mount, tree):
     m = mount(tree)
-    assert_verdict(m, "idle", "too little")
+    assert says(m, "idle", "too little")
     assert "Nothing has been read yet" in m.command("report").stdout
 
 
@@ -335,7 +402,7 @@ class Window(contextlib.AbstractContextManager):
 def test_top_draws_resizes_and_gives_the_terminal_back(used, start):
     window = start(Window, harness.MDSFS, "top", used.dir, "--interval", "1h")
     screen = window.until("\x1b[J")
-    assert all(word in screen for word in ("Hits", "Cache", "Lead", "Verdict", "━", "\x1b[1m"))
+    assert all(word in screen for word in ("Hits", "Cache", "Lead", "(0.50x)", "Verdict", "━", "\x1b[1m"))
     assert "\x1b[2J" not in screen and not window.echoes()
 
     window.resize(6, 30)

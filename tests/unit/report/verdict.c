@@ -125,3 +125,61 @@ Test(verdict, a_lost_source_is_reported_while_nothing_completes)
 	cr_assert_str_eq(word((struct totals){0}, (struct metrics_values){.source.down = true}),
 	                 "source_down");
 }
+
+static bool advises(struct totals t, struct metrics_values values, const char *words)
+{
+	return strstr(verdict_of(&t, &values).cure, words);
+}
+
+/* Ten thousand reads of 4 KiB inside one file. */
+static struct totals inside_with(enum wait_kind kind)
+{
+	struct totals t = run_with(kind, 5 * SECOND);
+
+	t.outcomes[OPEN_HIT] = t.outcomes[OPEN_LATE] = 0;
+	t.outcomes[OPEN_MISS] = t.strayed = 2;
+	t.reads = t.waits[kind] = 10000;
+	t.bytes_served = 40 * MIB;
+	return t;
+}
+
+Test(verdict, unforeseen_reads_are_told_to_warm_only_a_cache_that_holds_the_data)
+{
+	struct metrics_values large = {.dataset_bytes = GIB, .cache_limit = 2 * GIB};
+	struct metrics_values small = {.dataset_bytes = GIB, .cache_limit = GIB / 4, .cache_full = true};
+	struct totals t = inside_with(WAIT_UNFORESEEN_READ);
+
+	t.bytes_refetched = t.bytes_fetched / 2;
+	cr_assert_str_eq(word(t, large), "unforeseen_reads");
+	cr_assert(advises(t, large, "the data fits") && !advises(t, large, "--cache-size"));
+	cr_assert_str_eq(word(t, small), "unforeseen_reads");
+	cr_assert(advises(t, small, "all 1.0 GiB (--cache-size") && !advises(t, small, "fits"));
+}
+
+Test(verdict, ranges_that_come_late_blame_the_link)
+{
+	struct totals t = inside_with(WAIT_FORESEEN);
+
+	t.ranges = 10000;
+	cr_assert_str_eq(word(t, plain), "bandwidth");
+	cr_assert(strstr(verdict_of(&t, &plain).evidence, "10.0 MiB/s, 2.5 times the bytes used"));
+}
+
+Test(verdict, ranges_that_come_in_time_need_no_request_to_be_judged)
+{
+	cr_assert_str_eq(word((struct totals){.ranges = 100}, plain), "not_waiting");
+}
+
+Test(verdict, a_job_under_run_is_never_told_to_use_it)
+{
+	struct totals runs[] = {run_with(WAIT_UNFORESEEN, 5 * SECOND), run_with(WAIT_UNFORESEEN, 5 * SECOND),
+	                        inside_with(WAIT_UNFORESEEN_READ)};
+
+	runs[1].strayed = 900;
+	for (size_t i = 0; i < ARRAY_SIZE(runs); i++) {
+		cr_assert(advises(runs[i], plain, "mdsfs run"));
+		cr_assert_not(advises(runs[i], (struct metrics_values){.under_run = true}, "mdsfs run"));
+		runs[i].batches = runs[i].batch_waited = 1;
+		cr_assert(advises(runs[i], plain, "mdsfs warm") && !advises(runs[i], plain, "mdsfs run"));
+	}
+}

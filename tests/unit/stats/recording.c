@@ -89,6 +89,25 @@ Test(metrics, overlapping_waits_count_once_and_long_pauses_not_at_all)
 	cr_assert_eq(attributes_add_value(&copy, metrics_record(m), "nonsense"), -ENODATA);
 }
 
+Test(metrics, ranges_are_the_bytes_used_and_reads_are_waits_by_their_cause)
+{
+	publish(0, "train", 0, 0);
+	metrics_ranges(m, 0, 3, 10, 4000, origin + SECOND);
+	metrics_read(m, NO_SUCH_PROCESS, 0, CAUSE_FORESEEN, origin + SECOND, origin + 3 * SECOND);
+	metrics_read(m, NO_SUCH_PROCESS, 1000, CAUSE_SOURCE, origin + 3 * SECOND, origin + 4 * SECOND);
+	metrics_values(m)->source.bytes = 7500;
+	metrics_tick(m, origin + 5 * SECOND);
+	expect_xattr("ranges", "10");
+	expect_xattr("bytes_served", "5000");
+	expect_xattr("read_amplification", "1.500000");
+	expect_xattr("wait_foreseen_seconds", "2");
+	expect_xattr("wait_unforeseen_seconds", "1");
+	expect_xattr("wait_unforeseen_read_seconds", "1");
+	const struct record_epoch *epoch = look()->counts.epochs;
+
+	cr_assert(epoch->number == 3 && epoch->ranges == 10 && epoch->work.bytes_served == 5000);
+}
+
 static void *open_from_thread(UNUSED void *argument)
 {
 	open_at((uint32_t)gettid(), -1, 0, 1, 2);
