@@ -10,7 +10,9 @@
 #define MEMFD_PREFIX "/memfd:" OBJECT_MEMFD_PREFIX
 #define KEY_DIGITS (INDEX_KEY_PATH_SIZE - 3)
 
-/* Otherwise an entry is the mount's slot plus one, above 32 bits of node. */
+/* Otherwise an entry is the mount's slot plus one, above 32 bits of node; and above both, a file's stand-in
+ * has its tag. */
+#define TAG_SHIFT 40
 #define UNKNOWN 0
 #define FOREIGN 1
 
@@ -41,7 +43,8 @@ static uint64_t entry_for(const struct mount *mount, uint32_t node)
 
 static const struct view *entry_view(uint64_t entry, uint32_t *node)
 {
-	const struct view *view = entry > FOREIGN ? mount_view(&mounts.slots[(entry >> 32) - 1]) : NULL;
+	const struct view *view =
+	    entry > FOREIGN ? mount_view(&mounts.slots[(uint8_t)(entry >> 32) - 1]) : NULL;
 
 	*node = (uint32_t)entry;
 	return view && *node < view->client.index.count ? view : NULL;
@@ -126,7 +129,7 @@ static uint64_t recognise_cache_file(const char *path, uint64_t size)
 }
 
 /* See object_memfd_name. */
-static uint64_t recognise_memfd(const char *name)
+static uint64_t recognise_name(const char *name)
 {
 	char *end;
 	long supervisor = strtol(name, &end, 10);
@@ -145,12 +148,35 @@ static uint64_t recognise_memfd(const char *name)
 static uint64_t recognise_file(const char *path, uint64_t size)
 {
 	if (strncmp(path, MEMFD_PREFIX, strlen(MEMFD_PREFIX)) == 0)
-		return recognise_memfd(path + strlen(MEMFD_PREFIX));
+		return recognise_name(path + strlen(MEMFD_PREFIX));
 	return recognise_cache_file(path, size);
 }
 
-static uint64_t recognise_folder(char *path)
+/* Tells a stand-in from any other that had the same descriptor, since the entry decides which bytes are read.
+ */
+static uint64_t tag_of(const struct view *view, const struct stat *real)
 {
+	return (real->st_ino + (uint64_t)view->client.shared->supervisor) | UINT64_C(1) << (63 - TAG_SHIFT);
+}
+
+static uint64_t recognise_stand_in(const char *path, const struct stat *real)
+{
+	const char *name = strrchr(path, '/') + 1;
+	size_t prefix = strlen(OBJECT_MEMFD_PREFIX);
+	uint64_t entry =
+	    strncmp(name, OBJECT_MEMFD_PREFIX, prefix) == 0 ? recognise_name(name + prefix) : FOREIGN;
+	uint32_t node;
+	const struct view *view = entry_view(entry, &node);
+
+	return view ? entry | tag_of(view, real) << TAG_SHIFT : FOREIGN;
+}
+
+static uint64_t recognise_folder(char *path, const struct stat *real)
+{
+	uint64_t entry = recognise_stand_in(path, real);
+
+	if (entry != FOREIGN)
+		return entry;
 	struct mount *mount = skeleton_strip(path) ? mount_holding(path) : NULL;
 	const struct view *view = mount ? mount_view(mount) : NULL;
 	uint32_t node =
@@ -177,7 +203,7 @@ OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 
 	descriptor_link(fd, link);
 	if (read_link(link, path) > 0 && path[0] == '/')
-		entry = S_ISDIR(real->st_mode) ? recognise_folder(path)
+		entry = S_ISDIR(real->st_mode) ? recognise_folder(path, real)
 		                               : recognise_file(path, (uint64_t)real->st_size);
 	if (hook_owns_memory())
 		set(fd, entry);
@@ -185,8 +211,12 @@ OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 }
 
 /* An entry outlives its descriptor when that is closed behind our back, as by a raw system call. */
-static bool looks_like(const struct view *view, uint32_t node, const struct stat *real)
+static bool looks_like(const struct view *view, uint64_t entry, const struct stat *real)
 {
+	uint32_t node = (uint32_t)entry;
+
+	if (entry >> TAG_SHIFT)
+		return S_ISDIR(real->st_mode) && (entry ^ tag_of(view, real) << TAG_SHIFT) >> TAG_SHIFT == 0;
 	if (view_is_folder(view, node))
 		return S_ISDIR(real->st_mode);
 	return S_ISREG(real->st_mode) && (uint64_t)real->st_size == view_node(view, node)->size;
@@ -202,12 +232,13 @@ static const struct view *find(int fd, const struct stat *real, uint32_t *node)
 	if (entry == FOREIGN)
 		return NULL;
 	const struct view *view = entry_view(entry, node);
-	if (view && looks_like(view, *node, real))
+	if (view && looks_like(view, entry, real))
 		return view;
 	if (!S_ISREG(real->st_mode) && !(S_ISDIR(real->st_mode) && mounts.any_without_fuse))
 		return NULL;
-	view = entry_view(recognise(fd, real), node);
-	return view && looks_like(view, *node, real) ? view : NULL;
+	entry = recognise(fd, real);
+	view = entry_view(entry, node);
+	return view && looks_like(view, entry, real) ? view : NULL;
 }
 
 const struct view *descriptor_find(int fd, const struct stat *real, uint32_t *node)
@@ -219,6 +250,19 @@ const struct view *descriptor_find(int fd, const struct stat *real, uint32_t *no
 	KEEP_ERRNO;
 	struct stat info;
 	return kernel_fstat(fd, &info) == 0 ? find(fd, &info, node) : NULL;
+}
+
+const struct view *descriptor_find_stand_in(int fd, uint32_t *node)
+{
+	KEEP_ERRNO;
+	struct stat real;
+
+	if (!mounts.any_without_fuse || kernel_fstat(fd, &real) < 0 || !S_ISDIR(real.st_mode))
+		return NULL;
+	if (!(get(fd) >> TAG_SHIFT))
+		descriptor_forget(fd);
+	const struct view *view = find(fd, &real, node);
+	return view && !view_is_folder(view, *node) ? view : NULL;
 }
 
 const struct view *descriptor_find_folder(int fd, uint32_t *node)
@@ -242,10 +286,12 @@ int descriptor_read_link(const char *link, char text[PATH_MAX])
 
 	if (length <= 0 || text[0] != '/')
 		return length;
-	if (skeleton_strip(text))
-		return (int)strlen(text);
-	if (!strstr(link, "/fd/") || kernel_stat(AT_FDCWD, link, &real, 0) < 0 || !S_ISREG(real.st_mode))
-		return length;
-	const struct view *view = entry_view(recognise_file(text, (uint64_t)real.st_size), &node);
-	return view ? view_path(view, node, text) : length;
+	uint64_t entry = FOREIGN;
+	if (strstr(link, "/fd/") && kernel_stat(AT_FDCWD, link, &real, 0) == 0)
+		entry = S_ISREG(real.st_mode) ? recognise_file(text, (uint64_t)real.st_size)
+		                              : recognise_stand_in(text, &real);
+	const struct view *view = entry_view(entry, &node);
+	if (view)
+		return view_path(view, node, text);
+	return skeleton_strip(text) ? (int)strlen(text) : length;
 }

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "preload/cwd.h"
+#include "preload/data.h"
+#include "preload/lock.h"
 #include "preload/mount.h"
 
 /* The linker gathers every HOOK's record between these. */
@@ -91,5 +93,9 @@ __attribute__((constructor)) static void start_library(void)
 	start_process();
 	pthread_atfork(NULL, NULL, start_process);
 	mount_read_environment();
+	if (mounts.any_without_fuse) {
+		pthread_atfork(lock_take, lock_release, lock_release);
+		data_redirect_stdio();
+	}
 	hook_ready = true;
 }

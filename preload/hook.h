@@ -1,8 +1,9 @@
 /* Standing in for a function of libc, and reaching the one that we hide.
  *
- * The library is a guest in other people's processes. It has no threads, signal handlers, output or locks,
- * and keeps no descriptor. It allocates only where libc's function would. A call that succeeds leaves errno
- * alone. So each hook is as safe after fork, or in a signal handler, as the function that it replaces.
+ * The library is a guest in other people's processes. It has no threads or output, and keeps no descriptor.
+ * Only lazy mappings need a signal handler (fault.h) and a lock (lock.h). It allocates only where libc's
+ * function would. A call that succeeds leaves errno alone. So each hook is as safe after fork, or in a signal
+ * handler, as the function that it replaces.
  */
 #pragma once
 

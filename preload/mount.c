@@ -144,7 +144,6 @@ static bool attach(struct view *view, struct mount *mount)
 	view->device = root.st_dev;
 	view->owner = root.st_uid;
 	view->group = root.st_gid;
-	view->cache_path_length = strnlen(view->client.shared->cache_path, PATH_MAX);
 	return true;
 }
 
@@ -202,13 +201,28 @@ void view_stat(const struct view *view, uint32_t node, struct stat *out)
 	out->st_gid = view->group;
 }
 
+static void cache_file_path(const struct view *view, uint32_t node, uint64_t copy, char *path)
+{
+	const char *folder = view->client.shared->cache_path; /* a new server may change it */
+
+	cache_data_path(index_key(&view->client.index, node), copy,
+	                stpcpy(mempcpy(path, folder, strnlen(folder, PATH_MAX)), "/"));
+}
+
 OWN_FRAME int view_open_cache_file(const struct view *view, uint32_t node, uint64_t copy, int flags)
 {
 	char path[PATH_MAX + 1 + CACHE_PATH_SIZE];
-	char *end = mempcpy(path, view->client.shared->cache_path, view->cache_path_length);
 
-	cache_data_path(index_key(&view->client.index, node), copy, stpcpy(end, "/"));
+	cache_file_path(view, node, copy, path);
 	return kernel_open(AT_FDCWD, path, O_RDONLY | flags, 0);
+}
+
+OWN_FRAME bool view_has_cache_file(const struct view *view, uint32_t node, uint64_t copy)
+{
+	char path[PATH_MAX + 1 + CACHE_PATH_SIZE];
+
+	cache_file_path(view, node, copy, path);
+	return syscall(SYS_faccessat, AT_FDCWD, path, F_OK) == 0;
 }
 
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX])

@@ -27,7 +27,6 @@ struct mount {
 struct view {
 	struct mount *mount;
 	struct client client;
-	size_t cache_path_length;
 	dev_t device;
 	uid_t owner;
 	gid_t group;
@@ -77,6 +76,7 @@ bool view_was_replaced(const struct view *view);
 void view_stat(const struct view *view, uint32_t node, struct stat *out);
 /* Opens the file that cache_data_path names, to read. Returns -1 and sets errno if it can't. */
 int view_open_cache_file(const struct view *view, uint32_t node, uint64_t copy, int flags);
+bool view_has_cache_file(const struct view *view, uint32_t node, uint64_t copy);
 /* Writes the node's absolute path, and returns its length or -ENAMETOOLONG. */
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
 

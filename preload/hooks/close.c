@@ -39,8 +39,25 @@ HOOK(int, dup3, int fd, int copy, int flags)
 	return descriptor_forget(NEXT(dup3)(fd, copy, flags));
 }
 
+/* A lock "to the end" would take in the byte that pins a cache file, and unlocking it would drop the pin. */
+static void *spare_pin(int fd, struct flock *lock, struct flock *copy)
+{
+	uint32_t node;
+
+	if (!lock || lock->l_len || lock->l_whence != SEEK_SET || lock->l_start < 0 ||
+	    !descriptor_find(fd, NULL, &node))
+		return lock;
+	*copy = *lock;
+	copy->l_len = CACHE_PIN_OFFSET - lock->l_start;
+	return copy;
+}
+
 static int control(int (*next)(int, int, ...), int fd, int command, void *argument)
 {
+	struct flock lock;
+
+	if (command == F_OFD_SETLK || command == F_OFD_SETLKW)
+		argument = spare_pin(fd, argument, &lock);
 	int result = next ? next(fd, command, argument) : (int)syscall(SYS_fcntl, fd, command, argument);
 
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? descriptor_note_copy(result, fd) : result;

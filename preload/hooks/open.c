@@ -152,7 +152,9 @@ static FILE *reopen_stream(FILE *(*next)(const char *, const char *, FILE *), co
 	}
 	descriptor_link(fd, link);
 	stream = next(link, mode, stream);
-	descriptor_note_copy(stream_descriptor(stream), fd);
+	/* The stream opened the file afresh, and only our descriptor pins it. */
+	if (stream)
+		dup3(fd, stream_descriptor(stream), stream_flags(mode) & O_CLOEXEC);
 	discard(fd);
 	return stream;
 }

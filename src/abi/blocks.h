@@ -1,7 +1,6 @@
-/* Which blocks of the cached archives are verified, so that the preload library can copy a member out by
- * itself.
+/* Which blocks of the large cached objects are verified, so that the preload library can read them by itself.
  *
- * Only the server writes. A verified block of one copy of an archive never changes, so an answer stays true
+ * Only the server writes. A verified block of one copy of an object never changes, so an answer stays true
  * for as long as that copy's file can be opened. Every access is sequentially consistent.
  */
 #pragma once
@@ -21,7 +20,7 @@ struct blocks_slot {
 	_Atomic uint64_t copy; /* see cache_put_blocks */
 };
 
-/* Zeroed is empty. An archive that finds no room here is served by the server. */
+/* Zeroed is empty. An object that finds no room here is served by the server. */
 struct blocks {
 	_Atomic uint32_t serial; /* odd while a slot changes */
 	uint32_t words_used;
@@ -44,17 +43,31 @@ static inline struct blocks_slot *blocks_find(struct blocks *b, uint32_t node)
 	return NULL;
 }
 
-/* The copy in which blocks `first` to `last` are verified, or 0. */
-static inline uint64_t blocks_verified_copy(struct blocks *b, uint32_t node, uint64_t first, uint64_t last)
+/* Blocks from `first` up to `end`. */
+struct blocks_run {
+	uint64_t first, end;
+};
+
+static inline uint64_t blocks_word(struct blocks *b, uint64_t first_word, uint64_t block)
+{
+	return b->words[(first_word + block / 64) % BLOCKS_WORDS];
+}
+
+/* Narrows `run` to the verified blocks on either side of `block`, and returns the copy that they are in. 0 if
+ * `block` itself isn't verified. */
+static inline uint64_t blocks_verified_run(struct blocks *b, uint32_t node, uint64_t block,
+                                           struct blocks_run *run)
 {
 	uint32_t serial = b->serial;
 	const struct blocks_slot *slot = blocks_find(b, node);
 
 	if (serial % 2 || !slot || slot->node != node)
 		return 0;
-	uint64_t copy = slot->copy, start = slot->first_word;
-	for (uint64_t block = first; block <= last; block++)
-		if (!(b->words[(start + block / 64) % BLOCKS_WORDS] >> block % 64 & 1))
-			return 0;
-	return b->serial == serial ? copy : 0;
+	uint64_t copy = slot->copy, start = slot->first_word, first = block, end = block, word;
+	while (end < run->end && (word = blocks_word(b, start, end)) >> end % 64 & 1)
+		end += word == UINT64_MAX ? 64 - end % 64 : 1;
+	while (first > run->first && (word = blocks_word(b, start, first - 1)) >> (first - 1) % 64 & 1)
+		first -= word == UINT64_MAX ? (first - 1) % 64 + 1 : 1;
+	*run = (struct blocks_run){max_u64(first, run->first), min_u64(end, run->end)};
+	return end > block && b->serial == serial ? copy : 0;
 }

@@ -12,6 +12,8 @@
 #define CONTROL_VERSION 1
 #define CONTROL_MAX_FDS 2
 #define CONTROL_PATH_SIZE 108
+#define CONTROL_MAX_READ (UINT64_C(8) << 20)
+#define CONTROL_MAX_GUESS (UINT64_C(1) << 20)
 #define CONTROL_RESTARTS_TO_OUTLAST 20 /* of the server, in one request */
 
 /* On every file and folder of a mount, through either front end. */
@@ -25,9 +27,9 @@ enum control_op {
 	CONTROL_PUBLISH,
 	/* Drops the schedule with folder values[0], rank values[1] and publisher `text`. */
 	CONTROL_WITHDRAW,
-	/* Opens node values[0] for process values[1], and waits until all of it is here. It is counted and
+	/* Opens node values[0] for process values[1], and waits until a small file is here. It is counted and
 	 * moves the schedules. Reply: fds[0], a cache file or a sealed memfd, read-only in effect, at offset
-	 * 0. -EFBIG if it fits neither the cache nor memory. Hanging up cancels. */
+	 * 0; or no descriptor, for a large file that isn't all here. Hanging up cancels. */
 	CONTROL_OPEN,
 	/* Look at the ring and the schedules again. No reply. */
 	CONTROL_WAKE,
@@ -49,6 +51,12 @@ enum control_op {
 	CONTROL_RECONNECT,
 	/* Ends the mount, even if it is in use. No reply. */
 	CONTROL_UNMOUNT,
+	/* Reads values[3] bytes, up to CONTROL_MAX_READ, at offset values[2] of node values[0], for process
+	 * values[1]. Reply: fds[0], a sealed memfd, which holds fewer only at the end. Hanging up cancels. */
+	CONTROL_READ,
+	/* The same, but the length is only a guess: if the first bytes are here or on their way, the reply
+	 * holds as many as are. Either way it holds at most CONTROL_MAX_GUESS. */
+	CONTROL_READ_GUESS,
 };
 
 struct control_message {

@@ -74,8 +74,8 @@ static inline bool cache_pin(int fd, short type)
 	return fcntl(fd, F_OFD_SETLK, &lock) == 0;
 }
 
-/* What a memfd that stands for a file is called, so that the preload library knows it after an exec: the
- * prefix, then SUPERVISOR:NODE in decimal. */
+/* What a memfd or a folder that stands for a file is called, so that the preload library knows it after an
+ * exec: the prefix, then SUPERVISOR:NODE in decimal. */
 static inline void object_memfd_name(int32_t supervisor, uint32_t node, char name[OBJECT_MEMFD_NAME_SIZE])
 {
 	char *end = digits_decimal(stpcpy(name, OBJECT_MEMFD_PREFIX), (uint32_t)supervisor);

@@ -9,6 +9,7 @@
 
 #include "abi/blocks.h"
 #include "abi/index.h"
+#include "abi/reads.h"
 #include "base/macros.h"
 
 #define SHARED_VERSION 2
@@ -40,6 +41,7 @@ struct shared {
 	_Alignas(64) uint64_t ring_tail;  /* the server's own */
 	_Atomic uint64_t ring[SHARED_RING_SIZE];
 
+	struct reads_ring reads;
 	struct blocks blocks;
 
 	/* An enum object_state for each node. Only the server writes; OBJECT_READY is stored with release. */

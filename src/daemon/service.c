@@ -88,6 +88,14 @@ static void open_done(void *context, const struct engine_result *result)
 	reply_with(c, result->status, NULL, result->fd);
 }
 
+static void read_done(void *context, const struct engine_result *result)
+{
+	struct connection *c = context;
+
+	c->op = NULL;
+	reply_with_bytes(c, result->status, result->data, result->size);
+}
+
 static void xattr_done(void *context, const struct engine_result *result)
 {
 	struct connection *c = context;
@@ -267,6 +275,11 @@ static void dispatch(struct connection *c, const struct control_message *request
 		break;
 	case CONTROL_OPEN:
 		c->op = engine_open_descriptor(engine, node, (uint32_t)values[1], open_done, c);
+		break;
+	case CONTROL_READ:
+	case CONTROL_READ_GUESS:
+		c->op = engine_read(engine, node, (uint32_t)values[1], values[2],
+		                    min_u64(values[3], CONTROL_MAX_READ), read_done, c);
 		break;
 	case CONTROL_WAKE:
 		server_check_holders(server);

@@ -1,0 +1,27 @@
+/* Taking a file's bytes straight from the cache, with no round trip. Any thread may call, also from a signal
+ * handler. Failure only means that the server must be asked, and these don't keep errno.
+ *
+ * Ranges here are of files, members included. The server may evict what was found at any moment, so nothing
+ * counts until it has been checked after the read, or pinned before it.
+ */
+#pragma once
+
+#include "preload/mount.h"
+
+struct cached {
+	const struct view *view;
+	struct extent range;
+	uint64_t copy;
+};
+
+/* Finds the longest verified part of `within` that includes the byte at `offset`. */
+bool cached_find(struct cached *found, const struct view *view, struct extent within, uint64_t offset);
+
+bool cached_read(const struct cached *part, void *out);
+/* A sealed memfd of it, open for writing, or -1. */
+int cached_copy(const struct cached *part);
+/* Its cache file, or -1. With `pin`, nothing is evicted from that while it is open or mapped. */
+int cached_open(const struct cached *part, bool pin);
+
+/* Tells the server of a read that it didn't see. */
+void cached_note_read(const struct view *view, struct extent range);

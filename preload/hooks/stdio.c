@@ -1,0 +1,88 @@
+/* FILE streams, whose system calls glibc makes from inside, where no hook sees them.
+ *
+ * It makes them through a table of functions, which it exports along with the functions. Replacing three of
+ * those covers every stream however it was made, stdin and wide ones too. If a glibc doesn't allow it,
+ * reading a stand-in through stdio fails.
+ */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "preload/data.h"
+#include "preload/hook.h"
+#include "preload/kernel.h"
+
+#define TABLE_ENTRIES 21
+#define NOT_CANCELLABLE 2 /* in _flags2: libc's own streams, such as that of /etc/passwd */
+
+static ssize_t (*libc_read)(FILE *, void *, ssize_t);
+static ssize_t (*libc_write)(FILE *, const void *, ssize_t);
+
+static ssize_t file_read(FILE *file, void *out, ssize_t size)
+{
+	return file->_flags2 & NOT_CANCELLABLE ? libc_read(file, out, size)
+	                                       : data_read(file->_fileno, out, (size_t)size);
+}
+
+/* Returns how much it wrote, and marks the stream if that isn't all. */
+static ssize_t file_write(FILE *file, const void *data, ssize_t size)
+{
+	ssize_t done = 0;
+
+	if (file->_flags2 & NOT_CANCELLABLE)
+		return libc_write(file, data, size);
+	while (done < size) {
+		ssize_t length = data_write(file->_fileno, (const char *)data + done, (size_t)(size - done));
+
+		if (length < 0) {
+			file->_flags |= _IO_ERR_SEEN;
+			break;
+		}
+		done += length;
+	}
+	if (file->_offset >= 0)
+		file->_offset += done;
+	return done;
+}
+
+static off_t file_seek(FILE *file, off_t offset, int whence)
+{
+	return data_seek(file->_fileno, offset, whence);
+}
+
+static void replace(void **entry, void *function)
+{
+	size_t size = (size_t)getpagesize();
+	char *page = (char *)entry - (uintptr_t)entry % size;
+	bool sealed = !kernel_can_write(entry);
+
+	if (sealed && kernel_protect(page, size, PROT_READ | PROT_WRITE) < 0)
+		return;
+	*entry = function;
+	if (sealed)
+		kernel_protect(page, size, PROT_READ);
+}
+
+/* `original` gets what is replaced. */
+static void redirect(const char *name, void *ours, void *original)
+{
+	void **tables[] = {dlsym(RTLD_NEXT, "_IO_file_jumps"), dlsym(RTLD_NEXT, "_IO_wfile_jumps")};
+	void *theirs = dlsym(RTLD_NEXT, name);
+
+	if (original)
+		memcpy(original, (void *)&theirs, sizeof(theirs));
+	for (size_t i = 0; theirs && i < ARRAY_SIZE(tables); i++)
+		for (size_t entry = 0; tables[i] && entry < TABLE_ENTRIES; entry++)
+			if (tables[i][entry] == theirs)
+				replace(&tables[i][entry], ours);
+}
+
+void data_redirect_stdio(void)
+{
+	KEEP_ERRNO;
+
+	redirect("_IO_file_read", (void *)file_read, (void *)&libc_read);
+	redirect("_IO_file_write", (void *)file_write, (void *)&libc_write);
+	redirect("_IO_file_seek", (void *)file_seek, NULL);
+	dlerror();
+}

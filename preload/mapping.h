@@ -1,0 +1,20 @@
+/* Lazy mappings, of files that needn't all be here. Any thread may call.
+ *
+ * One starts as a mapping of an empty file, so that touching it raises SIGBUS, a system call that is given it
+ * fails with EFAULT, and nothing that a program does to it can show zeros. The handler maps a piece over the
+ * place: of the cache file itself if it can, and else of a memfd. Pieces are read-only, so that all of them
+ * can be dropped when there are too many. In a writable mapping a page's first write raises SIGSEGV, and from
+ * then on that page is the program's own.
+ *
+ * These are the system calls of the same names, for a stand-in or for addresses that region_overlaps.
+ */
+#pragma once
+
+#include "preload/mount.h"
+
+/* With no `view`, `fd` is mapped as it is, in place of what was there. */
+void *mapping_map(const struct view *view, uint32_t node, void *address, size_t length, int protection,
+                  int flags, int fd, off_t offset);
+int mapping_unmap(void *address, size_t length);
+int mapping_protect(void *address, size_t length, int protection);
+void *mapping_remap(void *address, size_t length, size_t new_length, int flags, void *new_address);

@@ -1,0 +1,10 @@
+/* Asking the server for bytes, and waiting for them. Any thread may call, also from a signal handler. */
+#pragma once
+
+#include "preload/mount.h"
+
+/* Sends `op` about a range of a file, again if the server restarts meanwhile. Returns the reply's descriptor,
+ * which is close-on-exec, or -errno: -ENODATA if the reply is a success that has none. */
+int request_descriptor(const struct view *view, enum control_op op, struct extent range);
+/* Makes the server look at the rings again. */
+void request_wake(const struct view *view);
