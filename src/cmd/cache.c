@@ -13,6 +13,7 @@
 #include "cache/entry.h"
 #include "cache/folder.h"
 #include "cache/ledger.h"
+#include "cmd/cache-shared.h"
 #include "cmd/command.h"
 
 struct job {
@@ -136,13 +137,6 @@ static void clear(struct job *job, const char *id UNUSED, const char *source)
 	       units_size(job->bytes).text);
 }
 
-static bool same_but_for_last_slashes(const char *a, const char *b)
-{
-	while (*a && *a == *b)
-		a++, b++;
-	return !a[strspn(a, "/")] && !b[strspn(b, "/")];
-}
-
 static void visit_dataset(void *context, const char *id, int dataset)
 {
 	struct job *job = context;
@@ -154,7 +148,7 @@ static void visit_dataset(void *context, const char *id, int dataset)
 		return; /* cleared */
 	if (fd >= 0 && file_read_all(fd, &label) == 0)
 		error_set(&source, 0, "%s", label.data);
-	if (job->only && strcmp(job->only, id) != 0 && !same_but_for_last_slashes(job->only, source.text))
+	if (job->only && !cache_is_named(job->only, id, source.text))
 		return;
 	job->dataset = dataset;
 	job->datasets++;
@@ -169,15 +163,17 @@ static int run(int argc, char **argv, struct error *error)
 	    {0},
 	};
 	struct job job = {0};
+	struct tier_options tier = {0};
 	struct command_line line = {
 	    .name = "mdsfs cache",
 	    .operands = "list|verify|clear [SOURCE]",
 	    .summary = "List the cached datasets, check their checksums and remove what is damaged, or "
 	               "remove them.\n"
-	               "SOURCE picks one dataset, by its source or its ID as list shows them.",
+	               "SOURCE picks one dataset, by its source or its ID as list shows them.\n"
+	               "With --shared-cache it acts on that, and not on this node's cache.",
 	    .min_operands = 1,
 	    .max_operands = 2,
-	    .groups = (struct option_group[]){{specs, &job}, {0}},
+	    .groups = (struct option_group[]){{specs, &job}, {tier_option_specs, &tier}, {0}},
 	};
 	char path[PATH_MAX];
 	int status = options_parse(&line, argc, argv, error);
@@ -192,6 +188,9 @@ static int run(int argc, char **argv, struct error *error)
 	job.only = line.operand_count > 1 ? line.operand[1] : NULL;
 	if (!job.act)
 		return error_set(error, -EINVAL, "cache takes list, verify or clear, not '%s'", verb);
+	status = tier_check_options(&tier, error);
+	if (status < 0 || tier.address)
+		return status < 0 ? status : cache_shared_run(&tier, verb, job.only, error);
 
 	AUTO_CLOSE int root = folder_open(job.folder, false, path, error);
 	if (root < 0 && root != -ENOENT)

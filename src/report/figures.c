@@ -156,11 +156,34 @@ static bool fill_source(const struct figures *f, size_t index, struct figure_row
 	gauge(row, "bandwidth", totals_bandwidth(t), "Bytes a second while anything was in flight");
 	gauge(row, "bandwidth_limit", v->bandwidth_limit, "Most bytes a second to fetch, or 0");
 	timer(row, "active_seconds", t->fetching, "Time with anything in flight");
+	timer(row, "wait_seconds", totals_fetch_wait(t) - totals_tier_wait(t),
+	      "Time that readers were blocked on the source");
 	gauge(row, "depth", v->depth, "How far the prefetcher lets the link fill");
 	gauge(row, "connections", v->source.connections, "Connections that are open");
 	counter(row, "retries", t->retries, "Requests that were sent again");
 	gauge(row, "down", v->source.down, "1 if the source can't be reached");
 	gauge(row, "offline", v->offline, "1 if the mount doesn't use the source");
+	return true;
+}
+
+static bool fill_tier(const struct figures *f, size_t index, struct figure_row *row)
+{
+	const struct tier_stats *tier = &f->record->values.tier;
+	const struct totals *t = &f->record->counts.total;
+
+	if (index > 0)
+		return false;
+	word(row, "name", tier->name);
+	word(row, "problem", tier->problem);
+	counter(row, "reads", t->tier_reads, "Reads from the shared cache");
+	counter(row, "bytes_read", t->tier_bytes, "Bytes received from the shared cache");
+	counter(row, "bytes_published", t->tier_published, "Bytes that this mount put in the shared cache");
+	timer(row, "wait_seconds", totals_tier_wait(t), "Time that readers were blocked on the shared cache");
+	counter(row, "errors", t->tier_errors, "Problems with the shared cache");
+	gauge(row, "size", tier->size, "Bytes in the shared cache when it was last listed");
+	gauge(row, "limit", tier->limit, "Most bytes that the shared cache may hold, or 0 if there is none");
+	gauge(row, "full", tier->full, "1 if the shared cache has no space for more");
+	gauge(row, "down", tier->down, "1 if the shared cache is being passed over");
 	return true;
 }
 
@@ -277,6 +300,7 @@ static bool fill_reader(const struct figures *f, size_t index, struct figure_row
 const struct figure_group figure_groups[] = {
     {"", "mdsfs_", SHAPE_OBJECT, 0, fill_top},
     {"source", "mdsfs_source_", SHAPE_OBJECT, 0, fill_source},
+    {"shared_cache", "mdsfs_shared_cache_", SHAPE_OBJECT, 0, fill_tier},
     {"queues", "mdsfs_queue_", SHAPE_MAP, 0, fill_queue},
     {"stages", NULL, SHAPE_MAP, 0, fill_stage},
     {"schedules", "mdsfs_schedule_", SHAPE_LIST, 14 * KIB, fill_schedule},

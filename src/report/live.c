@@ -171,6 +171,13 @@ static void draw_cache_and_source(struct terminal *t, const struct live *live)
 	if (live->now->counts.total.errors)
 		terminal_print(t, INK_BAD, ", errors %s", units_count(live->now->counts.total.errors).text);
 	terminal_end_line(t);
+	if (!v->tier.name[0])
+		return;
+	buffer_cut(&link, 0);
+	table_add_tier(&link, live->now);
+	terminal_print(t, INK_STRONG, "%-*s", LABEL_WIDTH, "Shared");
+	terminal_print(t, v->tier.down ? INK_BAD : INK_PLAIN, "%s", link.data);
+	terminal_end_line(t);
 }
 
 static void draw_title(struct terminal *t, const struct record *r)

@@ -132,6 +132,10 @@ static void add_sections(struct buffer *out, const struct record *r)
 		              units_count(r->counts.readers_seen).text);
 	buffer_add_text(&link, "The source: ");
 	table_add_link(&link, r, &r->counts.total);
+	if (r->values.tier.name[0]) {
+		buffer_add_text(&link, ". The shared cache: ");
+		table_add_tier(&link, r);
+	}
 	buffer_add_text(&link, ".");
 	chart_add_latencies(&latencies, r);
 

@@ -252,6 +252,20 @@ void table_add_use(struct buffer *out, const struct totals *totals)
 		buffer_printf(out, " (%.2fx)", totals_amplification(totals));
 }
 
+void table_add_tier(struct buffer *out, const struct record *r)
+{
+	const struct totals *t = &r->counts.total;
+	const struct tier_stats *tier = &r->values.tier;
+
+	buffer_printf(out, "%s%s read, waited %s (source: %s, waited %s)",
+	              tier->down   ? "DOWN; "
+	              : tier->full ? "full; "
+	                           : "",
+	              units_size(t->tier_bytes).text, units_duration(totals_tier_wait(t)).text,
+	              units_size(t->bytes_fetched).text,
+	              units_duration(totals_fetch_wait(t) - totals_tier_wait(t)).text);
+}
+
 void table_add_link(struct buffer *out, const struct record *r, const struct totals *totals)
 {
 	const struct source_stats *source = &r->values.source;

@@ -59,3 +59,5 @@ struct units_text table_percent(double share);
 void table_add_use(struct buffer *out, const struct totals *totals);
 /* "10.2 ms round trip, 95.1 MiB/s, 4 connections" */
 void table_add_link(struct buffer *out, const struct record *r, const struct totals *totals);
+/* The bytes and waits of the shared tier, beside those of the source. */
+void table_add_tier(struct buffer *out, const struct record *r);

@@ -53,6 +53,17 @@ static void add_overview(struct terminal *t, const struct record *r)
 	begin(t, "Source");
 	table_add_link(&text, r, total);
 	finish(t, &text);
+	if (v->tier.name[0]) {
+		begin(t, "Shared");
+		buffer_printf(&text, "%s: ", v->tier.name);
+		table_add_tier(&text, r);
+		buffer_printf(&text, "; %s published; holds %s of at most %s",
+		              units_size(total->tier_published).text, units_size(v->tier.size).text,
+		              units_size(v->tier.limit).text);
+		if (v->tier.problem[0])
+			buffer_printf(&text, "; its last problem: it %s", v->tier.problem);
+		finish(t, &text);
+	}
 	begin(t, "Reading");
 	add_opens(&text, total);
 	finish(t, &text);

@@ -29,16 +29,12 @@ static const struct {
     [VERDICT_FEW_WORKERS] = {"few_workers", "Too few loader workers"},
     [VERDICT_SOURCE_DOWN] = {"source_down", "The source can't be reached"},
     [VERDICT_UNFORESEEN_READS] = {"unforeseen_reads", "Waiting on latency, inside large files"},
+    [VERDICT_SHARED_CACHE] = {"shared_cache", "Waiting on the shared cache"},
 };
 
 const char *verdict_word(enum verdict_kind kind)
 {
 	return names[kind].word;
-}
-
-static uint64_t source_wait(const struct totals *t)
-{
-	return t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN] + t->waited[WAIT_UNFORESEEN_READ];
 }
 
 static uint64_t mean_wait(const struct totals *t, enum wait_kind kind)
@@ -58,7 +54,7 @@ static uint64_t slow_disk_wait(const struct totals *t)
 /* Being blocked on a quick cache is just reading. */
 static double stalled_share(const struct totals *t)
 {
-	return totals_share(source_wait(t) + slow_disk_wait(t), totals_waited(t) + t->elsewhere);
+	return totals_share(totals_fetch_wait(t) + slow_disk_wait(t), totals_waited(t) + t->elsewhere);
 }
 
 static bool at_bandwidth_limit(const struct totals *t, const struct metrics_values *values)
@@ -76,16 +72,23 @@ static bool link_is_full(const struct totals *t, const struct metrics_values *va
 	       totals_share(totals_rate(used, t->fetching), values->bandwidth_limit) >= LIMIT_SHARE;
 }
 
+static bool mostly_on_tier(const struct totals *t)
+{
+	return totals_tier_wait(t) > totals_fetch_wait(t) / 2;
+}
+
 static enum verdict_kind why_blocked(const struct totals *t, const struct metrics_values *values)
 {
 	bool out_of_space = values->cache_full || t->bytes_not_kept || t->evictions;
 
-	if (slow_disk_wait(t) > source_wait(t))
+	if (slow_disk_wait(t) > totals_fetch_wait(t))
 		return VERDICT_SLOW_DISK;
-	if (t->waited[WAIT_UNFORESEEN_READ] > source_wait(t) / 2 && !link_is_full(t, values))
+	if (t->waited[WAIT_UNFORESEEN_READ] > totals_fetch_wait(t) / 2 && !link_is_full(t, values))
 		return VERDICT_UNFORESEEN_READS;
 	if (totals_share(t->strayed, totals_samples(t)) >= STRAYED_SHARE)
 		return VERDICT_WRONG_SCHEDULE;
+	if (mostly_on_tier(t) && t->waited[WAIT_FORESEEN] >= t->waited[WAIT_UNFORESEEN])
+		return VERDICT_SHARED_CACHE;
 	if (out_of_space && totals_share(t->bytes_refetched, t->bytes_fetched) >= REFETCHED_SHARE)
 		return VERDICT_SMALL_CACHE;
 	if (t->waited[WAIT_FORESEEN] >= t->waited[WAIT_UNFORESEEN] || link_is_full(t, values))
@@ -175,6 +178,15 @@ static void explain_blocked(struct verdict *v, const struct totals *t, const str
 			             "the job calls "
 			             "set_epoch; or use mdsfs run, which reads the order from the job.");
 		break;
+	case VERDICT_SHARED_CACHE:
+		SAY(v->evidence,
+		    "%s; it delivered %s, and the source %s; readers waited %s on it, and %s on the source.",
+		    waiting, units_size(t->tier_bytes).text, units_size(t->bytes_fetched).text,
+		    units_duration(totals_tier_wait(t)).text,
+		    units_duration(totals_fetch_wait(t) - totals_tier_wait(t)).text);
+		offer_warming(v, values,
+		              "Put --shared-cache on faster storage, such as the nodes' own disks");
+		break;
 	case VERDICT_SMALL_CACHE:
 		SAY(v->evidence, "%s; %s had to be fetched again, as the cache holds %s of %s.", waiting,
 		    units_size(t->bytes_refetched).text, units_size(values->cache_bytes).text,
@@ -192,8 +204,8 @@ static void explain_blocked(struct verdict *v, const struct totals *t, const str
 static const char *stalled_on(const struct totals *t)
 {
 	if (!slow_disk_wait(t))
-		return "the source";
-	return source_wait(t) ? "the source and the disk" : "the disk";
+		return mostly_on_tier(t) ? "the shared cache" : "the source";
+	return totals_fetch_wait(t) ? "the source and the disk" : "the disk";
 }
 
 static void explain(struct verdict *v, const struct totals *t, const struct metrics_values *values)

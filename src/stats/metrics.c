@@ -338,6 +338,12 @@ static void take_values(struct record *r)
 	total->damaged += take(&taken->damaged, v->damaged);
 	total->reconnects += take(&taken->reconnects, v->source.reconnects);
 	total->retries += take(&taken->retries, v->source.retries);
+	total->tier_reads += take(&taken->tier_reads, v->tier.reads);
+	total->tier_bytes += take(&taken->tier_bytes, v->tier.bytes);
+	total->tier_published += take(&taken->tier_published, v->tier.bytes_published);
+	total->tier_errors += take(&taken->tier_errors, v->tier.errors);
+	total->tier_waited += take(&taken->tier_waited, v->tier.waited);
+	total->tier_source_waited += take(&taken->tier_source_waited, v->tier.source_waited);
 }
 
 /* Every rank's schedule of a folder counts the same strays, so they aren't summed. */

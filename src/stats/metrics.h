@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "stats/source.h"
+#include "stats/tier.h"
 
 #define METRICS_MAX_SCHEDULES 128
 
@@ -53,6 +54,7 @@ struct metrics_values {
 	uint64_t bytes_not_kept;  /* fetched when the cache had no space */
 	uint64_t bytes_refetched; /* fetched again, after they had been used */
 	struct source_stats source;
+	struct tier_stats tier;
 };
 
 struct metrics_schedule {

@@ -43,6 +43,20 @@ uint64_t totals_waited(const struct totals *t)
 	return sum;
 }
 
+uint64_t totals_fetch_wait(const struct totals *t)
+{
+	return t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN] + t->waited[WAIT_UNFORESEEN_READ];
+}
+
+/* The tier times reads and not readers, several of whom may wait for one read. So only its proportion holds.
+ */
+uint64_t totals_tier_wait(const struct totals *t)
+{
+	double share = totals_share(t->tier_waited, t->tier_waited + t->tier_source_waited);
+
+	return min_u64((uint64_t)(share * (double)totals_fetch_wait(t)), totals_fetch_wait(t));
+}
+
 double totals_hit_rate(const struct totals *t)
 {
 	return totals_share(t->outcomes[OPEN_HIT], totals_opens(t));

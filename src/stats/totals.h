@@ -25,6 +25,8 @@ struct totals {
 	uint64_t fetches, bytes_fetched, bytes_refetched, bytes_not_kept;
 	uint64_t fetching; /* time with anything in flight */
 	uint64_t evictions, errors, damaged, reconnects, retries;
+	/* As in struct tier_stats. */
+	uint64_t tier_reads, tier_bytes, tier_published, tier_errors, tier_waited, tier_source_waited;
 };
 
 /* From 0 to 1; 0 if there is no whole. A server killed halfway through an update can leave a part above it.
@@ -41,6 +43,9 @@ uint64_t totals_opens(const struct totals *t);
 /* Each open, and each scheduled range. */
 uint64_t totals_samples(const struct totals *t);
 uint64_t totals_waited(const struct totals *t);
+/* The time that readers were blocked on a fetch, and the part of it that was spent at the shared tier. */
+uint64_t totals_fetch_wait(const struct totals *t);
+uint64_t totals_tier_wait(const struct totals *t);
 double totals_hit_rate(const struct totals *t);
 /* The share of their time that readers were blocked on us, and that training loops waited for batches. */
 double totals_blocked_share(const struct totals *t);

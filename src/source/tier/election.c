@@ -1,0 +1,141 @@
+/* Burns's and Lamport's one-bit mutual exclusion, which needs nothing atomic from the storage: a node puts up
+ * its marker, and lists. Alone, it has won. It gives way to a lower node, and waits for a higher one. */
+#include "source/tier/election.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#define MAX_INDEX_SIZE (4 * GIB)
+#define NOTICEABLE (5 * SECOND)
+
+static void finish(struct election *election, int fd)
+{
+	void (*done)(void *, int) = election->done;
+
+	election->done = NULL;
+	if (done)
+		done(election->context, fd < 0 ? -ENOENT : fd);
+	else
+		file_close_variable(&fd);
+}
+
+static void index_came(void *context, int status, struct buffer *data)
+{
+	struct election *election = context;
+
+	finish(election, status < 0 ? status : file_from_memory("mdsfs-index", data->data, data->size));
+}
+
+static void take(struct election *election, const struct tier_object *index)
+{
+	struct view *view = election->marker.view;
+
+	marker_release(&election->marker);
+	if (index->size == 0 || index->size > MAX_INDEX_SIZE) {
+		finish(election, -ENOENT);
+		return;
+	}
+	if (layout_age(index) > NOTICEABLE / MILLISECOND)
+		log_line("using the listing that another mount made %u s ago; mdsfs refresh lists again",
+		         (unsigned)(layout_age(index) / 1000));
+	election->reading = true;
+	storage_read(view->storage, layout_path(view->dataset, index), 0, index->size, true, index_came,
+	             election);
+}
+
+void election_advance(struct election *election)
+{
+	struct marker *marker = &election->marker;
+	struct view *view = marker->view;
+	const struct tier_object *index = NULL;
+	bool lower = false, higher = false;
+
+	if (!election->done || election->reading)
+		return;
+	if (storage_is_down(view->storage)) {
+		finish(election, -ENOENT);
+		return;
+	}
+	layout_for_each (object, &view->objects) {
+		if (object->kind == TIER_INDEX && object->tag == marker->tag && layout_is_current(object))
+			index = object;
+		else if (marker_is_others(marker, object))
+			*(object->node < view->node ? &lower : &higher) = true;
+	}
+	if (index) {
+		take(election, index);
+		return;
+	}
+	if (!lower && !higher && (marker_is_seen(marker) || !storage_is_writable(view->storage))) {
+		finish(election, -ENOENT);
+		return;
+	}
+	if (lower)
+		marker_release(marker);
+	else if (!higher)
+		marker_hold(marker);
+	if (!election->said_waiting && clock_now() - election->began > NOTICEABLE) {
+		log_line("waiting for another node, which is listing %s", view->label);
+		election->said_waiting = true;
+	}
+	view_refresh(view, false);
+}
+
+void election_start(struct election *election, struct view *view, uint64_t settings,
+                    void (*done)(void *context, int fd), void *context)
+{
+	const char *job = getenv("SLURM_JOB_ID");
+	uint64_t tag = job ? XXH3_64bits_withSeed(job, strlen(job), settings) : settings;
+
+	*election = (struct election){.marker = {.view = view, .kind = TIER_LISTING, .tag = tag},
+	                              .done = done,
+	                              .context = context,
+	                              .began = clock_now()};
+	view_refresh(view, true);
+}
+
+static void shared(void *context, int status UNUSED, struct buffer *data UNUSED)
+{
+	struct election *election = context;
+
+	election->writing = false;
+	marker_release(&election->marker);
+	if (election->stopped)
+		election_stop(election);
+}
+
+void election_share(struct election *election, const void *index, size_t size)
+{
+	struct view *view = election->marker.view;
+	struct buffer copy = {0};
+
+	if (!storage_is_writable(view->storage)) {
+		marker_release(&election->marker);
+		return;
+	}
+	buffer_add(&copy, index, size > MAX_INDEX_SIZE ? 0 : size);
+	election->ours =
+	    (struct tier_object){TIER_INDEX, layout_now(), view->node, copy.size, election->marker.tag};
+	election->writing = true;
+	storage_put(view->storage, layout_path(view->dataset, &election->ours), &copy, shared, election);
+}
+
+void election_stop(struct election *election)
+{
+	struct view *view = election->marker.view;
+
+	election->done = NULL;
+	election->stopped = true;
+	if (!view || election->writing)
+		return;
+	marker_release(&election->marker);
+	/* Word of a failure stays, or the nodes that wait would try one after another. */
+	if (election->ours.size)
+		storage_remove(view->storage, layout_path(view->dataset, &election->ours), NULL, NULL);
+}

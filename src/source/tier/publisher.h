@@ -1,0 +1,35 @@
+/* Gathering what this node fetches into segments, and putting those in the tier.
+ *
+ * Other nodes want a piece soon, and the storage wants few objects. So a segment goes out when it is large,
+ * or has some hundreds of pieces; and a smaller one only when fetching has paused, and only now and then.
+ * What can't be published is dropped.
+ */
+#pragma once
+
+#include "source/tier/quota.h"
+
+struct publisher {
+	struct view *view;
+	struct quota quota;
+
+	struct segment_builder open;
+	uint64_t opened_at, added_at, last_time;
+	uint64_t credit; /* for small segments */
+	bool awaited;
+	struct loop_timer timer;
+	struct list sealed; /* the first may be on its way */
+	uint64_t sealed_bytes;
+	bool sending, stopped;
+};
+
+/* `limit` is --shared-cache-size, or 0. */
+void publisher_init(struct publisher *publisher, struct view *view, uint64_t limit);
+void publisher_free(struct publisher *publisher); /* after the storage has been closed */
+/* Whether what is added now can be expected to reach the tier. */
+bool publisher_is_working(const struct publisher *publisher);
+void publisher_add(struct publisher *publisher, struct segment_key key, struct segment_span range,
+                   const void *data);
+/* An epoch's fetching is over, and other nodes are about to look for what was added. */
+void publisher_end_epoch(struct publisher *publisher);
+/* Publishes what there is, however little, and takes no more. The storage is busy until all is done. */
+void publisher_stop(struct publisher *publisher);

@@ -1,0 +1,34 @@
+/* The tier's size limit. Each node keeps to it by its own latest listing, so together they can pass it by
+ * what they publish between two listings.
+ *
+ * Under a fresh shuffle a fixed set is the best cache, so a full tier keeps what it has. It gives up only
+ * datasets that nobody is using, the least recently used first, and then old segments of this dataset that a
+ * long run hasn't read, which hold earlier versions of its files.
+ */
+#pragma once
+
+#include "source/tier/survey.h"
+#include "source/tier/view.h"
+
+struct quota {
+	struct view *view;
+	uint64_t given_limit; /* 0: the one that the tier has recorded */
+	void (*surveyed)(struct quota *quota);
+
+	uint64_t reads; /* that this node has made; the layer counts them */
+
+	struct survey survey;
+	uint64_t surveyed_at, others_size;
+	size_t next_dataset, next_object; /* to evict */
+	bool surveying;
+};
+
+/* The caller has zeroed it and filled in the first part. */
+void quota_init(struct quota *quota);
+void quota_free(struct quota *quota); /* after the storage has been closed */
+/* Makes space for a segment: 0, -ENOSPC, or -EINPROGRESS, after which `surveyed` runs. */
+int quota_reserve(struct quota *quota, uint64_t size);
+/* Whether a segment was refused lately. */
+bool quota_is_full(const struct quota *quota);
+/* Brings the size in the statistics up to date. */
+void quota_report(const struct quota *quota);

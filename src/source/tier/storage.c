@@ -1,0 +1,248 @@
+#include "source/tier/storage.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/backoff.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/units.h"
+#include "source/types.h"
+
+#define MAX_TIMEOUT (5 * SECOND)
+/* A request gets more time for its bytes, at this rate. */
+#define MIN_BYTES_A_SECOND (4 * MIB)
+/* No reader waits that long for a listing, and a large one needs it. */
+#define LISTING_TIMEOUTS 12
+#define MAX_BACKOFF (300 * SECOND)
+#define WRITE_PAUSE_TIMEOUTS 6
+
+#define TIER(name, kind, field, value, help) OPTION(name, kind, struct tier_options, field, value, help)
+
+const struct option_spec tier_option_specs[] = {
+    TIER("shared-cache", OPTION_TEXT, address, "DIR",
+         "a cache that nodes share: a folder, or s3://BUCKET/PREFIX"),
+    TIER("shared-cache-size", OPTION_SIZE, size, "SIZE", "most that it holds (as last given, or 1T)"),
+    TIER("shared-cache-group", OPTION_TEXT, group, "GROUP", "share its folder with a group, whom you trust"),
+    TIER("shared-cache-endpoint", OPTION_TEXT, endpoint, "URL", "its S3 store's address (as for the source)"),
+    TIER("shared-cache-profile", OPTION_TEXT, profile, "NAME", "its profile in ~/.aws (as for the source)"),
+    {0},
+};
+
+int tier_check_options(const struct tier_options *options, struct error *error)
+{
+	if (!options->address && (options->size || options->group || options->endpoint || options->profile))
+		return error_set(error, -EINVAL, "the --shared-cache-... options need --shared-cache");
+	return 0;
+}
+
+int storage_open(const struct tier_config *config, struct storage **storage, struct error *error)
+{
+	const struct tier_options *options = config->options;
+	const char *address = options->address;
+
+	if (strncasecmp(address, "s3://", strlen("s3://")) == 0) {
+		if (options->group)
+			return error_set(
+			    error, -EINVAL,
+			    "--shared-cache-group is for a folder; a bucket's policy says who shares it");
+#ifdef HAVE_HTTP
+		return bucket_storage_open(config, storage, error);
+#else
+		return error_set(error, -EPROTONOSUPPORT,
+		                 "this mdsfs was built without S3; give --shared-cache a folder");
+#endif
+	}
+	if (!*address || source_scheme_length(address) || source_names_host(address))
+		return error_set(
+		    error, -EINVAL,
+		    "--shared-cache takes a folder that every node has mounted, or s3://bucket/prefix");
+	if (options->endpoint || options->profile)
+		return error_set(error, -EINVAL,
+		                 "--shared-cache-%s is for --shared-cache s3://..., not a folder",
+		                 options->endpoint ? "endpoint" : "profile");
+	return folder_storage_open(config, storage, error);
+}
+
+void storage_init(struct storage *storage, const struct storage_type *type, const struct tier_config *config,
+                  const char *name)
+{
+	*storage = (struct storage){
+	    .type = type,
+	    .loop = config->loop,
+	    .stats = config->stats,
+	    .timeout = min_u64(config->source_options->timeout / 2, MAX_TIMEOUT),
+	};
+	list_init(&storage->pending);
+	snprintf(storage->stats->name, sizeof(storage->stats->name), "%s", name);
+	storage->stats->down = storage->stats->full = false;
+}
+
+void storage_warn(struct storage *storage, const char *format, ...)
+{
+	struct tier_stats *stats = storage->stats;
+	bool first = !*stats->problem;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(stats->problem, sizeof(stats->problem), format, arguments);
+	va_end(arguments);
+	stats->errors++;
+	if (first && !storage->silent)
+		log_line("warning: the shared cache %s %s; this costs only speed", stats->name,
+		         stats->problem);
+}
+
+void storage_fail(struct storage *storage, const char *why)
+{
+	uint64_t now = clock_now();
+
+	storage_warn(storage, "can't be read: %s", why);
+	if (storage->stats->down && now < storage->retry_at)
+		return;
+	if (now - storage->last_outage > 2 * MAX_BACKOFF)
+		storage->outages = 0;
+	storage->stats->down = true;
+	storage->last_outage = now;
+	storage->retry_at = now + backoff_delay(storage->outages++, 2 * storage->timeout, MAX_BACKOFF);
+}
+
+bool storage_is_down(const struct storage *storage)
+{
+	return storage->stats->down || storage->closing;
+}
+
+bool storage_may_retry(const struct storage *storage)
+{
+	return !storage->closing && clock_now() >= storage->retry_at;
+}
+
+bool storage_is_writable(const struct storage *storage)
+{
+	return !storage_is_down(storage) && clock_now() >= storage->unwritable_until;
+}
+
+bool storage_is_idle(const struct storage *storage)
+{
+	return list_empty(&storage->pending);
+}
+
+static void note_result(struct storage *storage, enum storage_op op, int status, const char *why)
+{
+	if (status == 0 && op == STORAGE_LIST)
+		storage->stats->down = false;
+	if (status == 0 || storage->closing ||
+	    (op == STORAGE_READ && (status == -ENOENT || status == -ENODATA)))
+		return;
+	if (op == STORAGE_LIST || op == STORAGE_READ) {
+		storage_fail(storage, why);
+	} else {
+		storage_warn(storage, "can't be written: %s", why);
+		storage->unwritable_until = clock_now() + WRITE_PAUSE_TIMEOUTS * storage->timeout;
+	}
+}
+
+static void answer(struct storage_request *request, int status, const char *why, struct buffer *data)
+{
+	struct storage *storage = request->storage;
+
+	request->storage = NULL;
+	list_remove(&request->link);
+	loop_timer_stop(storage->loop, &request->timer);
+	note_result(storage, request->op, status, why);
+	if (request->done)
+		request->done(request->context, status, data);
+}
+
+void storage_request_free(struct storage_request *request)
+{
+	buffer_free(&request->data);
+	free(request);
+}
+
+void storage_finish(struct storage_request *request, int status, const char *why)
+{
+	if (request->storage)
+		answer(request, status, why, &request->data);
+	storage_request_free(request);
+}
+
+static void give_up(struct storage_request *request, int status, const char *why)
+{
+	struct storage *storage = request->storage;
+	bool started = request->timer.fire != NULL;
+	bool ours = !started || storage->type->cancel(storage, request);
+
+	answer(request, status, why, &(struct buffer){0});
+	if (ours)
+		storage_request_free(request);
+}
+
+static void time_out(struct loop_timer *timer)
+{
+	give_up(container_of(timer, struct storage_request, timer), -ETIMEDOUT, "it is too slow to answer");
+}
+
+static void submit(struct storage *storage, struct storage_request model, storage_done *done, void *context)
+{
+	struct storage_request *request = mem_zero(1, storage->type->request_size);
+	uint64_t timeout = storage->timeout * (model.op == STORAGE_LIST ? LISTING_TIMEOUTS : 1);
+
+	*request = model;
+	request->storage = storage;
+	request->done = done;
+	request->context = context;
+	list_append(&storage->pending, &request->link);
+	if (storage->closing)
+		return;
+	request->timer.fire = time_out;
+	loop_timer_start(storage->loop, &request->timer,
+	                 timeout + model.length / MIN_BYTES_A_SECOND * SECOND);
+	storage->type->start(storage, request);
+}
+
+void storage_list(struct storage *storage, const char *dataset, storage_done *done, void *context)
+{
+	struct storage_request model = {.op = STORAGE_LIST, .urgent = true};
+
+	snprintf(model.path.text, sizeof(model.path.text), "%s", dataset);
+	submit(storage, model, done, context);
+}
+
+void storage_read(struct storage *storage, struct tier_path path, uint64_t offset, uint64_t length,
+                  bool urgent, storage_done *done, void *context)
+{
+	struct storage_request model = {
+	    .op = STORAGE_READ, .path = path, .offset = offset, .length = length, .urgent = urgent};
+
+	submit(storage, model, done, context);
+}
+
+void storage_put(struct storage *storage, struct tier_path path, struct buffer *data, storage_done *done,
+                 void *context)
+{
+	struct storage_request model = {.op = STORAGE_PUT, .path = path, .length = data->size, .data = *data};
+
+	*data = (struct buffer){0};
+	submit(storage, model, done, context);
+}
+
+void storage_remove(struct storage *storage, struct tier_path path, storage_done *done, void *context)
+{
+	submit(storage, (struct storage_request){.op = STORAGE_REMOVE, .path = path}, done, context);
+}
+
+void storage_close(struct storage *storage)
+{
+	if (!storage)
+		return;
+	storage->closing = true;
+	while (!storage_is_idle(storage))
+		give_up(list_first(&storage->pending, struct storage_request, link), -ECANCELED, NULL);
+	free(storage->identity);
+	storage->type->close(storage);
+}
