@@ -207,6 +207,7 @@ static int run(int argc, char **argv, struct error *error)
 
 	if (status == 0) {
 		job.options.source.address = line.operand[0];
+		snapshot_options_settle(&job.options.snapshot, line.operand[0]);
 		status = make_index(&job);
 	}
 	buffer_free(&job.options.snapshot.include);

@@ -14,10 +14,11 @@ static int run_mount(int argc, char **argv, struct error *error)
 	struct command_line line = {
 	    .name = "mdsfs mount",
 	    .operands = "SOURCE DIR",
-	    .summary =
-	        "Show SOURCE at the empty folder DIR, read-only and cached. Returns once the mount is "
-	        "usable.\n"
-	        "SOURCE is [user@]host:path, a local or NFS path, http(s)://... or s3://bucket/prefix.",
+	    .summary = "Show SOURCE at the empty folder DIR, read-only and cached. Returns once the mount is "
+	               "usable.\n"
+	               "SOURCE is [user@]host:path, a local or NFS path, http(s)://..., s3://bucket/prefix, "
+	               "gs://...,\n"
+	               "az://..., hf://datasets/OWNER/NAME or rclone://REMOTE/PATH.",
 	    .min_operands = 2,
 	    .max_operands = 2,
 	    .groups = (struct option_group[]){{daemon_option_specs, &options},
@@ -30,6 +31,7 @@ static int run_mount(int argc, char **argv, struct error *error)
 
 	if (status == 0) {
 		options.source.address = line.operand[0];
+		snapshot_options_settle(&options.snapshot, line.operand[0]);
 		options.mount_point = line.operand[1];
 		status = daemon_start(&options, error);
 	}

@@ -111,6 +111,7 @@ static int parse(struct run *run, int argc, char **argv, char ***command, struct
 		status = check_usage(run, &line, error);
 	if (status == 0 && line.operand_count) {
 		run->daemon.source.address = line.operand[0];
+		snapshot_options_settle(&run->daemon.snapshot, line.operand[0]);
 		run->daemon.mount_point = line.operand[1];
 	}
 	*command = line.command;

@@ -5,18 +5,19 @@
 
 const struct option_spec source_option_specs[] = {
     SOURCE("connections", OPTION_COUNT, connections, "N",
-           "most connections to the source (SSH: 8; HTTP, S3: 256)"),
+           "most connections to the source (SSH: 8; rclone: 64; others: 256)"),
     SOURCE("bandwidth-limit", OPTION_SIZE, bandwidth_limit, "SIZE", "most bytes to fetch each second"),
     SOURCE("timeout", OPTION_DURATION, timeout, "TIME", "how long to wait for a lost source (5m)"),
     SOURCE("ssh-command", OPTION_TEXT, ssh_command, "COMMAND",
            "run this in place of ssh, as in 'ssh -p 2222'"),
-    SOURCE("endpoint", OPTION_TEXT, endpoint, "URL", "S3: the store's address"),
+    SOURCE("endpoint", OPTION_TEXT, endpoint, "URL", "the address of the store, or of the Hub"),
     SOURCE("region", OPTION_TEXT, region, "REGION", "S3: the bucket's region"),
     SOURCE("profile", OPTION_TEXT, profile, "NAME", "S3: the profile in ~/.aws"),
     SOURCE("addressing", OPTION_TEXT, addressing, "STYLE", "S3: auto, path or virtual"),
-    SOURCE("anonymous", OPTION_FLAG, anonymous, NULL, "S3: don't sign requests"),
+    SOURCE("anonymous", OPTION_FLAG, anonymous, NULL, "a public bucket or dataset: use no credentials"),
+    SOURCE("requester-pays", OPTION_FLAG, requester_pays, NULL, "S3: agree to pay for the requests"),
     SOURCE("manifest", OPTION_TEXT, manifest, "FILE", "HTTP: a file or URL that lists the paths"),
-    SOURCE("token-file", OPTION_TEXT, token_file, "FILE", "HTTP: a file that holds a bearer token"),
+    SOURCE("token-file", OPTION_TEXT, token_file, "FILE", "HTTP, hf://: a file that holds a bearer token"),
     SOURCE("ca-file", OPTION_TEXT, ca_file, "FILE", "HTTPS: the certificates to trust"),
     {0},
 };

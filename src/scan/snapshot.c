@@ -38,6 +38,7 @@ const struct option_spec snapshot_option_specs[] = {
     ROW("include", OPTION_TEXTS, include, "GLOB", "list only the files that match; may be repeated"),
     ROW("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
     ROW("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
+    ROW("no-unpack", OPTION_FLAG, no_unpack, NULL, "hf://: show a folder's archives as files"),
     ROW("image-column", OPTION_TEXT, archive.image_column, "NAME",
         "the column that holds the samples (image)"),
     ROW("label-column", OPTION_TEXT, archive.label_column, "NAME",
@@ -46,6 +47,11 @@ const struct option_spec snapshot_option_specs[] = {
         "the encoding of a zip's unmarked names, as in cp932"),
     {0},
 };
+
+void snapshot_options_settle(struct snapshot_options *options, const char *address)
+{
+	options->unpack = !options->no_unpack && (options->unpack || source_unpacks(address));
+}
 
 static void add_setting(struct buffer *text, char tag, const char *value)
 {

@@ -11,11 +11,13 @@ struct cache;
 /* What the user typed. */
 struct snapshot_options {
 	struct buffer include, exclude; /* globs, as arrays of const char * */
-	bool unpack;
+	bool unpack, no_unpack;
 	struct archive_options archive;
 };
 
 extern const struct option_spec snapshot_option_specs[];
+/* After parsing: applies the defaults that depend on SOURCE. */
+void snapshot_options_settle(struct snapshot_options *options, const char *address);
 
 struct snapshot_request {
 	const struct snapshot_options *options;

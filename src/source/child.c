@@ -15,22 +15,37 @@
 
 #define CLOSE_RANGE_ON_EXEC 4
 
-/* BatchMode doesn't reach the ssh of a jump host, which would otherwise open a dialog. The caller frees the
- * array. */
-static char **environment_for(const struct child_plan *plan)
+static bool is_replaced(const char *variable, const struct buffer *settings)
 {
-	static char never_ask[] = "SSH_ASKPASS_REQUIRE=never";
-	size_t count = 0;
+	for (size_t at = 0; at < settings->size; at += strlen(settings->data + at) + 1) {
+		const char *setting = settings->data + at;
+		size_t length = strcspn(setting, "=");
 
-	while (environ[count])
-		count++;
-	char **copy = mem_zero(count + 2, sizeof(char *)), **next = copy;
+		if (!strncmp(variable, setting, length + (setting[length] == '=')))
+			return true;
+	}
+	return false;
+}
 
-	for (size_t i = 0; i < count; i++)
-		if (plan->interactive || strncmp(environ[i], "SSH_ASKPASS", strlen("SSH_ASKPASS")) != 0)
-			*next++ = environ[i];
-	*next = plan->interactive ? NULL : never_ask;
-	return copy;
+/* The caller frees the array, which points into `settings`. */
+static char **environment_for(const struct child_plan *plan, struct buffer *settings)
+{
+	/* BatchMode doesn't reach the ssh of a jump host, which would otherwise open a dialog. */
+	static const char never_ask[] = "SSH_ASKPASS\0SSH_ASKPASS_REQUIRE=never";
+	struct buffer variables = {0};
+
+	if (!plan->interactive)
+		buffer_add(settings, never_ask, sizeof(never_ask));
+	if (plan->settings)
+		buffer_add(settings, plan->settings->data, plan->settings->size);
+	for (char **variable = environ; *variable; variable++)
+		if (!is_replaced(*variable, settings))
+			buffer_add(&variables, variable, sizeof(*variable));
+	for (size_t at = 0; at < settings->size; at += strlen(settings->data + at) + 1)
+		if (strchr(settings->data + at, '='))
+			buffer_add(&variables, &(char *){settings->data + at}, sizeof(char *));
+	buffer_add(&variables, &(char *){NULL}, sizeof(char *));
+	return (char **)variables.data;
 }
 
 static void reset_signals(void)
@@ -83,7 +98,8 @@ static int collect(pid_t child)
 
 pid_t child_start(const struct child_plan *plan)
 {
-	AUTO_FREE char **environment = environment_for(plan);
+	AUTO_BUFFER struct buffer settings = {0};
+	AUTO_FREE char **environment = environment_for(plan, &settings);
 	pid_t parent = getpid();
 	int report[2], failure = 0;
 

@@ -9,7 +9,10 @@
 
 struct child_plan {
 	char **arguments;
-	const char *folder;        /* to start in, if it still exists; NULL: ours */
+	const char *folder; /* to start in, if it still exists; NULL: ours */
+	/* Optional changes to its environment, each followed by a NUL: "NAME=value", or "START" to remove the
+	 * variables whose names start so. */
+	const struct buffer *settings;
 	int input, output, errors; /* -1: /dev/null */
 	/* It may use our terminal, and outlive us. Otherwise it leads a session of its own, can ask nobody
 	 * anything, and dies with the calling thread. */

@@ -11,8 +11,7 @@
 static const struct source_type *const types[] = {
     &sftp_source,
 #ifdef HAVE_HTTP
-    &web_source,
-    &s3_source,
+    &web_source,   &s3_source, &hub_source, &rclone_source,
 #endif
     &local_source,
 };
@@ -51,7 +50,8 @@ static const struct source_type *type_for(const char *address)
 /* Names only the scheme, because the rest of a URL may hold a password. */
 static int explain_unclaimed(const char *address, struct error *error)
 {
-	static const char *const web[] = {"http://", "https://", "s3://"};
+	static const char *const web[] = {"http://",   "https://", "s3://", "hf://",
+	                                  "rclone://", "gs://",    "az://"};
 
 	if (!address || !*address)
 		return error_set(error, -EINVAL, "SOURCE is empty; give a folder, or [user@]host:path");
@@ -65,9 +65,16 @@ static int explain_unclaimed(const char *address, struct error *error)
 			    "of libcurl, OpenSSL and expat, and build it again",
 			    scheme, address);
 	return error_set(error, -EPROTONOSUPPORT,
-	                 "%.*s:// is not a kind of source; give a folder, [user@]host:path, http(s)://... or "
-	                 "s3://bucket/prefix",
+	                 "%.*s:// is not a kind of source; give a folder, [user@]host:path, or an address "
+	                 "that starts with http(s)://, s3://, gs://, az://, hf:// or rclone://",
 	                 scheme, address);
+}
+
+bool source_unpacks(const char *address)
+{
+	const struct source_type *type = type_for(address);
+
+	return type && type->unpacks;
 }
 
 int source_open(const struct source_config *config, struct source **source, struct error *error)

@@ -22,7 +22,7 @@ struct source_options {
 	uint64_t bandwidth_limit; /* bytes a second, or 0 */
 	uint64_t timeout;         /* nanoseconds */
 	const char *endpoint, *region, *profile, *addressing, *manifest, *ca_file, *token_file;
-	bool anonymous;
+	bool anonymous, requester_pays;
 };
 
 struct source_config {
@@ -87,6 +87,7 @@ struct source {
 };
 
 struct source_type {
+	bool unpacks; /* see source_unpacks */
 	bool (*claims)(const char *address);
 	/* Checks the options. Touches no network; the first request connects. */
 	int (*open)(const struct source_config *config, struct source **source, struct error *error);
@@ -105,6 +106,9 @@ struct source_type {
 	int (*login)(const struct source_options *options, const char *runtime_folder, struct error *error);
 	void (*logout)(const struct source_options *options, const char *runtime_folder);
 };
+
+/* Whether datasets there come as shards, which are shown as their contents without --unpack. */
+bool source_unpacks(const char *address);
 
 /* Picks the back end, and stacks the bandwidth limit and fault injection on it. Copies `config`; what that
  * points to must outlive the source. */

@@ -52,3 +52,38 @@ char *text_absolute_path(const char *path)
 
 	return folder ? mem_printf("%s/%s", folder, path) : mem_string(path);
 }
+
+char *text_user_path(const char *path)
+{
+	const char *home = text_variable("HOME");
+
+	return home && !strncmp(path, "~/", 2) ? mem_printf("%s%s", home, path + 1)
+	                                       : text_absolute_path(path);
+}
+
+char *text_join_path(const char *folder, const char *path)
+{
+	return mem_printf("%s%s%s", folder, *folder && *path ? "/" : "", path);
+}
+
+char *text_cut_slashes(char *text)
+{
+	for (size_t length = strlen(text); length && text[length - 1] == '/';)
+		text[--length] = '\0';
+	return text;
+}
+
+const char *text_variable(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+const char *text_first_of(const char *const choices[], size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (choices[i])
+			return choices[i];
+	return NULL;
+}

@@ -1,4 +1,4 @@
-/* Text as people and servers save it. */
+/* Text as people and servers save it: files, paths and settings. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,3 +14,16 @@ int text_read_file(const char *path, struct buffer *text);
 char *text_trim(char *text);
 /* A path that still holds after the process changes its folder. The caller frees it. */
 char *text_absolute_path(const char *path);
+/* The same, with a leading "~/" expanded. */
+char *text_user_path(const char *path);
+/* With a slash between them, unless either is empty. The caller frees it. */
+char *text_join_path(const char *folder, const char *path);
+/* Cuts slashes from the end, and returns `text`. */
+char *text_cut_slashes(char *text);
+
+/* A variable of the environment, or NULL if it is unset or empty. */
+const char *text_variable(const char *name);
+/* The first of its arguments that isn't NULL, or NULL. */
+#define FIRST_OF(...)                                                                                        \
+	text_first_of((const char *const[]){__VA_ARGS__}, ARRAY_SIZE(((const char *const[]){__VA_ARGS__})))
+const char *text_first_of(const char *const choices[], size_t count);

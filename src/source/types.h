@@ -3,7 +3,7 @@
 
 #include "source/source.h"
 
-extern const struct source_type local_source, sftp_source, web_source, s3_source;
+extern const struct source_type local_source, sftp_source, web_source, s3_source, hub_source, rclone_source;
 
 /* The length of "scheme" in "scheme://...", or 0 if `address` is not a URL. */
 size_t source_scheme_length(const char *address);

@@ -206,7 +206,74 @@ def test_what_only_aws_or_a_broken_store_says(start, refusal):
     assert "--region" in sentence(lambda *_: s3_error(301, "PermanentRedirect", x_amz_bucket_region="a.b/"))
     assert "has expired" in sentence(lambda *_: s3_error(400, "ExpiredToken"))
     assert "s3:ListBucket" in sentence(lambda *_: s3_error(403, "AccessDenied"))
+    assert "--requester-pays" in sentence(lambda *_: s3_error(403, "AccessDenied"))
     assert "SlowDown" in sentence(lambda *_: s3_error(503, "SlowDown"))
+
+
+def is_signed(asked, region="us-east-1"):
+    names = re.search("SignedHeaders=([^,]*)", asked.headers["Authorization"])[1].split(";")
+    path, _, query = asked.target.partition("?")
+    headers, query = {name: asked.headers[name] for name in names}, "&".join(sorted(query.split("&")))
+    right = stores.signature(SECRET, asked.method, path, query, headers, region)
+    covered = all(name in names for name in asked.headers if name.startswith("x-amz-"))
+    return covered and asked.headers["Authorization"].endswith(right)
+
+
+def test_the_requester_can_pay(start, mock_mount, tree):
+    def meddle(asked, _):
+        agreed = is_signed(asked) and asked.headers["x-amz-request-payer"] == "requester"
+        return not agreed and s3_error(403, "AccessDenied")
+
+    mounted = mock_mount(
+        start(MockStore, FILES, meddle), "--requester-pays", env={**KEYS, "AWS_SESSION_TOKEN": "t"}
+    )
+    harness.assert_same_tree(mounted.dir, tree)
+
+
+def test_an_unreadable_object_gets_the_stores_own_reason(start, mock_mount):
+    reason = f"User: arn:aws:sts::1:assumed-role/{'r' * 64}/{'s' * 64}{' ' * 99} is not authorized to perform: kms:Decrypt"
+
+    def meddle(asked, reply):
+        if "list-type" in asked.query:
+            classes = {b"cold": b"GLACIER", b"colder": b"DEEP_ARCHIVE", b"secret": b"GLACIER_IR"}
+            for key, name in classes.items():
+                reply.body = reply.body.replace(
+                    key + b"</Key>", key + b"</Key><StorageClass>%s</StorageClass>" % name
+                )
+            return reply
+        refused = s3_error(403, "InvalidObjectState" if "cold" in asked.path else "AccessDenied")
+        return Reply(403, refused.body.replace(b"Because.", reason.encode()))
+
+    store = start(MockStore, {"secret": b"1", "z/cold": b"2", "z/colder": b"3"}, meddle)
+    mounted = mock_mount(store, "--no-fill")
+    assert mounted.result.stderr.count("in Glacier") == 1 and "such as z/cold " in mounted.result.stderr
+    for name, expected in ("secret", "kms:Decrypt"), ("z/cold", "it is archived"):
+        with pytest.raises(PermissionError):
+            (mounted.dir / name).read_bytes()
+        assert expected in mounted.log() and "s3:GetObject" not in mounted.log()
+
+
+def test_what_google_stores_gzipped_reads_as_it_is_stored(start, mock_mount, tmp_path):
+    stored = {
+        "small.json": gzip.compress(b"{}"),
+        "large": gzip.compress(random.Random(0).randbytes(5 << 20), 0),
+    }
+
+    def transcode(asked, reply):
+        if (content := stored.get(asked.path.removeprefix("/bucket/"))) is None or "list-type" in asked.query:
+            return reply
+        if "gzip" in asked.headers["Accept-Encoding"]:
+            reply.headers["Content-Encoding"] = "gzip"
+        else:
+            reply = Reply(
+                200, gzip.decompress(content), {"Content-Length": None, "ETag": "W/" + reply.headers["ETag"]}
+            )
+        reply.headers["x-goog-stored-content-encoding"] = "gzip"
+        return reply
+
+    store = start(MockStore, stored, transcode)
+    harness.assert_same_tree(mock_mount(store).dir, harness.write_files(tmp_path / "tree", stored))
+    assert (mock_mount(store, prefix="/small.json").dir / "small.json").read_bytes() == stored["small.json"]
 
 
 @pytest.mark.parametrize(
@@ -218,12 +285,7 @@ def test_what_only_aws_or_a_broken_store_says(start, refusal):
 )
 def test_a_region_redirect_is_followed_and_a_session_token_signed(start, mock_mount, tree, elsewhere):
     def meddle(asked, _):
-        names = re.search("SignedHeaders=([^,]*)", asked.headers["Authorization"])[1].split(";")
-        headers = {name: asked.headers[name] for name in names}
-        path, _, query = asked.target.partition("?")
-        query = "&".join(sorted(query.split("&")))
-        right = stores.signature(SECRET, asked.method, path, query, headers, "eu-west-3")
-        signed = asked.headers["Authorization"].endswith(right) and headers["x-amz-security-token"] == "a/b+c"
+        signed = is_signed(asked, "eu-west-3") and asked.headers["x-amz-security-token"] == "a/b+c"
         return not signed and elsewhere
 
     mounted = mock_mount(start(MockStore, FILES, meddle), env={**KEYS, "AWS_SESSION_TOKEN": "a/b+c"})

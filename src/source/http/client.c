@@ -1,4 +1,5 @@
-/* A pending request is on exactly one list: a queue, `running` (it has a handle), or `delayed` (its back-off
+/* A pending request is on exactly one list: a queue, `running` (it has a handle), `parked` (another is
+ * resolving its file), or `delayed` (its back-off
  * timer is armed). A `done` may cancel or submit any request, so no list is walked across one. */
 #include "source/http/client.h"
 
@@ -11,6 +12,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "source/http/links.h"
 #include "source/http/pace.h"
 
 #define DEFAULT_CONNECTIONS 256
@@ -32,14 +34,17 @@ struct http_client {
 	const char *name;
 	struct transport *transport;
 	struct pace pace;
-	struct list urgent, queued, running, delayed;
+	struct list urgent, queued, running, parked, delayed;
+	struct links links;
+	uint64_t quota_returns; /* until then only links that are known may be used */
 	unsigned running_count;
 	struct loop_timer starter, watchdog;
 	struct http_message message;
 	uint64_t last_success, failing_since;
 	struct error last_failure;
 	bool reached;
-	bool may_be_paused; /* spares looking for a paused request where there never was one */
+	bool redirects_files; /* so it pays to wait for a link */
+	bool may_be_paused;   /* spares looking for a paused request where there never was one */
 };
 
 static struct http_request *first_of(const struct list *list)
@@ -66,6 +71,48 @@ static void start_soon(struct http_client *client)
 	loop_timer_start(client->config.loop, &client->starter, 0);
 }
 
+static void requeue(struct http_request *request)
+{
+	struct http_client *client = request->client;
+
+	list_remove(&request->link);
+	list_prepend(request->urgent ? &client->urgent : &client->queued, &request->link);
+	start_soon(client);
+}
+
+static void end_resolving(struct http_request *request, bool reached)
+{
+	struct list *parked = &request->client->parked;
+
+	if (!request->resolving)
+		return;
+	links_settle(&request->client->links, request, reached);
+	/* Backwards, because each goes to the head of its queue. */
+	for (struct list *link = parked->prev; link != parked;) {
+		struct http_request *other = container_of(link, struct http_request, link);
+
+		link = link->prev;
+		if (other->file_key == request->file_key)
+			requeue(other);
+	}
+}
+
+/* Where the next attempt goes; NULL is the request's own address. */
+static void set_location(struct http_request *request, const char *location)
+{
+	free(request->location);
+	request->location = location ? mem_string(location) : NULL;
+	request->reused = false;
+	if (!location)
+		request->linked_version = HTTP_ANY_VERSION;
+}
+
+static void forget_link(struct http_request *request)
+{
+	links_forget(&request->client->links, request);
+	request->reuses++;
+}
+
 void http_client_cancel(struct http_request *request)
 {
 	struct http_client *client = request->client;
@@ -73,6 +120,7 @@ void http_client_cancel(struct http_request *request)
 	if (!client)
 		return;
 	stop_attempt(request);
+	end_resolving(request, false);
 	loop_timer_stop(client->config.loop, &request->backoff);
 	list_remove(&request->link);
 	request->client = NULL;
@@ -100,15 +148,6 @@ static uint64_t deadline_of(const struct http_request *request)
 	if (request->failures)
 		return request->deadline;
 	return max_u64(request->deadline, request->client->last_success + request->timeout);
-}
-
-static void requeue(struct http_request *request)
-{
-	struct http_client *client = request->client;
-
-	list_remove(&request->link);
-	list_prepend(request->urgent ? &client->urgent : &client->queued, &request->link);
-	start_soon(client);
 }
 
 static void on_backoff_over(struct loop_timer *timer)
@@ -157,6 +196,15 @@ static void note_success(struct http_client *client)
 	}
 }
 
+static void delay(struct http_request *request, uint64_t wait)
+{
+	uint64_t now = clock_now();
+
+	move_to(&request->client->delayed, request);
+	loop_timer_start(request->client->config.loop, &request->backoff,
+	                 now < request->deadline ? min_u64(wait, request->deadline - now) : 0);
+}
+
 static void retry_later(struct http_request *request, int status, const char *why)
 {
 	struct http_client *client = request->client;
@@ -176,15 +224,34 @@ static void retry_later(struct http_request *request, int status, const char *wh
 	request->resumed_at = request->range_start;
 	client->pace.hold_until = max_u64(client->pace.hold_until, now + asked);
 	client->config.stats->retries++;
-	/* A redirect may have led to a machine that is gone, or to a link that has expired. */
-	free(request->location);
-	request->location = NULL;
+	/* A redirect may have led to a machine that is gone. */
+	if (request->reused && request->failures)
+		forget_link(request);
+	set_location(request, NULL);
 	request->redirects = 0;
+	delay(request, asked + backoff_delay(request->failures++, FIRST_BACKOFF, MAX_BACKOFF));
+}
 
-	uint64_t delay = asked + backoff_delay(request->failures++, FIRST_BACKOFF, MAX_BACKOFF);
-	move_to(&client->delayed, request);
-	loop_timer_start(client->config.loop, &request->backoff,
-	                 now < request->deadline ? min_u64(delay, request->deadline - now) : 0);
+static void note_quota(struct http_client *client, uint64_t reset)
+{
+	uint64_t now = clock_now();
+
+	if (client->quota_returns < now)
+		log_line("%s: the server's rate limit is reached; it allows more requests in %s",
+		         client->name, units_duration(reset).text);
+	client->quota_returns = max_u64(client->quota_returns, now + reset);
+}
+
+/* That is no sign of overload or of a lost link, so the pace stays as it is. */
+static void wait_for_quota(struct http_request *request)
+{
+	struct http_client *client = request->client;
+
+	error_set(&client->last_failure, 0, "the server's rate limit is reached");
+	set_location(request, NULL);
+	request->redirects = 0;
+	request->deadline = deadline_of(request);
+	delay(request, client->quota_returns - min_u64(clock_now(), client->quota_returns));
 }
 
 static void unreachable(struct http_request *request, int status, const char *why)
@@ -201,8 +268,11 @@ static void redirect(struct http_request *request, const char *location)
 		complete(request, -ELOOP, "the server redirects in a circle");
 		return;
 	}
-	free(request->location);
-	request->location = location ? mem_string(location) : NULL;
+	const char *field = request->client->service->version_header;
+
+	if (location && field && *http_request_header(request, field))
+		request->linked_version = http_version_of_etag(http_request_header(request, field));
+	set_location(request, location);
 	requeue(request);
 }
 
@@ -211,6 +281,17 @@ static void refused(struct http_request *request, const char *location)
 	struct http_client *client = request->client;
 	int code = request->response.code;
 	struct error why;
+
+	if (code == 429 && request->response.quota_reset) {
+		client->config.stats->retries++;
+		wait_for_quota(request);
+		return;
+	}
+	if (request->reused && !http_code_may_pass(code)) {
+		forget_link(request);
+		redirect(request, NULL);
+		return;
+	}
 	int status = http_describe_code(code, &why);
 	int verdict = client->service->refused(client->service, request, &why);
 
@@ -228,6 +309,29 @@ static void refused(struct http_request *request, const char *location)
 	}
 }
 
+static enum http_flow on_began(struct http_request *request)
+{
+	struct http_client *client = request->client;
+	struct http_response *response = &request->response;
+
+	if (response->stored_encoded && !response->encoded && request->coding == HTTP_AS_STORED &&
+	    !request->accepts_gzip) {
+		request->accepts_gzip = request->again = true;
+		return HTTP_ENOUGH;
+	}
+	if (request->location && client->service->version_header)
+		response->etag = request->linked_version;
+	client->redirects_files |= request->location && request->receive && !response->html;
+	enum http_flow flow = request->begin ? request->begin(request) : HTTP_MORE;
+
+	if (flow == HTTP_ENOUGH && request->reused) { /* the fault may be the link's */
+		forget_link(request);
+		request->again = true;
+	}
+	end_resolving(request, flow != HTTP_ENOUGH);
+	return flow;
+}
+
 static void on_finished(struct http_request *request, const struct transport_result *result)
 {
 	struct http_client *client = request->client;
@@ -239,8 +343,12 @@ static void on_finished(struct http_request *request, const struct transport_res
 		pace_overloaded(&client->pace, client->running_count, request->started, clock_now());
 	if (request->response.old && !client->config.options->connections)
 		pace_limit(&client->pace, OLD_SERVER_CONNECTIONS);
+	if (request->response.quota_reset)
+		note_quota(client, request->response.quota_reset);
 
-	if (result->outcome == TRANSPORT_UNUSABLE) {
+	if (request->again) {
+		redirect(request, NULL);
+	} else if (result->outcome == TRANSPORT_UNUSABLE) {
 		complete(request, result->status, result->why.text);
 	} else if (result->outcome == TRANSPORT_UNREACHABLE) {
 		unreachable(request, result->status, result->why.text);
@@ -255,9 +363,30 @@ static void on_finished(struct http_request *request, const struct transport_res
 	}
 }
 
+/* Returns true if the request has to wait: for another that is resolving its file, or for the server's quota.
+ */
+static bool held_back(struct http_client *client, struct http_request *request)
+{
+	struct http_request *resolver =
+	    !request->location && client->redirects_files ? links_apply(&client->links, request) : NULL;
+
+	if (resolver) {
+		move_to(&client->parked, request);
+		if (request->urgent)
+			http_client_promote(resolver);
+		return true;
+	}
+	if (request->location || clock_now() >= client->quota_returns)
+		return false;
+	wait_for_quota(request);
+	return true;
+}
+
 /* Returns false if the service isn't ready. */
 static bool start(struct http_client *client, struct http_request *request)
 {
+	if (held_back(client, request))
+		return true;
 	struct http_message *message = &client->message;
 	const char *location = request->location ? request->location : request->url;
 	AUTO_URL struct url target = {0};
@@ -276,6 +405,7 @@ static bool start(struct http_client *client, struct http_request *request)
 		return false;
 
 	request->response = (struct http_response){0};
+	request->again = false;
 	pace_started(&client->pace, clock_now());
 	if (status == -EPERM) {
 		complete(request, status, why.text);
@@ -360,6 +490,8 @@ static bool stalled(const struct http_request *request, uint64_t now)
 
 	if (transport_paused(request))
 		return silence > MAX_PAUSE;
+	if (request->client->service->is_child && !request->receive)
+		return false;
 	return silence > limit << min_u64(request->stalls, request->receive ? 1 : 4) ||
 	       (silence > limit && now > deadline_of(request));
 }
@@ -408,6 +540,7 @@ static void on_watchdog(struct loop_timer *timer)
 	if (now - client->last_success > WATCHDOG_PERIOD) {
 		collect_expired(&client->urgent, &overdue, now);
 		collect_expired(&client->queued, &overdue, now);
+		collect_expired(&client->parked, &overdue, now);
 	}
 	while ((request = first_of(&overdue))) {
 		if (request->handle)
@@ -423,13 +556,12 @@ static void on_watchdog(struct loop_timer *timer)
 
 void http_client_submit(struct http_client *client, struct http_request *request)
 {
-	free(request->location);
-	request->location = NULL;
+	set_location(request, NULL);
 	request->client = client;
 	request->backoff.fire = on_backoff_over;
 	request->deadline = clock_now() + request->timeout;
 	request->resumed_at = request->range_start;
-	request->failures = request->stalls = request->redirects = 0;
+	request->failures = request->stalls = request->redirects = request->reuses = 0;
 	client->may_be_paused |= request->may_pause;
 	list_append(request->urgent ? &client->urgent : &client->queued, &request->link);
 	start_soon(client);
@@ -461,6 +593,7 @@ void http_client_resume(struct http_request *request)
 void http_client_wake(struct http_client *client)
 {
 	pace_wake(&client->pace);
+	client->quota_returns = 0;
 	list_for_each (link, &client->delayed) {
 		struct http_request *request = container_of(link, struct http_request, link);
 
@@ -479,9 +612,11 @@ bool http_client_reached(const struct http_client *client)
 	return client->reached;
 }
 
-static unsigned connection_limit(const struct source_options *options)
+static unsigned connection_limit(const struct source_options *options, const struct http_service *service)
 {
-	uint64_t wanted = options->connections ? options->connections : DEFAULT_CONNECTIONS;
+	uint64_t wanted = options->connections   ? options->connections
+	                  : service->connections ? service->connections
+	                                         : DEFAULT_CONNECTIONS;
 	struct rlimit files = {.rlim_cur = RLIM_INFINITY};
 
 	getrlimit(RLIMIT_NOFILE, &files);
@@ -496,7 +631,9 @@ int http_client_new(const struct source_config *config, struct http_service *ser
 	    .loop = config->loop,
 	    .stats = config->stats,
 	    .ca_file = ca_file,
-	    .connections = connection_limit(config->options),
+	    .connections = connection_limit(config->options, service),
+	    .no_proxy = service->is_child,
+	    .began = on_began,
 	    .finished = on_finished,
 	};
 	struct transport *transport;
@@ -517,7 +654,10 @@ int http_client_new(const struct source_config *config, struct http_service *ser
 	list_init(&client->urgent);
 	list_init(&client->queued);
 	list_init(&client->running);
+	list_init(&client->parked);
 	list_init(&client->delayed);
+	links_init(&client->links);
+	client->redirects_files = service->version_header;
 	return 0;
 }
 
@@ -538,6 +678,7 @@ void http_client_free(struct http_client *client)
 	loop_timer_stop(client->config.loop, &client->starter);
 	loop_timer_stop(client->config.loop, &client->watchdog);
 	transport_free(client->transport);
+	links_free(&client->links);
 	buffer_free(&client->message.url);
 	buffer_free(&client->message.headers);
 	free(client);

@@ -10,7 +10,7 @@ enum http_verdict {
 	HTTP_LATER,      /* try again with back-off */
 };
 
-/* What differs between a web server and S3. */
+/* What differs from one kind of server to the next. */
 struct http_service {
 	/* Fills in an empty message. `redirect` is where to go instead of the request's path, or NULL.
 	 * Returns 0; -EINPROGRESS, and later calls http_client_ready; -EPERM to fail the request; or another
@@ -20,6 +20,12 @@ struct http_service {
 	/* Judges a response that is no success. Returns a verdict or a final -errno, and may improve `error`.
 	 */
 	int (*refused)(struct http_service *service, const struct http_request *request, struct error *error);
+	/* Optional: the field of a redirect that holds the file's ETag. The target's own is then ignored. */
+	const char *version_header;
+	unsigned connections; /* the default, or 0 for the usual */
+	/* A process of ours: reached with no proxy, and given as long as it needs for all but a file's bytes.
+	 */
+	bool is_child;
 };
 
 struct http_client;

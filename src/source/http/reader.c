@@ -1,6 +1,8 @@
 #include "source/http/reader.h"
 
 #include <errno.h>
+#include <string.h>
+#include <xxhash.h>
 
 #include "base/log.h"
 #include "base/mem.h"
@@ -58,7 +60,7 @@ static enum http_flow on_begin(struct http_request *request)
 
 	part->finding = examine(part);
 	part->position = request->response.code == 206 ? request->response.start : 0;
-	if (part->download->version == HTTP_ANY_VERSION)
+	if (part->finding == AS_ASKED && part->download->version == HTTP_ANY_VERSION)
 		part->download->version = http_response_version(&request->response);
 	return part->finding == AS_ASKED ? HTTP_MORE : HTTP_ENOUGH;
 }
@@ -155,6 +157,7 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	if (sequential_join(reader, read))
 		return;
 	size_t count = count_parts(reader, read->length);
+	uint64_t key = XXH3_64bits_withSeed(read->path, strlen(read->path), read->version + read->size);
 	uint64_t step = read->length / count;
 	struct download *download = mem_zero(1, sizeof(*download) + count * sizeof(struct part));
 
@@ -174,6 +177,7 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 		    .range_start = part->next,
 		    .range_length = part->end - part->next == read->size ? 0 : part->end - part->next,
 		    .timeout = http_time_left(read->deadline),
+		    .file_key = key | 1,
 		    .coding = reader->coding(reader, read->path),
 		    .urgent = read->urgent,
 		    .begin = on_begin,
@@ -184,9 +188,31 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	}
 }
 
-void http_reader_promote(struct http_reader *reader, const struct source_read *read)
+static struct http_reader *reader_of(struct source *source)
 {
-	list_for_each (link, &reader->downloads) {
+	return &container_of(source, struct http_source, source)->reader;
+}
+
+void http_source_read(struct source *source, struct source_read *read)
+{
+	http_reader_read(reader_of(source), read);
+}
+
+void http_source_wake(struct source *source)
+{
+	http_client_wake(reader_of(source)->client);
+}
+
+void http_source_free(struct http_source *http)
+{
+	http_client_free(http->reader.client);
+	free(http->source.name);
+	free(http->source.identity);
+}
+
+void http_source_promote(struct source *source, struct source_read *read)
+{
+	list_for_each (link, &reader_of(source)->downloads) {
 		struct download *download = container_of(link, struct download, link);
 
 		if (download->read != read)

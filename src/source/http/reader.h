@@ -21,4 +21,15 @@ int http_reader_open(struct http_reader *reader, const struct source_config *con
                      struct http_service *service, const char *name, const char *ca_file,
                      struct error *error);
 void http_reader_read(struct http_reader *reader, struct source_read *read);
-void http_reader_promote(struct http_reader *reader, const struct source_read *read);
+
+/* The start of a source that reads with one, and three lines for its table. */
+struct http_source {
+	struct source source;
+	struct http_reader reader;
+};
+
+void http_source_read(struct source *source, struct source_read *read);
+void http_source_promote(struct source *source, struct source_read *read);
+void http_source_wake(struct source *source);
+/* Frees the client, if there is one, and the names. */
+void http_source_free(struct http_source *http);

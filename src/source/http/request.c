@@ -40,6 +40,20 @@ bool http_request_led_to_page(const struct http_request *request)
 	return !strcasestr(name, ".htm") && (!*name || strcmp(name, last_component(place)) != 0);
 }
 
+const char *http_request_header(const struct http_request *request, const char *name)
+{
+	const struct buffer *lines = &request->headers;
+	size_t length = strlen(name);
+
+	for (size_t at = 0; at < lines->size; at += strlen(lines->data + at) + 1) {
+		const char *line = lines->data + at;
+
+		if (!strncasecmp(line, name, length) && line[length] == ':')
+			return line + length + 1 + strspn(line + length + 1, " \t");
+	}
+	return "";
+}
+
 uint64_t http_time_left(uint64_t deadline)
 {
 	uint64_t now = clock_now();
@@ -50,6 +64,7 @@ uint64_t http_time_left(uint64_t deadline)
 void http_request_clear(struct http_request *request)
 {
 	buffer_free(&request->body);
+	buffer_free(&request->headers);
 	free(request->location);
 	request->location = NULL;
 }

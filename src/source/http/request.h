@@ -27,6 +27,7 @@ struct http_request {
 	uint64_t timeout;                   /* nanoseconds of failure after which to give up */
 	const char *method;                 /* NULL for GET, or with `head` HEAD */
 	const struct buffer *upload; /* the body to send with `method`, or NULL; the service names its type */
+	uint64_t file_key; /* 0, or the same for all requests for one version of a file: see links.h */
 	enum http_coding coding;
 	bool head, urgent, may_pause;
 	/* Optional, and only for a success; without `receive` the body goes into `body`. They start over
@@ -39,8 +40,9 @@ struct http_request {
 	/* Results. */
 	struct http_response response;
 	struct buffer body;
-	char *location; /* where redirects led, or NULL */
-	bool evicted;   /* it was paused, and had to end */
+	struct buffer headers; /* for http_request_header */
+	char *location;        /* where redirects led, or NULL */
+	bool evicted;          /* it was paused, and had to end */
 
 	/* The client's and the transport's. */
 	struct http_client *client;
@@ -48,8 +50,13 @@ struct http_request {
 	struct list link;
 	struct loop_timer backoff;
 	uint64_t deadline, started, heard;
-	uint64_t resumed_at; /* range_start, when the attempt began */
+	uint64_t resumed_at;     /* range_start, when the attempt began */
+	uint64_t linked_version; /* from the service's `version_header` */
 	unsigned failures, stalls, redirects;
+	unsigned reuses;        /* of links that turned out to be no good */
+	bool resolving, reused; /* see links.h */
+	bool accepts_gzip;      /* or the server would undo the coding that the file is stored in */
+	bool again;             /* the attempt was ended in order to make another */
 };
 
 /* Whether the body that arrives differs from the bytes that the response's headers count. */
@@ -83,6 +90,9 @@ static inline bool http_request_confirms(const struct http_request *request, uin
 	return !http_request_led_to_page(request) && http_response_matches(&request->response, version) &&
 	       (found == HTTP_UNKNOWN || found == size);
 }
+
+/* A field of the response, or "". Those of a success that goes to `receive` aren't kept. */
+const char *http_request_header(const struct http_request *request, const char *name);
 
 /* Frees the results. Not while the request is pending. */
 void http_request_clear(struct http_request *request);

@@ -96,6 +96,25 @@ static uint64_t parse_retry_after(const char *value)
 	return min_u64(seconds, MAX_RETRY_AFTER) * SECOND;
 }
 
+/* A list of quotas, such as `"resolvers";r=0;t=55`: the requests that remain, and the seconds until there are
+ * more, which may have been rounded down. */
+static void parse_rate_limit(struct http_response *response, char *value)
+{
+	for (char *quota; (quota = strsep(&value, ","));) {
+		uint64_t remaining = HTTP_UNKNOWN, seconds = HTTP_UNKNOWN;
+
+		for (char *parameter; (parameter = strsep(&quota, "; "));) {
+			if (!strncmp(parameter, "r=", 2))
+				remaining = http_parse_size(parameter + 2);
+			else if (!strncmp(parameter, "t=", 2))
+				seconds = http_parse_size(parameter + 2);
+		}
+		if (!remaining && seconds != HTTP_UNKNOWN)
+			response->quota_reset =
+			    max_u64(response->quota_reset, min_u64(seconds + 1, MAX_RETRY_AFTER) * SECOND);
+	}
+}
+
 static void add_field(struct http_response *response, const char *name, char *value)
 {
 	if (!strcasecmp(name, "Content-Length"))
@@ -116,8 +135,10 @@ static void add_field(struct http_response *response, const char *name, char *va
 		response->html = !strncasecmp(value, "text/html", strlen("text/html"));
 	else if (!strcasecmp(name, "Transfer-Encoding"))
 		response->chunked = true;
-	else if (!strcasecmp(name, "x-amz-bucket-region") && strlen(value) < sizeof(response->region))
-		memcpy(response->region, value, strlen(value) + 1);
+	else if (!strcasecmp(name, "RateLimit"))
+		parse_rate_limit(response, value);
+	else if (!strcasecmp(name, "x-goog-stored-content-encoding"))
+		response->stored_encoded = !strcasecmp(value, "gzip");
 }
 
 void http_response_add(struct http_response *response, const char *line, size_t length)

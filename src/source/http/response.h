@@ -17,8 +17,9 @@ struct http_response {
 	int64_t modified;      /* seconds since 1970; 0 if absent */
 	int64_t date;          /* the same, and only of a refusal */
 	uint64_t retry_after;  /* nanoseconds; 0 if absent */
-	char region[32];       /* x-amz-bucket-region */
+	uint64_t quota_reset;  /* nanoseconds, if RateLimit says that no requests remain; else 0 */
 	bool encoded;          /* has a Content-Encoding */
+	bool stored_encoded;   /* Google's store says so, and decodes it unless gzip is accepted */
 	bool chunked;
 	bool html;
 	bool old; /* HTTP/1.0 */

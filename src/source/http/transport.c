@@ -47,6 +47,14 @@ static bool succeeded(const struct http_response *response)
 	return http_code_is_success(response->code);
 }
 
+static void keep_header(struct buffer *headers, const char *line, size_t length)
+{
+	while (length && (unsigned char)line[length - 1] <= ' ')
+		length--;
+	if (headers->size < MAX_REFUSAL)
+		buffer_printf(headers, "%.*s%c", (int)length, line, '\0');
+}
+
 static size_t on_header(char *line, size_t one UNUSED, size_t length, void *context)
 {
 	struct http_handle *handle = context;
@@ -56,12 +64,14 @@ static size_t on_header(char *line, size_t one UNUSED, size_t length, void *cont
 		return length;
 	if (*line != '\r' && *line != '\n') {
 		http_response_add(&request->response, line, length);
+		if (!request->receive || !succeeded(&request->response))
+			keep_header(&request->headers, line, length);
 		return length;
 	}
 	request->heard = clock_now();
 	handle->in_body = request->response.code >= 200;
-	if (succeeded(&request->response) && request->begin)
-		handle->enough = request->begin(request) == HTTP_ENOUGH;
+	if (succeeded(&request->response))
+		handle->enough = handle->transport->config.began(request) == HTTP_ENOUGH;
 	return handle->enough ? 0 : length;
 }
 
@@ -318,6 +328,8 @@ static struct http_handle *new_handle(struct transport *transport)
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
 	curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* giving up must not wait for a name server */
 #endif
+	if (transport->config.no_proxy)
+		curl_easy_setopt(easy, CURLOPT_NOPROXY, "*");
 	set_trust(transport, easy);
 	return handle;
 }
@@ -355,7 +367,7 @@ static void set_request(CURL *easy, const struct http_request *request)
 		                 request->upload->size ? request->upload->data : "");
 	}
 	curl_easy_setopt(easy, CURLOPT_ACCEPT_ENCODING,
-	                 request->coding == HTTP_COMPRESSED ? "gzip" : "identity");
+	                 request->coding == HTTP_COMPRESSED || request->accepts_gzip ? "gzip" : "identity");
 	curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, (long)(request->coding != HTTP_AS_STORED));
 }
 
@@ -385,6 +397,7 @@ void transport_start(struct transport *transport, struct http_request *request,
 	request->response = (struct http_response){0};
 	request->started = request->heard = clock_now();
 	buffer_cut(&request->body, 0);
+	buffer_cut(&request->headers, 0);
 	set_message(handle, message);
 	set_request(handle->easy, request);
 	refuse_distrusted_connections(transport, handle->easy, request->started);

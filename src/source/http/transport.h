@@ -26,6 +26,9 @@ struct transport_config {
 	struct source_stats *stats; /* gets `connections` and `round_trip` */
 	const char *ca_file;        /* NULL: the system's certificates */
 	unsigned connections;
+	bool no_proxy;
+	/* The header of a success has come. Under the same rules as a request's `begin`. */
+	enum http_flow (*began)(struct http_request *request);
 	void (*finished)(struct http_request *request, const struct transport_result *result);
 };
 

@@ -6,19 +6,10 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "source/text.h"
 
 #define HOST_LABEL "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define NAME_CHARACTERS HOST_LABEL "ABCDEFGHIJKLMNOPQRSTUVWXYZ._"
-#define FIRST_OF(...)                                                                                        \
-	first_of((const char *const[]){__VA_ARGS__}, ARRAY_SIZE(((const char *const[]){__VA_ARGS__})))
-
-static const char *first_of(const char *const choices[], size_t count)
-{
-	for (size_t i = 0; i < count; i++)
-		if (choices[i])
-			return choices[i];
-	return NULL;
-}
 
 static bool made_of(const char *text, const char *characters)
 {
@@ -61,12 +52,6 @@ bool bucket_set_region(struct bucket *bucket, const char *region)
 	return url_parse(root.data, &bucket->root) == 0;
 }
 
-static void cut_final_slashes(char *text)
-{
-	for (size_t length = strlen(text); length && text[length - 1] == '/';)
-		text[--length] = '\0';
-}
-
 static int parse_address(struct bucket *bucket, const char *address, struct error *error)
 {
 	const char *name = address + strlen("s3://");
@@ -74,7 +59,7 @@ static int parse_address(struct bucket *bucket, const char *address, struct erro
 
 	bucket->name = mem_printf("%.*s", (int)length, name);
 	bucket->prefix = mem_string(name + length + (name[length] == '/'));
-	cut_final_slashes(bucket->prefix);
+	text_cut_slashes(bucket->prefix);
 	if (!made_of(bucket->name, NAME_CHARACTERS) || !isalnum((unsigned char)*bucket->name))
 		return error_set(
 		    error, -EINVAL,
@@ -86,12 +71,12 @@ static int parse_address(struct bucket *bucket, const char *address, struct erro
 static int choose_endpoint(struct bucket *bucket, const char *given, const struct profile *profile,
                            struct error *error)
 {
-	const char *ignore = FIRST_OF(profile_variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
+	const char *ignore = FIRST_OF(text_variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
 	                              profile_get(profile, "ignore_configured_endpoint_urls"), "false");
 
 	if (!given && strcasecmp(ignore, "true") != 0)
 		given =
-		    FIRST_OF(profile_variable("AWS_ENDPOINT_URL_S3"), profile_variable("AWS_ENDPOINT_URL"),
+		    FIRST_OF(text_variable("AWS_ENDPOINT_URL_S3"), text_variable("AWS_ENDPOINT_URL"),
 		             profile_setting(&profile->services, "s3.endpoint_url"),
 		             profile_get(profile, "s3.endpoint_url"), profile_get(profile, "endpoint_url"));
 	if (!given)
@@ -103,7 +88,7 @@ static int choose_endpoint(struct bucket *bucket, const char *given, const struc
 		    error, -EINVAL,
 		    "the S3 endpoint should look like http://store:9000, with no login or query; check "
 		    "--endpoint and AWS_ENDPOINT_URL");
-	cut_final_slashes(bucket->endpoint.path);
+	text_cut_slashes(bucket->endpoint.path);
 	return 0;
 }
 
@@ -124,7 +109,7 @@ int bucket_locate(struct bucket *bucket, const struct source_options *options, c
                   struct error *error)
 {
 	const char *region =
-	    FIRST_OF(options->region, profile_variable("AWS_REGION"), profile_variable("AWS_DEFAULT_REGION"),
+	    FIRST_OF(options->region, text_variable("AWS_REGION"), text_variable("AWS_DEFAULT_REGION"),
 	             profile_get(profile, "region"), "us-east-1");
 
 	*bucket = (struct bucket){0};

@@ -17,7 +17,8 @@ struct bucket {
 	struct url endpoint; /* `origin` is NULL for AWS */
 	enum bucket_style style;
 	char region[32];
-	struct url root; /* follows from the above; its path has no final slash */
+	bool has_archived; /* a listing has shown an object in Glacier */
+	struct url root;   /* follows from the above; its path has no final slash */
 };
 
 /* From the options, then the environment, then the profile. */

@@ -273,8 +273,8 @@ struct credentials *credentials_new(struct loop *loop, const struct profile_loca
                                     bool use_environment, void (*changed)(void *context), void *context)
 {
 	struct credentials *credentials = mem_new(struct credentials);
-	const char *id = use_environment ? profile_variable("AWS_ACCESS_KEY_ID") : NULL;
-	const char *token = profile_variable("AWS_SESSION_TOKEN");
+	const char *id = use_environment ? text_variable("AWS_ACCESS_KEY_ID") : NULL;
+	const char *token = text_variable("AWS_SESSION_TOKEN");
 	struct error *failure = &credentials->failure;
 
 	credentials->loop = loop;
@@ -284,8 +284,8 @@ struct credentials *credentials_new(struct loop *loop, const struct profile_loca
 	credentials->folder = text_absolute_path(".");
 	credentials->from_environment = id;
 	credentials->origin = id ? mem_string("the environment") : mem_printf("profile %s", location->name);
-	if (id && set_keys(&credentials->keys, id, profile_variable("AWS_SECRET_ACCESS_KEY"),
-	                   token ? token : profile_variable("AWS_SECURITY_TOKEN"), failure) < 0) {
+	if (id && set_keys(&credentials->keys, id, text_variable("AWS_SECRET_ACCESS_KEY"),
+	                   token ? token : text_variable("AWS_SECURITY_TOKEN"), failure) < 0) {
 		error_set(failure, 0, "the environment %s; check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
 		          failure->text);
 		credentials_free_keys(&credentials->keys);

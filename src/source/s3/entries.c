@@ -74,6 +74,12 @@ void s3_entries_add_file(struct s3_entries *entries, const char *component, cons
 			s3_entries_add_folder(entries, component, length - marker);
 		return;
 	}
+	if (object->archived && !*entries->told_of_archive)
+		log_line(
+		    "%s: objects such as %s are in Glacier or Deep Archive, and can't be read unless they "
+		    "have been restored; use 'aws s3api restore-object', or leave them out with --exclude",
+		    entries->source_name, object->key);
+	*entries->told_of_archive |= object->archived;
 	hold(&entries->files, component, length,
 	     (struct source_entry){.size = object->size,
 	                           .mtime = object->modified * (int64_t)SECOND,

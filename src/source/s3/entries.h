@@ -7,10 +7,11 @@
 #include "source/s3/xml.h"
 #include "source/source.h"
 
-/* Zeroed, with the first three set, is empty. */
+/* Zeroed, with the first four set, is empty. */
 struct s3_entries {
 	struct source_list *list;
 	const char *source_name, *prefix; /* for the log */
+	bool *told_of_archive;            /* the whole source's */
 	struct buffer folders, files;
 };
 

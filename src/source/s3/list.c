@@ -305,7 +305,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 	s3_page_free(&page);
 }
 
-static void start(struct http_reader *reader, const struct bucket *bucket, struct source_list *list,
+static void start(struct http_reader *reader, struct bucket *bucket, struct source_list *list,
                   bool check_only)
 {
 	struct folder *folder = mem_new(struct folder);
@@ -318,17 +318,19 @@ static void start(struct http_reader *reader, const struct bucket *bucket, struc
 	bucket_key(bucket, list->path, &folder->prefix);
 	if (*bucket->prefix || *list->path)
 		buffer_add_text(&folder->prefix, "/");
-	folder->entries =
-	    (struct s3_entries){.list = list, .source_name = reader->name, .prefix = folder->prefix.data};
+	folder->entries = (struct s3_entries){.list = list,
+	                                      .source_name = reader->name,
+	                                      .prefix = folder->prefix.data,
+	                                      .told_of_archive = &bucket->has_archived};
 	start_range(folder, NULL, NULL);
 }
 
-void s3_list_folder(struct http_reader *reader, const struct bucket *bucket, struct source_list *list)
+void s3_list_folder(struct http_reader *reader, struct bucket *bucket, struct source_list *list)
 {
 	start(reader, bucket, list, false);
 }
 
-void s3_list_check(struct http_reader *reader, const struct bucket *bucket, struct source_list *list)
+void s3_list_check(struct http_reader *reader, struct bucket *bucket, struct source_list *list)
 {
 	start(reader, bucket, list, true);
 }

@@ -9,6 +9,6 @@
 #include "source/http/reader.h"
 #include "source/s3/bucket.h"
 
-void s3_list_folder(struct http_reader *reader, const struct bucket *bucket, struct source_list *list);
+void s3_list_folder(struct http_reader *reader, struct bucket *bucket, struct source_list *list);
 /* Stops at the first key. Reports no entry, and completes with -ENODATA if there is none under SOURCE. */
-void s3_list_check(struct http_reader *reader, const struct bucket *bucket, struct source_list *list);
+void s3_list_check(struct http_reader *reader, struct bucket *bucket, struct source_list *list);

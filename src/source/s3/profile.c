@@ -6,32 +6,14 @@
 #include "base/mem.h"
 #include "source/text.h"
 
-const char *profile_variable(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value && *value ? value : NULL;
-}
-
-static char *locate_file(const char *variable, const char *usual)
-{
-	const char *path = profile_variable(variable) ? profile_variable(variable) : usual;
-	const char *home = profile_variable("HOME");
-
-	return home && !strncmp(path, "~/", 2) ? mem_printf("%s%s", home, path + 1)
-	                                       : text_absolute_path(path);
-}
-
 void profile_locate(struct profile_location *location, const char *name)
 {
-	if (!name)
-		name = profile_variable("AWS_PROFILE");
-	if (!name)
-		name = profile_variable("AWS_DEFAULT_PROFILE");
-	location->name = mem_string(name ? name : "default");
+	location->name = mem_string(
+	    FIRST_OF(name, text_variable("AWS_PROFILE"), text_variable("AWS_DEFAULT_PROFILE"), "default"));
 	location->named = strcmp(location->name, "default") != 0;
-	location->credentials_file = locate_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
-	location->config_file = locate_file("AWS_CONFIG_FILE", "~/.aws/config");
+	location->credentials_file =
+	    text_user_path(FIRST_OF(text_variable("AWS_SHARED_CREDENTIALS_FILE"), "~/.aws/credentials"));
+	location->config_file = text_user_path(FIRST_OF(text_variable("AWS_CONFIG_FILE"), "~/.aws/config"));
 }
 
 void profile_location_free(struct profile_location *location)

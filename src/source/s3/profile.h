@@ -33,7 +33,5 @@ const char *profile_get(const struct profile *profile, const char *name);
 bool profile_parse(const char *text, const char *kind, const char *name, struct buffer *settings);
 /* The last value of that name, or NULL if that is empty or there is none. */
 const char *profile_setting(const struct buffer *settings, const char *name);
-/* A variable of the environment, or NULL if it is unset or empty. */
-const char *profile_variable(const char *name);
 
 #define AUTO_PROFILE __attribute__((cleanup(profile_free)))

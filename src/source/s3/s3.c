@@ -9,9 +9,8 @@
 #include "source/types.h"
 
 struct s3 {
-	struct source source;
+	struct http_source http;
 	struct store store;
-	struct http_reader reader;
 };
 
 /* SOURCE is a folder if any key lies under it, and otherwise may be one object. */
@@ -26,7 +25,7 @@ struct probe {
 
 static struct s3 *s3_of(struct source *source)
 {
-	return container_of(source, struct s3, source);
+	return container_of(source, struct s3, http.source);
 }
 
 static void end_probe(struct probe *probe, struct source_entry *entry)
@@ -34,7 +33,7 @@ static void end_probe(struct probe *probe, struct source_entry *entry)
 	struct source_list *list = probe->list;
 
 	if (entry) {
-		entry->name = strrchr(probe->s3->source.name, '/') + 1;
+		entry->name = strrchr(probe->s3->http.source.name, '/') + 1;
 		list->entry(list, entry);
 		list->done(list, 0, NULL);
 	} else {
@@ -49,7 +48,7 @@ static void on_stat(struct http_stat *stat, int status, const char *why, struct 
 	struct probe *probe = container_of(stat, struct probe, stat);
 
 	if (status < 0 && status != -ENOENT && status != -EACCES)
-		probe->status = error_set(&probe->error, status, "%s: %s", probe->s3->source.name, why);
+		probe->status = error_set(&probe->error, status, "%s: %s", probe->s3->http.source.name, why);
 	end_probe(probe, status < 0 ? NULL : entry);
 }
 
@@ -65,7 +64,7 @@ static void on_checked(struct source_list *check, int status, const char *why)
 	probe->status = error_set(&probe->error, status, "%s", why);
 	/* An object may be readable in a bucket that can't be listed. */
 	if (*s3->store.bucket.prefix && (status == -ENODATA || status == -EACCES))
-		http_stat_start(&probe->stat, &s3->reader, "", http_time_left(check->deadline));
+		http_stat_start(&probe->stat, &s3->http.reader, "", http_time_left(check->deadline));
 	else
 		end_probe(probe, NULL);
 }
@@ -79,39 +78,22 @@ static void s3_probe(struct source *source, struct source_list *list)
 	probe->check = (struct source_list){.path = "", .deadline = list->deadline, .done = on_checked};
 	probe->stat.done = on_stat;
 	probe->stat.skip_head = true; /* a refused HEAD can't say why */
-	s3_list_check(&probe->s3->reader, &probe->s3->store.bucket, &probe->check);
+	s3_list_check(&probe->s3->http.reader, &probe->s3->store.bucket, &probe->check);
 }
 
 static void s3_list(struct source *source, struct source_list *list)
 {
-	s3_list_folder(&s3_of(source)->reader, &s3_of(source)->store.bucket, list);
-}
-
-static void s3_read(struct source *source, struct source_read *read)
-{
-	http_reader_read(&s3_of(source)->reader, read);
-}
-
-static void s3_promote(struct source *source, struct source_read *read)
-{
-	http_reader_promote(&s3_of(source)->reader, read);
-}
-
-static void s3_wake(struct source *source)
-{
-	http_client_wake(s3_of(source)->reader.client);
+	s3_list_folder(&s3_of(source)->http.reader, &s3_of(source)->store.bucket, list);
 }
 
 static void s3_close(struct source *source)
 {
 	struct s3 *s3 = s3_of(source);
 
-	if (s3->reader.client)
-		http_client_close(s3->reader.client);
+	if (s3->http.reader.client)
+		http_client_close(s3->http.reader.client);
 	store_close(&s3->store);
-	http_client_free(s3->reader.client);
-	free(source->name);
-	free(source->identity);
+	http_source_free(&s3->http);
 	free(s3);
 }
 
@@ -125,18 +107,18 @@ static int s3_open(const struct source_config *config, struct source **source, s
 	int status = store_open(&s3->store, config, error);
 
 	if (status == 0) {
-		s3->source.type = &s3_source;
-		s3->source.name =
+		s3->http.source.type = &s3_source;
+		s3->http.source.name =
 		    mem_printf("s3://%s%s%s", bucket->name, *bucket->prefix ? "/" : "", bucket->prefix);
-		s3->source.identity = bucket_identity(bucket);
-		status = http_reader_open(&s3->reader, config, &s3->store.service, s3->source.name,
+		s3->http.source.identity = bucket_identity(bucket);
+		status = http_reader_open(&s3->http.reader, config, &s3->store.service, s3->http.source.name,
 		                          s3->store.ca_file, error);
-		s3->store.client = s3->reader.client;
+		s3->store.client = s3->http.reader.client;
 	}
 	if (status < 0)
-		s3_close(&s3->source);
+		s3_close(&s3->http.source);
 	else
-		*source = &s3->source;
+		*source = &s3->http.source;
 	return status;
 }
 
@@ -150,8 +132,8 @@ const struct source_type s3_source = {
     .open = s3_open,
     .probe = s3_probe,
     .list = s3_list,
-    .read = s3_read,
-    .promote = s3_promote,
-    .wake = s3_wake,
+    .read = http_source_read,
+    .promote = http_source_promote,
+    .wake = http_source_wake,
     .close = s3_close,
 };

@@ -60,21 +60,31 @@ static void add_header(struct buffer *headers, const char *const texts[])
 void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct sigv4_request *request,
                 struct buffer *headers)
 {
-	const char *names = keys->token ? "host;x-amz-content-sha256;x-amz-date;x-amz-security-token"
-	                                : "host;x-amz-content-sha256;x-amz-date";
 	const char *body = request->has_body ? "UNSIGNED-PAYLOAD" : EMPTY_BODY_SHA256;
 	AUTO_BUFFER struct buffer text = {0};
-	char stamp[20], scope[sizeof(signer->scope)], hex[2 * DIGEST + 1];
+	char names[96], form_hash[2 * DIGEST + 1], stamp[20], scope[sizeof(signer->scope)],
+	    hex[2 * DIGEST + 1];
 	uint8_t digest[DIGEST];
 	struct tm parts;
 
 	strftime(stamp, sizeof(stamp), "%Y%m%dT%H%M%SZ", gmtime_r(&request->time, &parts));
-	snprintf(scope, sizeof(scope), "%.8s/%s/s3/aws4_request", stamp, request->region);
+	snprintf(scope, sizeof(scope), "%.8s/%s/%s/aws4_request", stamp, request->region,
+	         request->sts_form ? "sts" : "s3");
+	snprintf(names, sizeof(names), "host;x-amz-content-sha256;x-amz-date%s%s",
+	         request->requester_pays ? ";x-amz-request-payer" : "",
+	         keys->token ? ";x-amz-security-token" : "");
+	if (request->sts_form) {
+		to_hex(SHA256((const uint8_t *)request->sts_form, strlen(request->sts_form), digest),
+		       form_hash);
+		body = form_hash;
+	}
 	if (strcmp(scope, signer->scope) != 0)
 		derive_key(signer, keys->secret, scope);
 
 	ADD(&text, request->method, "\n", request->path, "\n", request->query, "\nhost:", request->host,
 	    "\nx-amz-content-sha256:", body, "\nx-amz-date:", stamp, "\n");
+	if (request->requester_pays)
+		ADD(&text, "x-amz-request-payer:requester\n");
 	if (keys->token)
 		ADD(&text, "x-amz-security-token:", keys->token, "\n");
 	ADD(&text, "\n", names, "\n", body);
@@ -89,6 +99,8 @@ void sigv4_sign(struct sigv4 *signer, const struct aws_keys *keys, const struct 
 	           ", SignedHeaders=", names, ", Signature=", hex);
 	ADD_HEADER(headers, "x-amz-content-sha256: ", body);
 	ADD_HEADER(headers, "x-amz-date: ", stamp);
+	if (request->requester_pays)
+		ADD_HEADER(headers, "x-amz-request-payer: requester");
 	if (keys->token)
 		ADD_HEADER(headers, "x-amz-security-token: ", keys->token);
 }

@@ -1,4 +1,4 @@
-/* AWS Signature Version 4, for S3 requests. A body is sent unsigned.
+/* AWS Signature Version 4, for S3 and STS.
  *
  * libcurl can sign too, but what it takes as canonical depends on its version (7.88 neither sorts a query nor
  * encodes "+" and "=" in a key), and it derives the day's key again for every request. */
@@ -20,7 +20,9 @@ struct sigv4_request {
 	const char *path;  /* as sent, from url_encode_path */
 	const char *query; /* as sent: sorted by name, from url_encode; may be empty */
 	time_t time;
-	bool has_body;
+	bool has_body; /* that is sent unsigned, as S3 allows */
+	bool requester_pays;
+	const char *sts_form; /* NULL for S3; otherwise the body, which is signed */
 };
 
 /* Remembers the day's signing key. Zero it at first, and whenever the keys change. */

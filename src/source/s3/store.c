@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "source/s3/xml.h"
+#include "source/text.h"
 
 #define TOLERATED_SKEW 900 /* seconds */
 #define UPLOAD_TYPE "Content-Type: application/octet-stream"
@@ -42,6 +43,7 @@ static int store_address(struct http_service *service, const struct http_request
 		                         : request->head ? "HEAD"
 		                                         : "GET",
 		               .has_body = request->upload != NULL,
+		               .requester_pays = store->requester_pays,
 		               .host = root->host,
 		               .region = store->bucket.region,
 		               .path = message->url.data + path,
@@ -61,7 +63,8 @@ static bool follow_region(struct store *store, const struct http_request *reques
                           const struct s3_error *answer)
 {
 	struct bucket *bucket = &store->bucket;
-	const char *region = *request->response.region ? request->response.region : answer->region;
+	const char *named = http_request_header(request, "x-amz-bucket-region");
+	const char *region = *named ? named : answer->region;
 	AUTO_FREE char *tried = mem_string(bucket->region);
 
 	if (*region && strcmp(region, tried) != 0 && bucket_set_region(bucket, region)) {
@@ -106,15 +109,26 @@ static int refuse_keys(struct store *store, const struct http_request *request, 
 	                                                                                        : HTTP_LATER;
 }
 
-static int refuse_access(const struct store *store, struct error *error)
+/* AWS names the missing permission, which may be another service's, unless the bucket is another
+ * organisation's. */
+static int refuse_access(const struct store *store, const struct http_request *request,
+                         const struct s3_error *answer, struct error *error)
 {
 	if (!store->credentials)
 		return error_set(error, -EACCES,
-		                 "access denied: this isn't public, so leave out --anonymous");
-	return error_set(error, -EACCES,
-	                 "access denied to the keys from %s; check the bucket's name, and that they may use "
-	                 "s3:ListBucket and s3:GetObject",
-	                 credentials_origin(store->credentials));
+		                 "access denied (%s): this isn't public, so leave out --anonymous",
+		                 answer->message);
+	if (strstr(answer->message, "not authorized to perform"))
+		return error_set(error, -EACCES, "access denied to the keys from %s: %s",
+		                 credentials_origin(store->credentials), answer->message);
+	return error_set(
+	    error, -EACCES,
+	    "access denied to the keys from %s (%s); check the bucket's name%s and that they may use %s",
+	    credentials_origin(store->credentials), answer->message,
+	    store->requester_pays ? "," : ", whether it needs --requester-pays,",
+	    request->method ? "s3:PutObject and s3:DeleteObject"
+	    : request->path ? "s3:GetObject"
+	                    : "s3:ListBucket");
 }
 
 static int store_refused(struct http_service *service, const struct http_request *request,
@@ -140,7 +154,12 @@ static int store_refused(struct http_service *service, const struct http_request
 	                           is(&answer, "SignatureDoesNotMatch")))
 		return refuse_keys(store, request, &answer, error);
 	if (is(&answer, "AccessDenied"))
-		return refuse_access(store, error);
+		return refuse_access(store, request, &answer, error);
+	if (is(&answer, "InvalidObjectState"))
+		return error_set(
+		    error, -EACCES,
+		    "it is archived, as in Glacier (%s); restore it with 'aws s3api restore-object'",
+		    answer.message);
 	if (is(&answer, "NoSuchBucket"))
 		return error_set(error, -ENOENT, "there is no bucket called %s at %s", store->bucket.name,
 		                 store->bucket.endpoint.origin ? store->bucket.endpoint.origin : "AWS");
@@ -169,6 +188,10 @@ int store_open(struct store *store, const struct source_config *config, struct e
 	AUTO_PROFILE struct profile profile = {0};
 
 	*store = (struct store){.service = {.address = store_address, .refused = store_refused}};
+	if (options->anonymous && options->requester_pays)
+		return error_set(error, -EINVAL,
+		                 "--requester-pays needs an account to charge; leave out --anonymous");
+	store->requester_pays = options->requester_pays;
 	profile_locate(&store->location, options->profile);
 	int status = profile_read(&store->location, &profile, error);
 
@@ -176,7 +199,7 @@ int store_open(struct store *store, const struct source_config *config, struct e
 		status = bucket_locate(&store->bucket, options, &profile, error);
 	if (status < 0)
 		return status;
-	const char *ca_file = options->ca_file ? options->ca_file : profile_variable("AWS_CA_BUNDLE");
+	const char *ca_file = options->ca_file ? options->ca_file : text_variable("AWS_CA_BUNDLE");
 
 	if (ca_file || (ca_file = profile_get(&profile, "ca_bundle")))
 		store->ca_file = mem_string(ca_file);

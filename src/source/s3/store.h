@@ -13,6 +13,7 @@ struct store {
 	char *ca_file;
 	struct credentials *credentials; /* NULL if anonymous */
 	struct sigv4 signer;
+	bool requester_pays;
 	uint64_t region_changed;    /* when */
 	struct http_client *client; /* the owner sets it */
 };

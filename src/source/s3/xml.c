@@ -120,6 +120,8 @@ static void on_page_element(struct walk *walk, const char *path, const char *tex
 		state->object.version = http_version_of_etag(text);
 	} else if (!strcmp(path, "/Contents/LastModified")) {
 		state->object.modified = http_parse_time(text);
+	} else if (!strcmp(path, "/Contents/StorageClass")) {
+		state->object.archived = !strcmp(text, "GLACIER") || !strcmp(text, "DEEP_ARCHIVE");
 	} else if (!strcmp(path, "/Contents")) {
 		add_object(state);
 	} else if (!strcmp(path, "/CommonPrefixes/Prefix")) {

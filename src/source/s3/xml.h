@@ -9,6 +9,7 @@ struct s3_object {
 	char *key; /* decoded */
 	uint64_t size, version;
 	int64_t modified; /* seconds since 1970 */
+	bool archived;    /* its storage class must be restored before it can be read */
 };
 
 /* Zeroed is empty. */
@@ -25,7 +26,7 @@ void s3_page_free(struct s3_page *page);
 
 /* A field that the answer lacks is empty. */
 struct s3_error {
-	char code[64], message[256], region[32];
+	char code[64], message[768], region[32];
 };
 
 void s3_error_parse(const struct buffer *xml, struct s3_error *error);

@@ -5,15 +5,13 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "base/clock.h"
 #include "base/mem.h"
 #include "source/text.h"
 
 static void add_login(const struct site *site, struct http_message *message)
 {
-	if (site->token) {
-		buffer_printf(&message->headers, "Authorization: Bearer %s%c", site->token, '\0');
-	} else {
+	token_add_header(&site->token, message);
+	if (!site->token.value) {
 		message->user = site->base.user;
 		message->password = site->base.password;
 		message->netrc = site->base.password ? NULL : site->netrc;
@@ -48,29 +46,6 @@ static int site_address(struct http_service *service, const struct http_request 
 	return 0;
 }
 
-/* Returns 1 if the token differs from the one before, 0 if not, or -errno. */
-static int read_token(struct site *site, struct error *error)
-{
-	AUTO_BUFFER struct buffer text = {0};
-	int status = text_read_file(site->token_file, &text);
-
-	if (status < 0)
-		return error_set(error, status, "%s: can't read the token: %s", site->token_file,
-		                 strerror(-status));
-	char *rest = text.data + strspn(text.data, " \t\n");
-	char *token = text_trim(strsep(&rest, "\n"));
-
-	if (!strncasecmp(token, "Bearer ", 7))
-		token = text_trim(token + 7);
-	if (!*token || (rest && rest[strspn(rest, " \t\n")]))
-		return error_set(error, -EINVAL, "%s: should hold one line, the token", site->token_file);
-	if (site->token && !strcmp(site->token, token))
-		return 0;
-	free(site->token);
-	site->token = mem_string(token);
-	return 1;
-}
-
 static int site_refused(struct http_service *service, const struct http_request *request, struct error *error)
 {
 	struct site *site = container_of(service, struct site, service);
@@ -78,14 +53,12 @@ static int site_refused(struct http_service *service, const struct http_request 
 
 	if (code != 401 && code != 403)
 		return HTTP_NO_OPINION;
-	if (site->token && read_token(site, NULL) > 0)
-		site->token_changed = clock_now();
-	if (request->started < site->token_changed)
+	if (token_renewed(&site->token, request))
 		return HTTP_AGAIN;
 	if (code == 403)
 		return HTTP_NO_OPINION;
-	if (site->token) {
-		error_set(error, 0, "the server refused the token in %s (HTTP 401)", site->token_file);
+	if (site->token.value) {
+		error_set(error, 0, "the server refused the token in %s (HTTP 401)", site->token.file);
 		/* One that worked has expired, and whatever writes the file may be about to. */
 		return http_client_reached(request->client) ? HTTP_LATER : -EACCES;
 	}
@@ -119,21 +92,15 @@ int site_open(struct site *site, const struct source_options *options, struct er
 	size_t length = strlen(site->base.path);
 
 	site->names_folder = !length || site->base.path[length - 1] == '/';
-	while (length && site->base.path[length - 1] == '/')
-		site->base.path[--length] = '\0';
+	text_cut_slashes(site->base.path);
 	site->netrc = find_netrc();
-	if (!options->token_file)
-		return 0;
-	site->token_file = text_absolute_path(options->token_file);
-	int status = read_token(site, error);
-	return status < 0 ? status : 0;
+	return options->token_file ? token_read(&site->token, options->token_file, error) : 0;
 }
 
 void site_close(struct site *site)
 {
 	url_free(&site->base);
-	free(site->token_file);
-	free(site->token);
+	token_free(&site->token);
 	free(site->netrc);
 }
 

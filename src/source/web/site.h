@@ -2,14 +2,15 @@
 #pragma once
 
 #include "source/http/client.h"
+#include "source/http/token.h"
 
 struct site {
 	struct http_service service;
 	struct url base;    /* its path has no final slash */
 	bool names_folder;  /* SOURCE was typed with one */
 	bool lists_in_json; /* ask for that */
-	char *token_file, *token, *netrc;
-	uint64_t token_changed; /* when */
+	struct token token;
+	char *netrc;
 };
 
 int site_open(struct site *site, const struct source_options *options, struct error *error);

@@ -11,9 +11,8 @@
 #include "source/web/site.h"
 
 struct web {
-	struct source source;
+	struct http_source http;
 	struct site site;
-	struct http_reader reader;
 	char *manifest_location;  /* an absolute path, a URL, or NULL */
 	struct manifest manifest; /* read again by each probe, so that a refresh sees changes */
 	unsigned deferred;        /* tasks that wait for the loop rather than for the client */
@@ -39,7 +38,7 @@ static struct task *new_task(struct source *source, struct source_list *list)
 {
 	struct task *task = mem_new(struct task);
 
-	task->web = container_of(source, struct web, source);
+	task->web = container_of(source, struct web, http.source);
 	task->list = list;
 	task->timeout = http_time_left(list->deadline);
 	task->request.timeout = task->timeout;
@@ -58,7 +57,7 @@ static void free_task(struct task *task)
 
 static void fail(struct task *task, const char *path, int status, const char *why)
 {
-	source_list_fail(task->web->source.name, task->list, path, status, why);
+	source_list_fail(task->web->http.source.name, task->list, path, status, why);
 	free_task(task);
 }
 
@@ -93,7 +92,7 @@ static void defer(struct task *task, void (*run)(struct loop_job *), void (*done
 {
 	task->job = (struct loop_job){.run = run, .done = done};
 	task->web->deferred++;
-	(run ? loop_work : loop_post)(task->web->reader.loop, &task->job);
+	(run ? loop_work : loop_post)(task->web->http.reader.loop, &task->job);
 }
 
 /* Returns the task; or fails it, and returns NULL, if the source is closing. */
@@ -172,12 +171,12 @@ static void web_probe(struct source *source, struct source_list *list)
 	if (web->manifest_location && url_is_http(web->manifest_location)) {
 		task->request.url = web->manifest_location;
 		task->request.done = on_manifest_fetched;
-		http_client_submit(web->reader.client, &task->request);
+		http_client_submit(web->http.reader.client, &task->request);
 	} else if (web->manifest_location || web->site.names_folder) {
 		defer(task, web->manifest_location ? load_manifest : NULL, on_root_is_folder);
 	} else {
 		task->stat.done = on_root_stat;
-		http_stat_start(&task->stat, &web->reader, "", task->timeout);
+		http_stat_start(&task->stat, &web->http.reader, "", task->timeout);
 	}
 }
 
@@ -212,7 +211,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 	if (status == 0 && !task->asked_for_json && request->body.size &&
 	    autoindex_offers_json(request->body.data)) {
 		task->asked_for_json = task->web->site.lists_in_json = true;
-		http_client_submit(task->web->reader.client, request);
+		http_client_submit(task->web->http.reader.client, request);
 		return;
 	}
 	if (status < 0)
@@ -227,7 +226,7 @@ static void on_page(struct http_request *request, int status, const char *why)
 		fail(task, task->list->path, status, task->error.text);
 		return;
 	}
-	lookups_run(&task->web->reader, task->list, &listing, false, task->timeout);
+	lookups_run(&task->web->http.reader, task->list, &listing, false, task->timeout);
 	free_task(task);
 }
 
@@ -243,7 +242,7 @@ static void list_from_manifest(struct loop_job *job)
 		return;
 	}
 	manifest_list(&task->web->manifest, task->list->path, &listing);
-	lookups_run(&task->web->reader, task->list, &listing, true, task->timeout);
+	lookups_run(&task->web->http.reader, task->list, &listing, true, task->timeout);
 	free_task(task);
 }
 
@@ -258,41 +257,24 @@ static void web_list(struct source *source, struct source_list *list)
 	task->path = mem_printf("%s/", list->path);
 	task->request.path = task->path;
 	task->request.done = on_page;
-	http_client_submit(task->web->reader.client, &task->request);
-}
-
-static void web_read(struct source *source, struct source_read *read)
-{
-	http_reader_read(&container_of(source, struct web, source)->reader, read);
-}
-
-static void web_promote(struct source *source, struct source_read *read)
-{
-	http_reader_promote(&container_of(source, struct web, source)->reader, read);
-}
-
-static void web_wake(struct source *source)
-{
-	http_client_wake(container_of(source, struct web, source)->reader.client);
+	http_client_submit(task->web->http.reader.client, &task->request);
 }
 
 static void web_close(struct source *source)
 {
-	struct web *web = container_of(source, struct web, source);
+	struct web *web = container_of(source, struct web, http.source);
 
 	web->closing = true;
-	while (web->reader.client) {
-		http_client_close(web->reader.client);
+	while (web->http.reader.client) {
+		http_client_close(web->http.reader.client);
 		if (!web->deferred)
 			break;
-		loop_run_once(web->reader.loop);
+		loop_run_once(web->http.reader.loop);
 	}
-	http_client_free(web->reader.client);
+	http_source_free(&web->http);
 	manifest_free(&web->manifest);
 	site_close(&web->site);
 	free(web->manifest_location);
-	free(source->name);
-	free(source->identity);
 	free(web);
 }
 
@@ -301,7 +283,7 @@ static enum http_coding web_coding(const struct http_reader *reader, const char 
 {
 	static const char *const compressed[] = {".gz", ".tgz", ".svgz", ".z", ".br", ".zst"};
 	const char *extension =
-	    strrchr(*path ? path : container_of(reader, struct web, reader)->site.base.path, '.');
+	    strrchr(*path ? path : container_of(reader, struct web, http.reader)->site.base.path, '.');
 
 	for (size_t i = 0; extension && i < ARRAY_SIZE(compressed); i++)
 		if (!strcasecmp(extension, compressed[i]))
@@ -329,15 +311,16 @@ static int web_open(const struct source_config *config, struct source **source, 
 	if (status == 0)
 		status = choose_manifest(web, config->options->manifest, error);
 	if (status == 0) {
-		web->source = (struct source){&web_source, site_name(&web->site), site_identity(&web->site)};
-		status = http_reader_open(&web->reader, config, &web->site.service, web->source.name,
-		                          config->options->ca_file, error);
-		web->reader.coding = web_coding;
+		web->http.source =
+		    (struct source){&web_source, site_name(&web->site), site_identity(&web->site)};
+		status = http_reader_open(&web->http.reader, config, &web->site.service,
+		                          web->http.source.name, config->options->ca_file, error);
+		web->http.reader.coding = web_coding;
 	}
 	if (status < 0)
-		web_close(&web->source);
+		web_close(&web->http.source);
 	else
-		*source = &web->source;
+		*source = &web->http.source;
 	return status;
 }
 
@@ -346,8 +329,8 @@ const struct source_type web_source = {
     .open = web_open,
     .probe = web_probe,
     .list = web_list,
-    .read = web_read,
-    .promote = web_promote,
-    .wake = web_wake,
+    .read = http_source_read,
+    .promote = http_source_promote,
+    .wake = http_source_wake,
     .close = web_close,
 };

@@ -1,6 +1,7 @@
 """A web server and S3 store in this process, for the misbehaviour that no real one can be talked into."""
 
 import hashlib
+import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -138,3 +139,22 @@ class MockStore(Closing):
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+
+class MockGoogleStore(MockStore):
+    """The same objects in Google Cloud Storage's JSON API, as far as rclone needs it to read them."""
+
+    def answer(self, request):
+        if not request.path.startswith("/storage/v1/b/bucket/o"):
+            return super().answer(request)
+        key = request.path.removeprefix("/storage/v1/b/bucket/o").removeprefix("/")
+        if key and key not in self.objects:
+            return Reply(404, b'{"error": {"code": 404, "errors": [{"reason": "notFound"}]}}')
+        names = self._children(request.query.get("prefix", ""))
+        files = [self._describe(name) for name in names if name in self.objects]
+        listing = {"items": files, "prefixes": [name for name in names if name not in self.objects]}
+        return Reply(200, json.dumps(self._describe(key) if key else listing).encode())
+
+    def _describe(self, key):
+        size, link = str(len(self.objects[key])), self.url + quote(key)
+        return {"name": key, "size": size, "updated": "2024-01-02T03:04:05.678Z", "mediaLink": link}

@@ -29,6 +29,7 @@ def no_clouds():
         "HF_TOKEN_PATH": os.devnull,
         "RCLONE_CONFIG": os.devnull,
         "RCLONE_AZUREBLOB_ENDPOINT": f"http://{NOWHERE}",
+        "RCLONE_AZUREBLOB_ENV_AUTH": "false",
         "RCLONE_GCS_ANONYMOUS": "true",
         "RCLONE_GCS_ENDPOINT": f"http://{NOWHERE}",
     }
