@@ -1,7 +1,8 @@
 /* A slow, breakable link on loopback, for tests and benchmarks.
  *
- *     relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND      (0 bytes a second: no cap)
+ *     relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND [FD]      (0 bytes a second: no cap)
  *
+ * FD is a non-blocking socket that listens already, perhaps in another network namespace.
  * Prints the port that it listens on, then obeys one command a line until its input ends:
  *
  *     drop      reset every connection
@@ -301,14 +302,15 @@ static void serve(struct relay *relay)
 }
 
 /* Returns the port, or -errno. */
-static int start_listening(struct relay *relay)
+static int start_listening(struct relay *relay, const char *given)
 {
 	struct sockaddr_in address = loopback(0);
 	socklen_t size = sizeof(address);
 
 	relay->epoll = epoll_create1(0);
-	relay->listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-	if (relay->epoll < 0 || bind(relay->listener, (struct sockaddr *)&address, size) < 0 ||
+	relay->listener =
+	    given ? (int)strtol(given, NULL, 10) : socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	if (relay->epoll < 0 || (!given && bind(relay->listener, (struct sockaddr *)&address, size) < 0) ||
 	    listen(relay->listener, SOMAXCONN) < 0 ||
 	    getsockname(relay->listener, (struct sockaddr *)&address, &size) < 0)
 		return -errno;
@@ -320,15 +322,15 @@ int main(int argc, char **argv)
 	static struct relay relay;
 	struct rlimit files;
 
-	if (argc != 4) {
-		fputs("usage: relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND\n", stderr);
+	if (argc != 4 && argc != 5) {
+		fputs("usage: relay TARGET_PORT ROUND_TRIP_MS BYTES_PER_SECOND [FD]\n", stderr);
 		return 2;
 	}
 	relay.target_port = (uint16_t)strtoul(argv[1], NULL, 10);
 	relay.round_trip = (uint64_t)(strtod(argv[2], NULL) * (double)MILLISECOND);
 	relay.rate = (uint64_t)strtod(argv[3], NULL);
 
-	int port = start_listening(&relay);
+	int port = start_listening(&relay, argv[4]);
 	if (port < 0) {
 		fprintf(stderr, "relay: can't listen on loopback: %s\n", strerror(-port));
 		return 1;

@@ -12,8 +12,9 @@ LAYERS = """
     io abi
     stats cache client
     libmds preload source changes
-    preload/hooks source/local source/sftp source/http source/tier
+    preload/hooks source/local source/sftp source/http
     source/web source/s3
+    source/tier
     archive
     archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
     scan pack engine report

@@ -25,6 +25,7 @@ static int run_mount(int argc, char **argv, struct error *error)
 	                                      {specs, &options},
 	                                      {snapshot_option_specs, &options.snapshot},
 	                                      {source_option_specs, &options.source},
+	                                      {tier_option_specs, &options.tier},
 	                                      {0}},
 	};
 	int status = options_parse(&line, argc, argv, error);

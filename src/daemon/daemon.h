@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "client/runtime.h"
 #include "scan/snapshot.h"
+#include "source/tier/tier.h"
 
 enum daemon_front {
 	FRONT_FUSE,         /* mount, or fail */
@@ -14,6 +15,7 @@ enum daemon_front {
 struct daemon_options {
 	struct source_options source;
 	struct snapshot_options snapshot;
+	struct tier_options tier;
 	const char *mount_point; /* DIR */
 	const char *cache_folder, *io_engine, *index_path, *log_path, *trace_path;
 	uint64_t cache_size, memory;

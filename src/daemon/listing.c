@@ -42,22 +42,29 @@ static bool is_same(const struct index *a, const struct index *b)
 	       memcmp(a->header, b->header, sizeof(*a->header)) == 0;
 }
 
-static void save_run(struct loop_job *job)
+/* `earlier` is what the cache holds already, or zeroed. */
+static void save_index(struct cache *cache, int index_fd, const struct index *earlier)
 {
-	struct listing *listing = container_of(job, struct listing, save);
-	struct cache *cache = listing->server->cache;
 	struct index index = {0}, saved = {0};
 
-	if (index_map(&index, listing->request.fd) < 0)
+	if (index_map(&index, index_fd) < 0)
 		return;
-	if (listing->request.keep_numbers || !is_same(&index, &listing->earlier))
+	if (!is_same(&index, earlier))
 		cache_save_index(cache, &index);
 	int fd = index.mapped > MAX_INDEX_IN_MEMORY ? cache_open_index(cache, index.header->settings) : -1;
 	if (fd >= 0 && index_map(&saved, fd) == 0 && is_same(&index, &saved))
-		dup3(fd, listing->request.fd, O_CLOEXEC);
+		dup3(fd, index_fd, O_CLOEXEC);
 	file_close_variable(&fd);
 	index_unmap(&saved);
 	index_unmap(&index);
+}
+
+static void save_run(struct loop_job *job)
+{
+	struct listing *listing = container_of(job, struct listing, save);
+
+	save_index(listing->server->cache, listing->request.fd,
+	           listing->request.keep_numbers ? &(struct index){0} : &listing->earlier);
 }
 
 static void end_listing(struct listing *listing, int status, const char *why)
@@ -211,15 +218,54 @@ static int reach_source(struct server *server, struct error *error)
 	return source_scheme_length(options->address) ? 0 : wait.result;
 }
 
-static int use_given(struct server *server, struct error *error)
+/* Takes the descriptor of an index that was made elsewhere, or -errno, and returns the same. */
+static int unless_unreachable(struct server *server, int fd, struct error *error)
 {
-	const struct daemon_options *options = server->state->options;
-	int fd = load_given(server, options->index_path, error);
-	int status = fd < 0 || options->offline ? 0 : reach_source(server, error);
+	int status = fd < 0 || server->state->options->offline ? 0 : reach_source(server, error);
 
 	if (status < 0)
 		close(fd);
 	return status < 0 ? status : fd;
+}
+
+static void shared_found(void *context, int fd)
+{
+	struct wait *wait = context;
+
+	wait->done = true;
+	wait->result = fd;
+}
+
+/* Returns the index that another node of the job has made, or -ENOENT if listing falls to this one. */
+static int find_shared(struct server *server, const struct index *saved)
+{
+	uint64_t settings = snapshot_settings(&server->state->options->snapshot);
+	const char *identity = server->source->identity;
+	struct index index = {0};
+	struct wait wait = {0};
+
+	tier_find_index(server->source, settings, shared_found, &wait);
+	await(server, &wait);
+	bool usable = map_verified(&index, wait.result) == 0 && index.header->settings == settings &&
+	              index.header->source == XXH3_64bits(identity, strlen(identity));
+
+	index_unmap(&index);
+	if (!usable) {
+		file_close_variable(&wait.result);
+		return -ENOENT;
+	}
+	save_index(server->cache, wait.result, saved);
+	return wait.result;
+}
+
+static void share(struct server *server, int fd)
+{
+	struct index index = {0};
+
+	if (fd < 0 || index_map(&index, fd) < 0)
+		index = (struct index){0};
+	tier_share_index(server->source, index.header, index.mapped);
+	index_unmap(&index);
 }
 
 int listing_first(struct server *server, struct error *error)
@@ -227,7 +273,7 @@ int listing_first(struct server *server, struct error *error)
 	const struct daemon_options *options = server->state->options;
 
 	if (options->index_path)
-		return use_given(server, error);
+		return unless_unreachable(server, load_given(server, options->index_path, error), error);
 
 	struct index saved = {0};
 	AUTO_CLOSE int fd = cache_open_index(server->cache, snapshot_settings(&options->snapshot));
@@ -244,9 +290,17 @@ int listing_first(struct server *server, struct error *error)
 		return status;
 	}
 
+	int shared = options->tier.address ? find_shared(server, &saved) : -ENOENT;
+	if (shared >= 0) {
+		index_unmap(&saved);
+		return unless_unreachable(server, shared, error);
+	}
+
 	struct wait wait = {.error = error};
 	take_snapshot(server, saved, false, first_done, &wait);
 	await(server, &wait);
+	if (options->tier.address)
+		share(server, wait.result);
 	if (is_unreachable(wait.result) || (wait.result < 0 && status == 0 && wait.result != -EKEYREJECTED))
 		error_set(error, 0, "%s%s", error->text,
 		          status == 0 ? " (--offline serves what is cached)"

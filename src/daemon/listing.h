@@ -1,4 +1,4 @@
-/* Where a server's index comes from: the source, the cache, or a file. */
+/* Where a server's index comes from: the source, the cache, a file, or another node. */
 #pragma once
 
 #include "daemon/server.h"

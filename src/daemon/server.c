@@ -139,6 +139,23 @@ static int open_cache(const struct server *server, struct cache **cache, struct 
 	return cache_open(&config, cache, error);
 }
 
+static int open_tier(struct server *server, struct error *error)
+{
+	struct mount_state *state = server->state;
+	const struct daemon_options *options = state->options;
+	struct tier_config config = {
+	    .options = &options->tier,
+	    .source_options = &options->source,
+	    .loop = server->loop,
+	    .stats = &metrics_values(state->metrics)->tier,
+	    .mount_point = state->runtime.mount_point,
+	};
+
+	if (!options->tier.address || options->offline)
+		return tier_check_options(&options->tier, error);
+	return tier_open(&config, &server->source, error);
+}
+
 static int open_source_and_cache(struct server *server, struct error *error)
 {
 	struct mount_state *state = server->state;
@@ -158,7 +175,9 @@ static int open_source_and_cache(struct server *server, struct error *error)
 		return error_set(error, status, "%s (--offline serves what is cached)", error->text);
 	if (status < 0)
 		return status;
-	status = open_cache(server, &server->cache, error);
+	status = open_tier(server, error);
+	if (status == 0)
+		status = open_cache(server, &server->cache, error);
 	if (status < 0)
 		return status;
 	const char *path = cache_path(server->cache);

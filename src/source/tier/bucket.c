@@ -124,7 +124,7 @@ int bucket_storage_open(const struct tier_config *config, struct storage **stora
 	    .options = &b->options, .loop = config->loop, .stats = &b->stats, .quiet = true};
 	int length = (int)strlen(own->address);
 
-	while (own->address[length - 1] == '/')
+	while (length > (int)strlen("s3://") && own->address[length - 1] == '/')
 		length--;
 	b->address = mem_printf("%.*s/" TIER_FORMAT, length, own->address);
 	b->options = (struct source_options){

@@ -14,11 +14,18 @@ class Counts(NamedTuple):
 
 
 class Relay(Closing):
-    """Connections to self.port reach `target_port`. `bandwidth` is in bytes a second, for all together."""
+    """Connections to self.port reach `target_port`. `bandwidth` is in bytes a second, for all together.
 
-    def __init__(self, target_port, rtt_ms=0, bandwidth=0):
+    `listener` is a socket to accept them from, in place of a new one.
+    """
+
+    def __init__(self, target_port, rtt_ms=0, bandwidth=0, listener=None):
+        given = [listener.fileno()] if listener else []
+        if listener:
+            listener.setblocking(False)
         self._process = subprocess.Popen(
-            [RELAY, str(target_port), str(rtt_ms), str(bandwidth)],
+            [RELAY, str(target_port), str(rtt_ms), str(bandwidth), *map(str, given)],
+            pass_fds=given,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
