@@ -190,7 +190,7 @@ def check_layers(step):
 
 def check_shell(step):
     """shellcheck"""
-    step.run("shellcheck", "bootstrap", *sources("run", ".ci"))
+    step.run("shellcheck", "bootstrap", *sources("run", ".ci"), *sources("*.sh", "tests"))
 
 
 def check_ruff(step):

@@ -17,6 +17,7 @@ LAYERS = """
     source/tier
     archive
     archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
+    archive/formats.c archive/split.c archive/stream.c
     scan pack engine report
     fuse
     daemon
