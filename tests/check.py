@@ -224,6 +224,7 @@ def check_tidy(step):
 
     step.run("make", "-s", *variable("$(BUILT_SOURCES)"), cwd=folder)
     flags = variable("$(DEFS) $(AM_CPPFLAGS) $(GUEST_CFLAGS)")
+    flags.append("-DFUZZ_FORMAT=msgpack_format")  # one fuzz target is built for several formats
     files = [ROOT / file for file in sources("*.c", *C_FOLDERS)]
     step.each(lambda file: step.run("clang-tidy", "--quiet", file, "--", "-I.", *flags, cwd=folder), files)
 

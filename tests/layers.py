@@ -13,7 +13,7 @@ LAYERS = """
     stats cache client
     libmds preload source changes
     preload/hooks source/local source/sftp source/http
-    source/web source/s3
+    source/web source/s3 source/hub source/rclone
     source/tier
     archive
     archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
