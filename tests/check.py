@@ -28,7 +28,7 @@ JOBS = min(len(os.sched_getaffinity(0)), 8)
 TIMEOUT = 1800
 FUZZ_SECONDS = 2
 C_FOLDERS = "src", "fuse", "preload", "tests", "bench"
-OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "lmdb", "http"
+OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "brotli", "lz4", "libarchive", "unarr", "lmdb", "http"
 
 CCACHE = "ccache " if shutil.which("ccache") else ""
 GCC, CLANG = f"CC={CCACHE}gcc", f"CC={CCACHE}clang"

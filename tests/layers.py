@@ -16,8 +16,7 @@ LAYERS = """
     source/web source/s3 source/hub source/rclone
     source/tier
     archive
-    archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
-    archive/formats.c archive/split.c archive/stream.c
+    archive/codec archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
     scan pack engine report
     fuse
     daemon

@@ -100,6 +100,8 @@ int archive_extract(struct archive_extraction *extraction, struct error *error)
 	    .spool = spool_new(SPOOL_MEMORY),
 	};
 	int status = members_scan(&x.members, format);
+	if (status == ARCHIVE_DECLINED)
+		status = -ENOTSUP;
 	x.visitor.samples = x.members.samples;
 	if (status == 0)
 		status = members_visit(&x.members, &x.visitor);

@@ -22,9 +22,21 @@ enum archive_codec {
 	CODEC_ZSTD = 2,
 	CODEC_ZIP_STORED = 3, /* a zip member from its local header on; aux is the CRC */
 	CODEC_ZIP_DEFLATE = 4,
+	CODEC_BZIP2 = 5, /* these three as for gzip */
+	CODEC_XZ = 6,
+	CODEC_LZ4 = 7,
+	CODEC_ZIP_DEFLATE64 = 8,
+	CODEC_TAR_SPARSE = 9,      /* a tar member from its first header on */
 	CODEC_FIRST_COLUMNAR = 16, /* from here on: Parquet, LMDB and MessagePack */
 	CODEC_COUNT = 32,
 };
+
+/* In the aux of an INDEX_RAW member: the bits below it are the CRC-32 of the contents. */
+#define ARCHIVE_HAS_CRC (UINT64_C(1) << 32)
+/* A larger member should be INDEX_STREAMED: decoded once into the cache, not in memory at each open. */
+#define ARCHIVE_MAX_IN_MEMORY (16 * MIB)
+#define ARCHIVE_HEAD_SIZE 512
+#define ARCHIVE_DECLINED 1
 
 /* As archive_decode: `node->length` bytes in, exactly `node->size` bytes out, node->version is the aux value.
  */
@@ -79,7 +91,9 @@ struct archive_sample {
 	int64_t label_number;
 	const char *label_text;
 	size_t label_length;
-	uint64_t row;          /* within this archive; samples may be added in any order */
+	uint64_t row; /* within this archive; samples may be added in any order */
+	bool is_item; /* one of a row's list: then the name is LABEL/ROW_ITEM.EXT */
+	uint32_t item;
 	const char *extension; /* without the dot; up to 15 characters */
 };
 
@@ -92,6 +106,9 @@ struct archive_format {
 	 * so.
 	 */
 	bool (*claims)(const char *name);
+	/* Optional: by the contents, for a SOURCE whose name doesn't tell. `head` is the first
+	 * ARCHIVE_HEAD_SIZE bytes, or all of a shorter file. */
+	bool (*recognizes)(struct cursor head, struct reader *reader);
 	/* Optional: a file that belongs to such archives and isn't data, such as LMDB's lock file. With
 	 * --unpack it is left out of a folder that has an archive. */
 	bool (*hides)(const char *name);
@@ -102,14 +119,22 @@ struct archive_format {
 	/* Goes up when an archive that scanned well would now give other members, so that those in a saved
 	 * index aren't used again. */
 	unsigned revision;
-	/* Adds every member. Returns 0 or -errno: -EBADMSG for damage, -ENOTSUP for what can't be read. */
+	/* Adds every member. Returns 0 or -errno: -EBADMSG for damage, -ENOTSUP for what can't be read. Or
+	 * ARCHIVE_DECLINED, with the reason in scan->error, for a file that is to be shown as it is. */
 	int (*scan)(struct archive_scan *scan);
 };
 
 extern const struct archive_format *const archive_formats[]; /* ends with NULL */
-extern const struct archive_format split_format;
+extern const struct archive_format tar_format, zip_format, parquet_format, lmdb_format, msgpack_format,
+    split_format, foreign_format;
 /* The format that claims this file name, or NULL. */
 const struct archive_format *archive_format_of(const char *name);
+/* The shortest ending that is enough to make an archive's name, such as ".tar.gz"; else the whole name. */
+const char *archive_extension(const char *name);
+/* Of a member's contents, if the archive or its scan gave one. */
+bool archive_known_crc(const struct index_node *member, uint32_t *crc);
+/* NULL for a codec that is only decoded whole. */
+const struct decompressor_type *archive_decompressor_of(uint8_t codec);
 /* Without regard to case. */
 bool archive_name_ends_with(const char *name, const char *suffix);
 

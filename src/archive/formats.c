@@ -5,21 +5,36 @@
 #include <string.h>
 
 #include "archive/archive.h"
+#include "archive/decompressor.h"
 #include "archive/records.h"
-#include "archive/tar/tar.h"
-#include "archive/zip/zip.h"
 
 const struct archive_format *const archive_formats[] = {
-    &tar_format, &zip_format, &parquet_format, &lmdb_format, &msgpack_format, &split_format, NULL,
+    &tar_format,     &zip_format,   &parquet_format, &lmdb_format,
+    &msgpack_format, &split_format, &foreign_format, NULL,
 };
 
-static archive_decoder *const decoders[CODEC_COUNT] = {
-    [CODEC_ZIP_STORED] = zip_decode,
-    [CODEC_ZIP_DEFLATE] = zip_decode,
-    [CODEC_PARQUET_SNAPPY] = parquet_decode_page,
-    [CODEC_PARQUET_GZIP] = parquet_decode_page,
-    [CODEC_PARQUET_ZSTD] = parquet_decode_page,
-    [CODEC_LATIN1] = pickle_decode_latin1,
+/* Each has one of the two. */
+static const struct codec {
+	const struct decompressor_type *decompressor;
+	archive_decoder *decode;
+} codecs[CODEC_COUNT] = {
+    [CODEC_GZIP] = {.decompressor = &gzip_decompressor},
+    [CODEC_ZSTD] = {.decompressor = &zstd_decompressor},
+    [CODEC_BZIP2] = {.decompressor = &libarchive_decompressor},
+    [CODEC_XZ] = {.decompressor = &libarchive_decompressor},
+    [CODEC_LZ4] = {.decompressor = &libarchive_decompressor},
+    [CODEC_TAR_SPARSE] = {.decompressor = &libarchive_decompressor},
+    [CODEC_ZIP_STORED] = {.decompressor = &zip_decompressor},
+    [CODEC_ZIP_DEFLATE] = {.decompressor = &zip_decompressor},
+    [CODEC_ZIP_DEFLATE64] = {.decompressor = &zip_decompressor},
+    [CODEC_PARQUET_SNAPPY] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_GZIP] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_ZSTD] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_BROTLI] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_LZ4] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_LZ4_RAW] = {.decode = parquet_decode_page},
+    [CODEC_PARQUET_PREFIXED] = {.decode = parquet_decode_prefixed},
+    [CODEC_LATIN1] = {.decode = pickle_decode_latin1},
 };
 
 bool archive_name_ends_with(const char *name, const char *suffix)
@@ -37,9 +52,33 @@ const struct archive_format *archive_format_of(const char *name)
 	return NULL;
 }
 
+const struct decompressor_type *archive_decompressor_of(uint8_t codec)
+{
+	return codec < CODEC_COUNT ? codecs[codec].decompressor : NULL;
+}
+
 int archive_decode(const struct index_node *node, const void *in, void *out, struct error *error)
 {
-	if (node->codec >= CODEC_COUNT || !decoders[node->codec])
-		return error_set(error, -ENOTSUP, "this mdsfs was built without the library that decodes it");
-	return decoders[node->codec](node, in, out, error);
+	if (archive_decompressor_of(node->codec))
+		return decompress_whole(codecs[node->codec].decompressor, node, in, out, error);
+	if (node->codec >= CODEC_COUNT || !codecs[node->codec].decode)
+		return error_set(error, -ENOTSUP,
+		                 "it was listed by a later mdsfs, and this one can't decode it");
+	return codecs[node->codec].decode(node, in, out, error);
+}
+
+bool archive_known_crc(const struct index_node *member, uint32_t *crc)
+{
+	*crc = (uint32_t)member->version;
+	return member->codec == INDEX_RAW ? member->version & ARCHIVE_HAS_CRC
+	                                  : archive_decompressor_of(member->codec) == &zip_decompressor;
+}
+
+const char *archive_extension(const char *name)
+{
+	const char *ending = name + strlen(name);
+
+	while (ending > name && !(*ending == '.' && archive_format_of(ending)))
+		ending--;
+	return ending;
 }

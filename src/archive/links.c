@@ -221,7 +221,11 @@ int members_resolve_links(struct members *members)
 
 		r.name.length = member->path_length;
 		memcpy(r.name.text, member->text, member->path_length);
-		status = add_resolved(&r, member, 0);
+		/* A link that a folder replaces later mustn't fill it with copies. */
+		const struct member *last =
+		    member->type == MEMBER_SYMBOLIC_LINK ? find(&r, &r.name, member) : NULL;
+		if (!last || last->type != MEMBER_FOLDER)
+			status = add_resolved(&r, member, 0);
 		at += member_size(member);
 	}
 	return status;

@@ -12,6 +12,7 @@
 #include "base/units.h"
 
 #define MAX_EXTENSION 15
+#define MAX_LFS_POINTER 1024
 
 _Static_assert(offsetof(struct member, text) == sizeof(struct member), "the text follows the record");
 
@@ -235,6 +236,7 @@ int archive_add_sample(struct archive_scan *scan, const struct archive_sample *s
 	char text[INDEX_MAX_NAME + 4 + MAX_EXTENSION];
 
 	member.label_kind = (uint8_t)sample->label_kind;
+	member.item = sample->is_item ? sample->item + UINT64_C(1) : 0;
 	if (sample->label_kind == LABEL_TEXT)
 		member.path_length = (uint16_t)escape_label(sample->label_text, sample->label_length, text);
 	if (member.path_length > INDEX_MAX_NAME)
@@ -252,16 +254,30 @@ int archive_add_sample(struct archive_scan *scan, const struct archive_sample *s
 	else
 		members->other_rows++;
 	members->samples.rows = max_u64(members->samples.rows, sample->row + 1);
+	members->samples.items = max_u64(members->samples.items, member.item);
 	members->samples.largest_label =
 	    max_u64(members->samples.largest_label, magnitude(member.label_number));
 	return add_counted(members, &member, text);
+}
+
+static bool is_lfs_pointer(struct reader *reader)
+{
+	static const char start[] = "version https://git-lfs.github.com/spec/";
+	char head[sizeof(start)] = "";
+
+	return reader->size < MAX_LFS_POINTER && reader_read(reader, 0, head, sizeof(start) - 1, NULL) == 0 &&
+	       strcmp(head, start) == 0;
 }
 
 int members_scan(struct members *members, const struct archive_format *format)
 {
 	int status = format->scan(&members->scan);
 
-	if (status < 0)
+	if (status != 0 && is_lfs_pointer(members->scan.reader))
+		return error_set(
+		    members->scan.error, -EBADMSG,
+		    "it is a Git LFS pointer, not the archive; run `git lfs pull` where it was cloned");
+	if (status != 0)
 		return status;
 	return members->links ? members_resolve_links(members) : 0;
 }
@@ -286,9 +302,13 @@ static void name_sample(const struct member *member, const struct member_visitor
 		             width_of(visitor->samples.largest_label), magnitude(member->label_number));
 	else if (member->label_kind == LABEL_TEXT)
 		size = snprintf(path, INDEX_PATH_SIZE, "%.*s/", member->path_length, member->text);
-	snprintf(path + size, INDEX_PATH_SIZE - (size_t)size, "%0*" PRIu64 "%s%.*s",
-	         width_of(visitor->samples.rows - 1), visitor->first_row + member->row,
-	         member->extra_length ? "." : "", member->extra_length, member->text + member->path_length);
+	size += snprintf(path + size, INDEX_PATH_SIZE - (size_t)size, "%0*" PRIu64,
+	                 width_of(visitor->samples.rows - 1), visitor->first_row + member->row);
+	if (member->item)
+		size += snprintf(path + size, INDEX_PATH_SIZE - (size_t)size, "_%0*" PRIu64,
+		                 width_of(visitor->samples.items - 1), member->item - 1);
+	snprintf(path + size, INDEX_PATH_SIZE - (size_t)size, "%s%.*s", member->extra_length ? "." : "",
+	         member->extra_length, member->text + member->path_length);
 }
 
 static int visit_chunk(const struct buffer *chunk, struct member_visitor *visitor)

@@ -18,7 +18,7 @@ enum member_type {
 struct member {
 	struct archive_extent extent;
 	int64_t mtime;
-	uint64_t row;
+	uint64_t row, item; /* the item is counted from 1, or is 0 */
 	int64_t label_number;
 	uint16_t path_length, extra_length;
 	uint8_t type, label_kind;
@@ -28,7 +28,8 @@ struct member {
 
 /* How the samples of one folder's archives are named. */
 struct sample_names {
-	uint64_t rows; /* the highest row, plus 1 */
+	uint64_t rows;  /* the highest row, plus 1 */
+	uint64_t items; /* in the longest list */
 	uint64_t largest_label;
 };
 
@@ -48,7 +49,7 @@ struct members {
 	char *warning; /* the first from archive_warn, or NULL */
 };
 
-/* Leaves no links: each has become what it leads to. */
+/* Leaves no links: each has become what it leads to. Returns as the format's scan does. */
 int members_scan(struct members *members, const struct archive_format *format);
 /* Adds a member as it is, with no check. */
 void members_add(struct members *members, const struct member *member, const char *text);

@@ -8,10 +8,13 @@ enum records_codec {
 	CODEC_PARQUET_GZIP,
 	CODEC_PARQUET_ZSTD,
 	CODEC_LATIN1, /* each byte as one UTF-8 character, which is how pickle's protocol 2 stores bytes */
+	CODEC_PARQUET_BROTLI,
+	CODEC_PARQUET_LZ4,
+	CODEC_PARQUET_LZ4_RAW,
+	CODEC_PARQUET_PREFIXED, /* see parquet/prefixed.h */
 };
 
-extern const struct archive_format parquet_format, lmdb_format, msgpack_format;
-archive_decoder parquet_decode_page, pickle_decode_latin1;
+archive_decoder parquet_decode_page, parquet_decode_prefixed, pickle_decode_latin1;
 
 enum records_load {
 	RECORDS_ABSENT,

@@ -49,12 +49,17 @@ static const char *temporary_folder(void)
 	return folder && *folder ? folder : "/tmp";
 }
 
+int spool_open_file(void)
+{
+	int fd = open(temporary_folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+
+	return fd < 0 ? memfd_create("mdsfs-spool", MFD_CLOEXEC) : fd;
+}
+
 static int write_out(struct spool *spool, const struct buffer *bytes)
 {
 	if (spool->fd < 0)
-		spool->fd = open(temporary_folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (spool->fd < 0)
-		spool->fd = memfd_create("mdsfs-listing", MFD_CLOEXEC);
+		spool->fd = spool_open_file();
 	if (spool->fd < 0)
 		return -errno;
 	return file_write_at(spool->fd, bytes->data, bytes->size, spool->file_size);

@@ -30,3 +30,6 @@ int spool_take(struct spool *spool, struct spool_list *list, struct buffer *out,
 int spool_take_all(struct spool *spool, struct spool_list *list, struct buffer *out, struct error *error);
 /* Leaves the list empty and usable. */
 void spool_drop(struct spool *spool, struct spool_list *list);
+
+/* An empty file like the one that a spool spills to, or -1 with errno set. */
+int spool_open_file(void);

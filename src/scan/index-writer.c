@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 #include "base/file.h"
-#include "base/log.h"
 #include "base/mem.h"
+#include "scan/repeats.h"
 #include "scan/verify.h"
 
 #define WRITE_SIZE (256 * KIB)
@@ -20,21 +20,14 @@ struct early_node {
 	struct index_node node;
 };
 
-struct child {
-	const char *name;
-	size_t name_length;
-	const struct index_node *file; /* or else */
-	struct tree_folder *folder;
-};
-
 struct writer {
 	struct tree *tree;
 	const struct index *kept;
 	struct index_header header;
 	struct error *error;
 	uint8_t *still_listed; /* a bit for each kept node */
-	uint64_t replaced;     /* members that a newer copy hides */
-	struct buffer early;   /* of struct early_node */
+	struct repeats repeats;
+	struct buffer early; /* of struct early_node */
 	struct spool_list listed, names;
 	struct buffer files, children; /* of the folder at hand */
 	int fd, write_failure;
@@ -114,7 +107,7 @@ static int compare_folders(const void *a, const void *b)
 /* Files with one name stay in the order they came in. */
 static int compare_children(const void *first, const void *second)
 {
-	const struct child *a = first, *b = second;
+	const struct tree_child *a = first, *b = second;
 	int order = compare_names(a->name, a->name_length, b->name, b->name_length);
 
 	return order ? order
@@ -174,13 +167,6 @@ static uint32_t container_number(const struct writer *w, uint32_t slot)
 	return slot ? tree_container(w->tree, slot)->number : 0;
 }
 
-static struct tree_container *archive_of(const struct writer *w, const struct index_node *member)
-{
-	struct tree_container *container = tree_container(w->tree, member->container);
-
-	return container->name ? container : tree_container(w->tree, container->node.container);
-}
-
 static void number_containers(struct writer *w)
 {
 	for (uint32_t slot = 1; slot <= container_count(w); slot++) {
@@ -222,85 +208,37 @@ static int gather_children(struct writer *w, struct tree_folder *folder)
 		return status;
 	for (size_t at = 0; at < w->files.size;) {
 		const struct index_node *file = (const struct index_node *)(w->files.data + at);
-		struct child child = {(const char *)(file + 1), file->name_length, file, NULL};
+		struct tree_child child = {(const char *)(file + 1), file->name_length, file, at, NULL};
 
 		buffer_add(&w->children, &child, sizeof(child));
 		at += sizeof(*file) + divide_up(file->name_length, 8) * 8;
 	}
 	for (size_t i = 0; i < folder->folders.size / sizeof(void *); i++) {
 		struct tree_folder *inner = ((struct tree_folder **)folder->folders.data)[i];
-		struct child child = {inner->name, inner->name_length, NULL, inner};
+		struct tree_child child = {inner->name, inner->name_length, NULL, 0, inner};
 
 		if (is_listed(inner))
 			buffer_add(&w->children, &child, sizeof(child));
 	}
 	if (w->children.size)
-		qsort(w->children.data, w->children.size / sizeof(struct child), sizeof(struct child),
-		      compare_children);
+		qsort(w->children.data, w->children.size / sizeof(struct tree_child),
+		      sizeof(struct tree_child), compare_children);
 	return 0;
 }
 
-static bool same_file(const struct index_node *a, const struct index_node *b)
-{
-	return a->size == b->size && a->mtime == b->mtime && a->version == b->version &&
-	       a->offset == b->offset && a->length == b->length && a->container == b->container &&
-	       a->kind == b->kind && a->codec == b->codec && a->flags == b->flags;
-}
-
-static int clash(struct writer *w, const struct tree_folder *folder, const struct child *child,
-                 const struct tree_container *first, const struct tree_container *second)
-{
-	const char *other = child->folder ? "a folder" : "a loose file";
-	char path[INDEX_PATH_SIZE];
-	struct error where;
-
-	if (first && first == second)
-		error_set(&where, 0, "is in %s twice", first->name);
-	else if (first && second)
-		error_set(&where, 0, "is in both %s and %s", first->name, second->name);
-	else if (first || second)
-		error_set(&where, 0, "is a file in %s, and also %s", (first ? first : second)->name, other);
-	else
-		error_set(&where, 0, "is both a file and a folder");
-	tree_path(folder, child->name, child->name_length, path);
-	return error_set(w->error, -EEXIST, "%s: names clash: %.400s %s; leave one out with --exclude",
-	                 w->tree->source_name, path, where.text);
-}
-
-/* Whether `second`, which is a file, may take the place of `first`. A listing that was retried repeats its
- * files, and `tar --update` adds a newer copy. */
-static int check_repeat(struct writer *w, const struct tree_folder *folder, const struct child *first,
-                        const struct child *second)
-{
-	const struct tree_container *a =
-	    first->file && first->file->container ? archive_of(w, first->file) : NULL;
-	const struct tree_container *b = second->file->container ? archive_of(w, second->file) : NULL;
-
-	if (first->folder || a != b)
-		return clash(w, folder, first, a, b);
-	if (!a || same_file(first->file, second->file))
-		return 0;
-	if (second->file->mtime <= first->file->mtime)
-		return clash(w, folder, first, a, b);
-	if (w->replaced++ == 0)
-		log_line(
-		    "%s: %s has a newer copy of %.*s, and perhaps of others; as with tar, only that shows",
-		    w->tree->source_name, a->name, (int)first->name_length, first->name);
-	return 0;
-}
-
-static uint32_t number_file(struct writer *w, const struct tree_folder *folder, const struct child *child)
+static uint32_t number_file(struct writer *w, const struct tree_folder *folder,
+                            const struct tree_child *child)
 {
 	uint32_t saved = kept_child(w, folder, child->name, child->name_length);
 	struct index_node node = *child->file;
 
 	node.parent = folder->number;
 	if (node.container)
-		archive_of(w, &node)->stamp.member_count++;
+		tree_archive_of(w->tree, &node)->stamp.member_count++;
 	node.container = container_number(w, node.container);
 	w->header.files++;
 	w->header.bytes += node.size;
-	if (saved != INDEX_NONE && same_file(&node, &w->kept->nodes[saved])) {
+	if (saved != INDEX_NONE && tree_same_file(&node, &w->kept->nodes[saved])) {
 		w->still_listed[saved / 8] |= (uint8_t)(1 << saved % 8);
 		return saved;
 	}
@@ -311,19 +249,18 @@ static uint32_t number_file(struct writer *w, const struct tree_folder *folder, 
 
 static int list_children(struct writer *w, const struct tree_folder *folder, struct index_node *node)
 {
-	const struct child *children = (const struct child *)w->children.data;
+	const struct tree_child *children = (const struct tree_child *)w->children.data;
 	size_t count = w->children.size / sizeof(*children);
 
 	for (size_t i = 0; i < count; i++) {
-		const struct child *child = &children[i], *next = child + 1;
+		const struct tree_child *child = &children[i];
 
-		if (i + 1 < count &&
-		    !compare_names(child->name, child->name_length, next->name, next->name_length)) {
-			int status = check_repeat(w, folder, child, next);
+		while (i + 1 < count && !compare_names(child->name, child->name_length, children[i + 1].name,
+		                                       children[i + 1].name_length)) {
+			int status = repeats_choose(&w->repeats, folder, &child, &children[++i]);
 
 			if (status < 0)
 				return status;
-			continue;
 		}
 		uint32_t number = child->folder ? child->folder->number : number_file(w, folder, child);
 		spool_add(w->tree->spool, &w->listed, &number, sizeof(number), NULL, 0, 1);
@@ -422,6 +359,7 @@ int index_write(struct tree *tree, const struct index_writing *writing, struct e
 {
 	struct writer w = {.tree = tree, .kept = writing->kept, .fd = writing->fd, .error = error};
 
+	w.repeats = (struct repeats){.tree = tree, .remote = &writing->remote, .error = error};
 	memcpy(w.header.magic, INDEX_MAGIC, sizeof(w.header.magic));
 	w.header.version = INDEX_VERSION;
 	w.header.source = writing->source;

@@ -1,15 +1,18 @@
 /* Turning a tree into an index file. The bytes depend on what is in the tree, not on the order it came in. */
 #pragma once
 
+#include "archive/remote.h"
 #include "scan/tree.h"
 
 struct index_writing {
 	int fd; /* an empty file, open for reading and writing */
 	uint64_t source, settings;
-	const struct index *kept; /* an index whose nodes all keep their numbers, or NULL */
+	const struct index *kept;    /* an index whose nodes all keep their numbers, or NULL */
+	struct remote_config remote; /* for comparing two files that have one name */
 };
 
-/* Uses up the tree's files. -EEXIST if two things have one name. Blocks. */
+/* Uses up the tree's files. -EEXIST if two different things have one name. Blocks, and needs the loop to turn
+ * on another thread. */
 int index_write(struct tree *tree, const struct index_writing *writing, struct error *error);
 
 /* An archive is never listed, so its node's mtime is free to hold this. */

@@ -65,7 +65,9 @@ static int add_file(struct listing *listing, struct tree_folder *folder, const s
                     enum filter_verdict verdict, uint8_t flags)
 {
 	struct index_node node = {.mtime = entry->mtime, .kind = INDEX_BROKEN, .flags = flags};
-	bool is_held = (listing->request->options->unpack || !folder->parent) && listing->holds(entry->name);
+	bool is_held =
+	    flags & INDEX_SOURCE ||
+	    ((snapshot_unpacks(listing->request->options) || !folder->parent) && listing->holds(entry->name));
 
 	if (!is_held && verdict != FILTER_KEEP)
 		return 0;
@@ -80,7 +82,8 @@ static int add_file(struct listing *listing, struct tree_folder *folder, const s
 		                 "%s: larger than " MAX_FILE_SIZE_TEXT "; leave it out with --exclude",
 		                 tree_location(listing->tree, folder, entry->name, node.name_length).text);
 	if (is_held) {
-		struct held_file held = {folder, mem_string(entry->name), node, verdict, listing->held.size};
+		struct held_file held = {folder,  mem_string(entry->name), node,
+		                         verdict, listing->held.size,      false};
 
 		buffer_add(&listing->held, &held, sizeof(held));
 	} else {

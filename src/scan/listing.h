@@ -10,12 +10,14 @@ struct held_file {
 	struct index_node node;
 	enum filter_verdict verdict;
 	size_t arrival;
+	bool is_companion; /* for the unpacking to set */
 };
 
 struct listing {
 	const struct snapshot_request *request;
 	struct tree *tree;
-	/* Whether a file with this name is held back, if --unpack was given or it is in the root. */
+	/* Whether a file with this name is held back, if archives are unpacked or it is in the root.
+	 * A SOURCE that is one file always is. */
 	bool (*holds)(const char *name);
 	/* Runs once, with no request pending. */
 	void (*done)(struct listing *listing, int status);

@@ -8,6 +8,7 @@ struct merge {
 	struct member_visitor visitor;
 	struct tree *tree;
 	const struct shard *shard;
+	struct tree_folder *top; /* where its paths start; NULL if that is filtered out */
 	struct error *error;
 	uint32_t slot;       /* the archive's, among the tree's containers; its units follow it */
 	struct buffer named; /* of struct tree_folder *: those that the archive's paths mention */
@@ -62,7 +63,7 @@ static int add_file(struct merge *m, struct tree_folder *folder, const char *nam
 	/* A saved index has only the rows' names, but their archives all need their group. */
 	if (member->type == MEMBER_SAMPLE
 	        ? member->label_kind != LABEL_NONE
-	        : m->shard->format->has_rows && m->shard->needs_group && folder != m->shard->file->folder)
+	        : m->shard->format->has_rows && m->shard->needs_group && folder != m->top)
 		labels_note_class(folder);
 	for (; folder && folder->filled_by != m->slot; folder = folder->parent)
 		folder->filled_by = m->slot;
@@ -73,16 +74,21 @@ static int add_member(struct member_visitor *visitor, const char *path, enum ind
                       const struct member *member)
 {
 	struct merge *m = container_of(visitor, struct merge, visitor);
-	struct tree_folder *folder = m->shard->file->folder;
+	struct tree_folder *folder = m->top;
+	int status = 0;
 
-	for (const char *slash; (slash = strchr(path, '/')); path = slash + 1) {
-		int status = enter(m, &folder, path, (size_t)(slash - path));
-
-		if (status < 0 || !folder)
-			return status;
+	for (const char *slash; status == 0 && folder && (slash = strchr(path, '/')); path = slash + 1)
+		status = enter(m, &folder, path, (size_t)(slash - path));
+	if (status < 0 || !folder)
+		return status;
+	if (kind != INDEX_FOLDER)
+		return add_file(m, folder, path, kind, member);
+	status = enter(m, &folder, path, strlen(path));
+	if (folder) {
+		folder->declared_by = m->slot;
+		folder->declared_at = folder->parent->files.size;
 	}
-	return kind == INDEX_FOLDER ? enter(m, &folder, path, strlen(path))
-	                            : add_file(m, folder, path, kind, member);
+	return status;
 }
 
 static void add_containers(struct merge *m)
@@ -93,7 +99,8 @@ static void add_containers(struct merge *m)
 	struct tree_container archive = {.node = shard->file->node,
 	                                 .folder = folder,
 	                                 .name = mem_string(shard->file->name),
-	                                 .saved_number = shard->saved_number};
+	                                 .saved_number = shard->saved_number,
+	                                 .group = shard->group};
 
 	m->slot = tree_add_container(m->tree, &archive);
 	for (size_t i = 0; i < shard->members.units.size / sizeof(*units); i++) {
@@ -127,7 +134,10 @@ static int merge_shard(struct merge *m, struct shard *shard)
 	m->shard = shard;
 	shard->members.scan.error = m->error;
 	add_containers(m);
-	int status = members_visit(&shard->members, &m->visitor);
+	m->top = shard->file->folder;
+	int status = shard->folder_length ? enter(m, &m->top, shard->file->name, shard->folder_length) : 0;
+	if (status == 0)
+		status = members_visit(&shard->members, &m->visitor);
 	bool needs_group = mark_empty_folders(m) || shard->needs_group || shard->members.samples.rows;
 	tree_container(m->tree, m->slot)->stamp = (struct archive_stamp){
 	    .group = needs_group ? shard->group : 0,
@@ -147,12 +157,13 @@ int merge_group(struct tree *tree, struct shard *shards, size_t count, const str
 
 	for (size_t i = 0; i < count; i++) {
 		samples->rows += shards[i].members.samples.rows;
+		samples->items = max_u64(samples->items, shards[i].members.samples.items);
 		samples->largest_label =
 		    max_u64(samples->largest_label, shards[i].members.samples.largest_label);
 	}
 	for (size_t i = 0; status == 0 && i < count; i++) {
 		*failed = &shards[i];
-		status = merge_shard(&m, &shards[i]);
+		status = shards[i].is_declined ? 0 : merge_shard(&m, &shards[i]);
 	}
 	return status;
 }

@@ -85,6 +85,7 @@ static void choose_reusable(struct reuse *r)
 	}
 }
 
+/* If the group is unchanged, a shard that the index lacks is one that was declined. */
 static void require_whole_groups(struct shard *shards, size_t count)
 {
 	for (size_t start = 0, end; start < count; start = end) {
@@ -92,7 +93,7 @@ static void require_whole_groups(struct shard *shards, size_t count)
 
 		for (end = start; end < count && shards[end].file->folder == shards[start].file->folder;
 		     end++)
-			whole = whole && shards[end].reused;
+			whole = whole && (shards[end].reused || !shards[end].saved_number);
 		for (size_t i = start; !whole && i < end; i++)
 			if (shards[i].needs_group)
 				shards[i].reused = shards[i].needs_group = false;
@@ -113,7 +114,8 @@ static void replay_member(const struct index *saved, uint32_t number, struct sha
 {
 	const struct index_node *node = &saved->nodes[number];
 	const struct tree_folder *folder = shard->file->folder;
-	size_t prefix = folder->path_length + (size_t)(folder->parent != NULL);
+	size_t prefix = folder->path_length + (size_t)(folder->parent != NULL) +
+	                (shard->folder_length ? shard->folder_length + 1 : 0);
 	struct member member = {.type = node->kind, .mtime = node->mtime};
 	char path[INDEX_PATH_SIZE];
 	size_t length = index_path(saved, number, path);

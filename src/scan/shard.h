@@ -1,5 +1,5 @@
-/* One archive on its way into a tree: shared by unpack.c, which scans it, reuse.c, which spares it that, and
- * merge.c. The archives of one folder are a group, and lie together, in order of name. */
+/* One archive on its way into a tree: shared by unpack.c, which scans it, reuse.c, which spares it that,
+ * series.c and merge.c. The archives of one folder are a group, and lie together, in order of name. */
 #pragma once
 
 #include "archive/members.h"
@@ -15,9 +15,24 @@ struct shard {
 	 * names depend on the others, or empty folders, which the others may fill. */
 	bool needs_group;
 	bool reused;
+	bool is_declined;          /* it is shown as a file after all, and members.warning says why */
+	size_t folder_length;      /* how much of its name is that of a folder of its own, or 0 */
 	uint32_t saved_number;     /* in the saved index, or 0 */
 	struct buffer saved_units; /* of uint32_t: those of its units, if reused */
 };
+
+static inline struct tree_location shard_location(const struct tree *tree, const struct shard *shard)
+{
+	const struct held_file *file = shard->file;
+
+	return tree_location(tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
+}
+
+/* Fails if a series lacks a shard, unless --include chose among the archives. `held` is a listing's. */
+int series_check(const struct tree *tree, const struct buffer *held, const struct shard *shards, size_t count,
+                 bool were_chosen, struct error *error);
+/* Hugging Face keeps train-* and test-* in one folder, and merged they would be trained on together. */
+void series_warn_of_merging(const struct tree *tree, const struct shard *group, size_t count);
 
 /* Fills in the members of each shard that is unchanged since `saved`. */
 void reuse_shards(const struct index *saved, struct shard *shards, size_t count);

@@ -39,6 +39,8 @@ const struct option_spec snapshot_option_specs[] = {
     ROW("exclude", OPTION_TEXTS, exclude, "GLOB", "leave out what matches; may be repeated"),
     ROW("unpack", OPTION_FLAG, unpack, NULL, "show each folder's archives as their contents"),
     ROW("no-unpack", OPTION_FLAG, no_unpack, NULL, "hf://: show a folder's archives as files"),
+    ROW("folder-per-archive", OPTION_FLAG, folder_per_archive, NULL,
+        "unpack each archive into a folder with its name"),
     ROW("image-column", OPTION_TEXT, archive.image_column, "NAME",
         "the column that holds the samples (image)"),
     ROW("label-column", OPTION_TEXT, archive.label_column, "NAME",
@@ -80,7 +82,7 @@ uint64_t snapshot_settings(const struct snapshot_options *options)
 {
 	AUTO_BUFFER struct buffer text = {0};
 
-	add_setting(&text, 'u', options->unpack ? "yes" : "no");
+	add_setting(&text, 'u', options->folder_per_archive ? "apart" : options->unpack ? "yes" : "no");
 	add_globs(&text, '+', &options->include);
 	add_globs(&text, '-', &options->exclude);
 	if (options->archive.image_column)
@@ -132,6 +134,7 @@ static int build(struct snapshot *s)
 	    .source = XXH3_64bits(identity, strlen(identity)),
 	    .settings = snapshot_settings(request.options),
 	    .kept = request.keep_numbers ? request.saved : NULL,
+	    .remote = {.loop = request.loop, .source = request.source, .timeout = request.timeout},
 	};
 
 	if (request.saved && (request.saved->header->source != writing.source ||

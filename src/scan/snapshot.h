@@ -11,13 +11,18 @@ struct cache;
 /* What the user typed. */
 struct snapshot_options {
 	struct buffer include, exclude; /* globs, as arrays of const char * */
-	bool unpack, no_unpack;
+	bool unpack, no_unpack, folder_per_archive;
 	struct archive_options archive;
 };
 
 extern const struct option_spec snapshot_option_specs[];
 /* After parsing: applies the defaults that depend on SOURCE. */
 void snapshot_options_settle(struct snapshot_options *options, const char *address);
+
+static inline bool snapshot_unpacks(const struct snapshot_options *options)
+{
+	return options->unpack || options->folder_per_archive;
+}
 
 struct snapshot_request {
 	const struct snapshot_options *options;

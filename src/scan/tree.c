@@ -213,3 +213,17 @@ struct tree_container *tree_container(const struct tree *tree, uint32_t slot)
 {
 	return (struct tree_container *)tree->containers.data + slot - 1;
 }
+
+struct tree_container *tree_archive_of(const struct tree *tree, const struct index_node *file)
+{
+	struct tree_container *container = file->container ? tree_container(tree, file->container) : NULL;
+
+	return !container || container->name ? container : tree_container(tree, container->node.container);
+}
+
+bool tree_same_file(const struct index_node *a, const struct index_node *b)
+{
+	return a->size == b->size && a->mtime == b->mtime && a->version == b->version &&
+	       a->offset == b->offset && a->length == b->length && a->container == b->container &&
+	       a->kind == b->kind && a->codec == b->codec && a->flags == b->flags;
+}

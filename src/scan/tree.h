@@ -13,6 +13,8 @@ struct tree_folder {
 	char *real_path;              /* as in source_entry */
 	uint32_t left_empty_by;       /* a container that names this folder but puts no file below it, or 0 */
 	uint32_t named_by, filled_by; /* the latest archive to do so, while archives are merged */
+	uint32_t declared_by;         /* the latest archive that has a member for the folder itself, or 0 */
+	uint64_t declared_at;         /* how far the parent's `files` had come by then */
 	uint32_t number, saved_number; /* for the writer */
 	uint32_t file_count;           /* right here */
 	struct tree_folder *same_as;   /* the folder that an earlier link to the same slot made */
@@ -42,6 +44,7 @@ struct tree_container {
 	struct tree_folder *folder;
 	char *name;                 /* of an archive; else NULL */
 	uint32_t saved_number;      /* of the same thing in the saved index, or 0 */
+	uint64_t group;             /* of an archive: shard.group */
 	struct archive_stamp stamp; /* of an archive */
 	uint32_t number;            /* for the writer */
 };
@@ -85,3 +88,8 @@ struct tree_location {
 
 struct tree_location tree_location(const struct tree *tree, const struct tree_folder *folder,
                                    const char *name, size_t length);
+
+/* The archive that a member is in, or NULL for a file at the source. */
+struct tree_container *tree_archive_of(const struct tree *tree, const struct index_node *file);
+/* Whether two nodes are the same bytes at the source, wherever they are listed. */
+bool tree_same_file(const struct index_node *a, const struct index_node *b);

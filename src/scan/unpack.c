@@ -1,6 +1,5 @@
 #include "scan/unpack.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <xxhash.h>
@@ -14,6 +13,7 @@
 #include "scan/shard.h"
 
 #define READ_AHEAD (64 * MIB) /* for all scans together */
+#define MAX_DECLINED_WARNINGS 5
 
 struct unpack {
 	const struct snapshot_request *request;
@@ -22,6 +22,9 @@ struct unpack {
 	size_t file_count;
 	struct shard *shards;
 	size_t count;
+	const struct archive_format
+	    *source_format; /* of a SOURCE that is one file, if its name doesn't tell */
+	unsigned declined_warnings;
 	struct remote_config remote;
 	atomic_size_t next; /* shard to scan */
 	atomic_bool failed; /* whoever sets it writes the next two */
@@ -75,6 +78,7 @@ static void sort_files(struct unpack *u, struct buffer *held)
 	u->files = (struct held_file *)held->data;
 	qsort(u->files, count, sizeof(*u->files), compare_arrivals);
 	for (size_t i = 0; i < count; i++) {
+		u->files[i].is_companion = is_companion(u->files[i].name);
 		if (i + 1 < count && compare_paths(&u->files[i], &u->files[i + 1]) == 0)
 			free(u->files[i].name);
 		else
@@ -92,13 +96,24 @@ static char *source_path_of(const struct held_file *file)
 	return mem_string(path);
 }
 
+static size_t folder_length_of(const char *name)
+{
+	size_t length = (size_t)(archive_extension(name) - name);
+
+	return strspn(name, ".") < length ? length : strlen(name);
+}
+
 static void add_shard(struct unpack *u, const struct held_file *file)
 {
 	struct shard *shard = &u->shards[u->count++];
 
 	shard->file = file;
-	shard->format = archive_format_of(file->name);
+	shard->format = u->source_format ? u->source_format : archive_format_of(file->name);
 	shard->path = source_path_of(file);
+	/* An LMDB's data.mdb has a folder already. */
+	if (u->request->options->folder_per_archive && shard->path[0] &&
+	    !(shard->format->folder_file && strcmp(shard->format->folder_file, file->name) == 0))
+		shard->folder_length = folder_length_of(file->name);
 	shard->members = (struct members){
 	    .scan = {.mtime = file->node.mtime, .options = &u->request->options->archive},
 	    .spool = u->tree->spool,
@@ -125,7 +140,7 @@ static bool source_is_archive(const struct unpack *u)
 		return true;
 	for (const struct held_file *file = u->files; file < u->files + u->file_count; file++) {
 		const struct archive_format *format =
-		    is_companion(file->name) ? NULL : archive_format_of(file->name);
+		    file->is_companion ? NULL : archive_format_of(file->name);
 
 		if (format && (!format->folder_file || strcmp(format->folder_file, file->name) != 0))
 			return false;
@@ -137,138 +152,63 @@ static bool source_is_archive(const struct unpack *u)
 static void add_group(struct unpack *u, const struct held_file *files, size_t count)
 {
 	bool needs_include = includes_choose_archives(u->request->options);
-	bool unpacks = u->request->options->unpack || source_is_archive(u);
+	bool unpacks = snapshot_unpacks(u->request->options) || source_is_archive(u);
 	size_t first = u->count;
 	uint64_t group = 0;
 
 	for (const struct held_file *file = files; unpacks && file < files + count; file++)
-		if (is_archive(file->name) && !is_companion(file->name) &&
+		if ((u->source_format || is_archive(file->name)) && !file->is_companion &&
 		    (file->verdict == FILTER_KEEP || !needs_include))
 			add_shard(u, file);
-	for (const struct held_file *file = files; first == u->count && file < files + count; file++)
-		if (file->verdict == FILTER_KEEP)
-			tree_add_file(u->tree, file->folder, file->name, file->node);
 	for (size_t i = first; i < u->count; i++)
 		group = XXH3_64bits_withSeed(&u->shards[i].members.key, sizeof(struct index_key), group);
 	for (size_t i = first; i < u->count; i++)
 		u->shards[i].group = group | 1;
 }
 
+/* Where the files that share this one's folder end. */
+static size_t folder_end(const struct unpack *u, size_t start)
+{
+	size_t end = start;
+
+	while (end < u->file_count && u->files[end].folder == u->files[start].folder)
+		end++;
+	return end;
+}
+
 static void choose_shards(struct unpack *u)
 {
 	u->shards = mem_zero(u->file_count, sizeof(*u->shards));
 	for (size_t start = 0, end; start < u->file_count; start = end) {
-		for (end = start; end < u->file_count && u->files[end].folder == u->files[start].folder;)
-			end++;
+		end = folder_end(u, start);
 		add_group(u, u->files + start, end - start);
 	}
 }
 
-static struct tree_location location_of(const struct unpack *u, const struct shard *shard)
+/* A download link often has no ending. A name that has another, such as .npz or .pt, is meant as a file. */
+static int recognize_source(struct unpack *u)
 {
-	const struct held_file *file = shard->file;
+	const struct held_file *file = u->files;
+	const struct archive_format *const *format = archive_formats;
+	uint8_t bytes[ARCHIVE_HEAD_SIZE];
+	struct cursor head = cursor_make(bytes, min_u64(file->node.size, sizeof(bytes)));
 
-	return tree_location(u->tree, file->folder, file->name, shard->path[0] ? file->node.name_length : 0);
-}
-
-/* What a name like train-00003-of-00137.parquet promises. */
-struct series {
-	size_t stem;    /* the length of "train-" */
-	uint64_t total; /* 0 for any other kind of name */
-};
-
-static struct series series_of(const char *name)
-{
-	for (const char *of = name; (of = strstr(of, "-of-")); of++) {
-		const char *number = of, *total = of + strlen("-of-");
-
-		while (number > name && isdigit((unsigned char)number[-1]))
-			number--;
-		/* Equal widths tell it from top10-of-2019.zip. */
-		if (number < of && (size_t)(of - number) == strspn(total, "0123456789"))
-			return (struct series){(size_t)(number - name), strtoull(total, NULL, 10)};
-	}
-	return (struct series){0};
-}
-
-static bool is_in_series(const struct held_file *file, const struct held_file *known, struct series series)
-{
-	return file->folder == known->folder && strncmp(file->name, known->name, series.stem) == 0 &&
-	       series_of(file->name).stem == series.stem && series_of(file->name).total == series.total;
-}
-
-/* The shortest ending that is enough to make an archive's name, such as ".tar.gz". */
-static const char *extension_of(const char *name)
-{
-	const char *ending = name + strlen(name);
-
-	while (ending > name && !(*ending == '.' && archive_format_of(ending)))
-		ending--;
-	return ending;
-}
-
-/* Of those at the source, whether or not --include chose them. */
-static uint64_t count_series(const struct unpack *u, const struct held_file *known, struct series series)
-{
-	uint64_t found = 0;
-
-	for (const struct held_file *file = u->files; file < u->files + u->file_count; file++)
-		found += is_in_series(file, known, series) && !is_companion(file->name);
-	return found;
-}
-
-/* Whoever chooses among the archives with a glob may want a part, or only a split, and so is just warned. */
-static int check_complete(const struct unpack *u, const struct shard *shard, struct series series)
-{
-	uint64_t found = count_series(u, shard->file, series);
-	struct error lack;
-
-	if (found >= series.total)
+	if (!(file->node.flags & INDEX_SOURCE) || unpack_holds(file->name))
 		return 0;
-	error_set(&lack, 0, "%s: its series has only %s of its %s shards", location_of(u, shard).text,
-	          units_count(found).text, units_count(series.total).text);
-	if (!shard->file->folder->archive_left_out && !includes_choose_archives(u->request->options))
-		return error_set(u->error, -ENOENT,
-		                 "%s; copy the rest, or take just those with --include '*%s'", lack.text,
-		                 extension_of(shard->file->name));
-	log_line("%s", lack.text);
+
+	struct reader *reader = remote_open(&u->remote, "", &file->node);
+	int status = reader_read(reader, 0, bytes, head.left, u->error);
+	while (status == 0 && *format && !((*format)->recognizes && (*format)->recognizes(head, reader)))
+		format++;
+	reader_close(reader);
+	if (status < 0 || !*format)
+		return status;
+	if (snapshot_unpacks(u->request->options) || !strchr(file->name, '.'))
+		u->source_format = *format;
+	else
+		log_line("%s: it is shown as one file, but is a %s archive; --unpack shows its contents",
+		         u->tree->source_name, (*format)->name);
 	return 0;
-}
-
-/* Hugging Face keeps train-* and test-* in one folder, and merged they would be trained on together. */
-static void warn_of_merging(const struct unpack *u, const struct shard *shard, struct series series,
-                            const struct held_file *other)
-{
-	const char *name = shard->file->name;
-
-	log_line(
-	    "%s: its series is merged with that of %s; if they are different splits, choose one, as with "
-	    "--include '%.*s*%s'",
-	    location_of(u, shard).text, other->name, (int)series.stem, name, extension_of(name));
-}
-
-static int check_series(const struct unpack *u)
-{
-	const struct held_file *last = NULL; /* the first of the latest series */
-	const struct tree_folder *warned = NULL;
-	int status = 0;
-
-	if (u->files[0].node.flags & INDEX_SOURCE)
-		return 0;
-	for (const struct shard *shard = u->shards; status == 0 && shard < u->shards + u->count; shard++) {
-		const struct held_file *file = shard->file;
-		struct series series = series_of(file->name);
-
-		if (series.total == 0 || (last && is_in_series(last, file, series)))
-			continue;
-		status = check_complete(u, shard, series);
-		if (status == 0 && last && last->folder == file->folder && warned != file->folder) {
-			warn_of_merging(u, shard, series, last);
-			warned = file->folder;
-		}
-		last = file;
-	}
-	return status;
 }
 
 static int scan_shard(struct unpack *u, struct shard *shard, struct error *error)
@@ -281,7 +221,15 @@ static int scan_shard(struct unpack *u, struct shard *shard, struct error *error
 	members->scan.reader = remote_open(&u->remote, shard->path, &shard->file->node);
 	int status = members_scan(members, shard->format);
 	reader_close(members->scan.reader);
-	return status;
+	if (status != ARCHIVE_DECLINED)
+		return status;
+	/* Whoever mounts one table by its name wants its rows. */
+	if (shard->format->has_rows && !shard->path[0])
+		return -ENOTSUP;
+	members_free(members);
+	*members = (struct members){.spool = members->spool, .warning = mem_string(error->text)};
+	shard->is_declined = true;
+	return 0;
 }
 
 /* Of what is listed, but a loader would pass over without a word. */
@@ -291,28 +239,48 @@ static void warn_of_members(const struct unpack *u, const struct shard *shard, b
 
 	if (members->dangling)
 		log_line("%s: devices, and links that lead to nothing in the archive, can't be opened (%s)",
-		         location_of(u, shard).text, units_count(members->dangling).text);
+		         shard_location(u->tree, shard).text, units_count(members->dangling).text);
 	if (among_images && members->other_rows)
 		log_line("%s: ImageFolder will skip %s of its %s rows, which have no label or no image type "
 		         "that it knows",
-		         location_of(u, shard).text, units_count(members->other_rows).text,
+		         shard_location(u->tree, shard).text, units_count(members->other_rows).text,
 		         units_count(members->images + members->other_rows).text);
 }
 
-static void warn_of_group(const struct unpack *u, const struct shard *shards, size_t count)
+/* A table beside archives of another kind is their metadata, as in img2dataset's output. */
+static void warn_of_declined(struct unpack *u, const struct shard *shards, size_t count)
+{
+	bool has_other_kinds = false;
+
+	for (size_t i = 0; i < count; i++)
+		has_other_kinds = has_other_kinds || (!shards[i].is_declined && !shards[i].format->has_rows);
+	for (const struct shard *shard = shards; shard < shards + count; shard++) {
+		if (!shard->is_declined || (shard->format->has_rows && has_other_kinds))
+			continue;
+		if (u->declined_warnings++ < MAX_DECLINED_WARNINGS)
+			log_line("%s is shown as a file: %s", shard_location(u->tree, shard).text,
+			         shard->members.warning);
+		return;
+	}
+}
+
+static void warn_of_group(struct unpack *u, const struct shard *shards, size_t count)
 {
 	const struct shard *warns = NULL;
 	bool has_images = false;
 
 	for (size_t i = 0; i < count; i++) {
 		has_images = has_images || shards[i].members.images;
-		if (!warns && shards[i].members.warning)
+		if (!warns && !shards[i].is_declined && shards[i].members.warning)
 			warns = &shards[i];
 	}
 	if (warns)
-		log_line("%s: %s", location_of(u, warns).text, warns->members.warning);
+		log_line("%s: %s", shard_location(u->tree, warns).text, warns->members.warning);
 	for (size_t i = 0; i < count; i++)
 		warn_of_members(u, &shards[i], has_images);
+	warn_of_declined(u, shards, count);
+	if (!u->request->options->folder_per_archive)
+		series_warn_of_merging(u->tree, shards, count);
 }
 
 static void *scan_shards(void *argument)
@@ -324,15 +292,14 @@ static void *scan_shards(void *argument)
 		int status = u->shards[i].reused ? 0 : scan_shard(u, &u->shards[i], &error);
 
 		if (status < 0 && !atomic_exchange(&u->failed, true))
-			u->status = error_set(u->error, status, "%s: %s", location_of(u, &u->shards[i]).text,
-			                      error.text);
+			u->status = error_set(u->error, status, "%s: %s",
+			                      shard_location(u->tree, &u->shards[i]).text, error.text);
 	}
 	return NULL;
 }
 
 static int scan_all(struct unpack *u, struct unpack_progress *progress)
 {
-	const struct snapshot_request *request = u->request;
 	uint64_t count = 0, bytes = 0;
 
 	for (const struct shard *shard = u->shards; shard < u->shards + u->count; shard++) {
@@ -341,33 +308,55 @@ static int scan_all(struct unpack *u, struct unpack_progress *progress)
 	}
 	unsigned threads = (unsigned)clamp_u64(count, 1, THREAD_TEAM_MAX);
 	progress->total = bytes;
-	u->remote = (struct remote_config){.loop = request->loop,
-	                                   .source = request->source,
-	                                   .cache = request->cache,
-	                                   .timeout = request->timeout,
-	                                   .read_ahead = READ_AHEAD / threads,
-	                                   .cancelled = &u->failed,
-	                                   .progress = &progress->done};
+	u->remote.read_ahead = READ_AHEAD / threads;
+	u->remote.progress = &progress->done;
 	thread_team(threads, scan_shards, u);
 	return u->status;
 }
 
+static void show_as_file(const struct unpack *u, const struct held_file *file)
+{
+	if (file->verdict == FILTER_KEEP)
+		tree_add_file(u->tree, file->folder, file->name, file->node);
+}
+
+/* Companions show only in a folder where nothing is unpacked. */
+static int merge_folder(struct unpack *u, const struct held_file *files, size_t file_count,
+                        struct shard *shards, size_t count)
+{
+	const struct shard *failed = NULL;
+	size_t declined = 0;
+
+	warn_of_group(u, shards, count);
+	for (size_t i = 0; i < count; i++)
+		declined += shards[i].is_declined;
+	for (size_t i = 0; declined == count && i < file_count; i++)
+		show_as_file(u, &files[i]);
+	for (size_t i = 0; declined < count && i < count; i++)
+		if (shards[i].is_declined)
+			show_as_file(u, shards[i].file);
+
+	int status = merge_group(u->tree, shards, count, &failed, u->error);
+	if (status < 0 && failed->path[0])
+		return error_set(u->error, status, "%s (in %s)", u->error->text, failed->file->name);
+	return status;
+}
+
 static int merge_all(struct unpack *u)
 {
-	for (size_t start = 0, end; start < u->count; start = end) {
-		const struct shard *failed = NULL;
+	int status = 0;
 
-		for (end = start;
-		     end < u->count && u->shards[end].file->folder == u->shards[start].file->folder;)
-			end++;
-		warn_of_group(u, u->shards + start, end - start);
-		int status = merge_group(u->tree, u->shards + start, end - start, &failed, u->error);
-		if (status < 0 && failed->path[0])
-			return error_set(u->error, status, "%s (in %s)", u->error->text, failed->file->name);
-		if (status < 0)
-			return status;
+	for (size_t start = 0, end, next = 0; status == 0 && start < u->file_count; start = end) {
+		size_t first = next;
+
+		end = folder_end(u, start);
+		while (next < u->count && u->shards[next].file < u->files + end)
+			next++;
+		status = merge_folder(u, u->files + start, end - start, u->shards + first, next - first);
 	}
-	return 0;
+	if (status == 0)
+		labels_warn(u->tree);
+	return status;
 }
 
 int unpack_archives(const struct snapshot_request *request, struct tree *tree, struct buffer *held,
@@ -377,17 +366,23 @@ int unpack_archives(const struct snapshot_request *request, struct tree *tree, s
 
 	if (held->size == 0)
 		return 0;
+	u.remote = (struct remote_config){.loop = request->loop,
+	                                  .source = request->source,
+	                                  .cache = request->cache,
+	                                  .timeout = request->timeout,
+	                                  .cancelled = &u.failed};
 	sort_files(&u, held);
+	int status = recognize_source(&u);
 	choose_shards(&u);
-	int status = check_series(&u);
+	if (status == 0)
+		status = series_check(tree, held, u.shards, u.count,
+		                      includes_choose_archives(request->options), error);
 	if (status == 0 && request->saved)
 		reuse_shards(request->saved, u.shards, u.count);
 	if (status == 0)
 		status = scan_all(&u, progress);
 	if (status == 0)
 		status = merge_all(&u);
-	if (status == 0)
-		labels_warn(tree);
 	for (struct shard *shard = u.shards; shard < u.shards + u.count; shard++) {
 		members_free(&shard->members);
 		buffer_free(&shard->saved_units);

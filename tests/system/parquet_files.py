@@ -2,10 +2,12 @@
 
 parquet_files.py write FOLDER    writes good/CASE/*.parquet, bad/CASE.parquet and rows.pickle
 parquet_files.py labels FOLDER   writes CASE/**/0.parquet, whose labels ImageFolder may get wrong
+parquet_files.py media FOLDER    writes lists, audio and metadata, and lists.pickle as pyarrow reads them back
 parquet_files.py read SHARD...   prints their rows as a pickle
 parquet_files.py rewrite IN OUT  copies a file, without its first row
 """
 
+import io
 import pickle
 import random
 import sys
@@ -34,7 +36,7 @@ def good_cases(rows):
     names = [f"class {number}" for number in numbers]
     plain = pa.table({"image": images, "label": numbers})
     yield "default", plain, {}
-    for compression in "none", "snappy", "gzip", "zstd":
+    for compression in "none", "snappy", "gzip", "zstd", "brotli", "lz4":
         for version in "1.0", "2.0":
             for dictionary in True, False:
                 options = {
@@ -51,27 +53,32 @@ def good_cases(rows):
     yield "old-version", plain, {"version": "1.0"}
     deltas = {"image": "DELTA_LENGTH_BYTE_ARRAY", "label": "DELTA_BINARY_PACKED"}
     yield "deltas", plain, {"use_dictionary": False, "column_encoding": deltas}
+    for compression in "none", "zstd":
+        for version in "1.0", "2.0":
+            options = {"compression": compression, "data_page_version": version, "use_dictionary": False}
+            options |= {"data_page_size": 9000, "write_batch_size": 8}
+            encodings = {"image": "DELTA_BYTE_ARRAY", "label": "BYTE_STREAM_SPLIT"}
+            yield f"prefixes-{compression}-{version}", plain, {**options, "column_encoding": encodings}
+    text = pa.table({"image": images, "label": names})
+    yield "text-prefixes", text, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
     required = pa.schema([pa.field("image", pa.large_binary(), False), pa.field("label", pa.uint8(), False)])
     yield "required", plain.cast(required), {}
     cells = [{"path": None if number % 2 else "x.jpg", "bytes": image} for number, image in enumerate(images)]
     boxes = [[{"x": 1.0, "y": 2.0}] * (number % 3) for number in numbers]
     yield "hugging-face", pa.table({"label": numbers, "boxes": boxes, "image": cells}), {}
-    yield "text-labels", pa.table({"image": images, "label": names}), {}
+    yield "text-labels", text, {}
     yield "text-categories", pa.table({"image": images, "label": pa.array(names).dictionary_encode()}), {}
 
 
 def bad_cases(rows):
     images, numbers = [row[2] for row in rows], [row[0] for row in rows]
-    plain = pa.table({"image": images, "label": numbers})
     cell = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-    yield "other-names", pa.table({"img": images, "fine_label": numbers}), {}
+    yield "other-names", pa.table({"img": images, "fine_label": numbers, "mask": images}), {}
     yield "paths", pa.table({"image": ["a.jpg"], "label": [0]}), {}
     yield "path-cells", pa.table({"image": pa.array([{"path": "a.jpg"}], cell), "label": [0]}), {}
     yield "null-image", pa.table({"image": [images[0], None], "label": [0, 1]}), {}
     yield "list-labels", pa.table({"image": images[:1], "label": [[0, 1]]}), {}
     yield "float-labels", pa.table({"image": images[:1], "label": [0.5]}), {}
-    yield "brotli", plain, {"compression": "brotli"}
-    yield "prefixes", plain, {"use_dictionary": False, "column_encoding": {"image": "DELTA_BYTE_ARRAY"}}
     bomb = pa.table({"image": pa.repeat(b"x", 3_000_000)})
     yield "bomb", bomb, {"row_group_size": len(bomb), "max_rows_per_page": len(bomb)}
 
@@ -103,12 +110,61 @@ def write_labels(folder):
         pq.write_table(pa.table({"image": images, **columns}), folder / name / "0.parquet")
 
 
+def write_lists(folder):
+    images = [row[2] for row in make_rows() if row[1] != "bin"]
+    lists = [None if row == 3 else images[row : row + row % 13] for row in range(40)]
+    cells = [items and [{"bytes": item, "path": None} for item in items] for items in lists]
+    labels = [row % 3 for row in range(40)]
+    (folder / "lists").mkdir()
+    for name, column, options in [
+        ("plain", {"image": lists}, {"use_dictionary": False, "data_page_size": 900, "write_batch_size": 4}),
+        ("version-2", {"image": lists}, {"data_page_version": "2.0"}),
+        (
+            "prefixes",
+            {"image": lists},
+            {"use_dictionary": False, "column_encoding": {"image.list.element": "DELTA_BYTE_ARRAY"}},
+        ),
+        ("hugging-face", {"images": cells}, {}),
+    ]:
+        path = folder / f"lists/{name}.parquet"
+        pq.write_table(pa.table({**column, "label": labels}), path, row_group_size=15, **options)
+    (folder / "lists.pickle").write_bytes(
+        pickle.dumps(pq.read_table(folder / "lists/plain.parquet").to_pylist())
+    )
+
+
+def write_audio(folder):
+    """As real encoders write them; an MP3 has no tag unless it is given one."""
+    import soundfile
+
+    sounds = {}
+    for extension, kind, rate in [
+        ("mp3", "MP3", 44100), ("mp3", "MP3", 16000), ("mp3", "MP3", 8000),
+        ("flac", "FLAC", 8000), ("wav", "WAV", 8000), ("ogg", "OGG", 8000), ("aiff", "AIFF", 8000), ("sph", "NIST", 8000),
+    ]:  # fmt: skip
+        soundfile.write(out := io.BytesIO(), [0.0, 0.5] * 999, rate, format=kind)
+        sounds[f"{len(sounds)}.{extension}"] = out.getvalue()
+    cells = [{"bytes": sound, "path": None} for sound in sounds.values()]
+    pq.write_table(pa.table({"audio": cells}), folder / "audio.parquet")
+    (folder / "audio.pickle").write_bytes(pickle.dumps(sounds))
+
+
+def write_media(folder):
+    write_lists(folder)
+    write_audio(folder)
+    metadata = {"caption": ["a cat"], "url": ["http://example.org/"], "key": ["0"], "width": [1]}
+    pq.write_table(pa.table(metadata), folder / "metadata.parquet")
+    pq.write_table(pa.table({**metadata, "md5": [bytes(16)]}), folder / "hashes.parquet")
+
+
 if __name__ == "__main__":
     action, *paths = sys.argv[1:]
     if action == "write":
         write(Path(paths[0]))
     elif action == "labels":
         write_labels(Path(paths[0]))
+    elif action == "media":
+        write_media(Path(paths[0]))
     elif action == "read":
         sys.stdout.buffer.write(pickle.dumps([pq.ParquetFile(path).read().to_pylist() for path in paths]))
     else:

@@ -83,8 +83,6 @@ def test_parquet_columns_can_be_named(parquet, mount, sshd):
         ("null-image", "row 1 has no bytes"),
         ("list-labels", "neither strings nor integers"),
         ("float-labels", "neither strings nor integers"),
-        ("brotli", "Brotli"),
-        ("prefixes", "plain or dictionary"),
         ("bomb", "3000000 rows"),
     ],
 )

@@ -74,6 +74,9 @@ def data(tmp_path):
         ("twice.tar", "tar -cf $0 . text"),
         ("gzip.tgz", "tar -czf $0 ."),
         ("zstd.tar.zst", "tar --zstd -cf $0 ."),
+        ("bzip2.tar.bz2", "tar -cjf $0 ."),
+        ("xz.tar.xz", "tar -cJf $0 ."),
+        ("lz4.tar.lz4", "tar -I lz4 -cf $0 ."),
         ("deflate.zip", "zip -qry $0 ."),
         ("stored.ZIP", "zip -qr0 - . > $0"),
         ("zip64.zip", "zip -qry -fz $0 ."),
@@ -81,7 +84,7 @@ def data(tmp_path):
     ],
 )
 def test_an_archive_mounts_as_its_contents(mount, data, tmp_path, name, command):
-    need("zstd" if "zstd" in command else command.split()[0])
+    need(command.split()[0], *{"zstd", "bzip2", "xz", "lz4"} & {name.split(".")[0]})
     os.utime(data / "text", (0, 1_500_000_001))
     harness.run("sh", "-c", command, tmp_path / name, cwd=data)
     m = mount(tmp_path / name)
@@ -312,7 +315,7 @@ def test_bad_archives_are_refused_by_name_and_cause(tmp_path):
         "lost-class.tar": (tar_of({"n0.tar": tar, "n1.tar": patch(tar, 0, b"x")}), "n1.tar isn't a tar"),
         "cut.tgz": (tgz[:-4], "cut short"),
         "flipped.tgz": (patch(tgz, 1500, b"x"), "damaged"),
-        "other.tar.xz": (b"\xfd7zXZ\0" + noise(600), "mdsfs pack"),
+        "other.tar.xz": (b"\xfd7zXZ\0" + noise(600), "damaged"),
         "empty.zip": (b"", "isn't a zip"),
         "cut.zip": (good_zip[:-1], "cut short"),
         "cut-after-inner.zip": (zip_of({"inner.zip": good_zip, "z": b"z" * 99})[:-30], "cut short"),
@@ -332,8 +335,7 @@ def test_bad_archives_are_refused_by_name_and_cause(tmp_path):
 @pytest.mark.parametrize(
     "name, command, cause",
     [
-        ("gnu.tar", "truncate -s 1M a && tar -Scf $0 a", "--sparse"),
-        ("pax.tar", "truncate -s 1M a && tar --format=pax -Scf $0 a", "--sparse"),
+        ("holes.tgz", "truncate -s 2G a && tar -Sczf $0 a", "decompress the tar"),
         ("secret.zip", "zip -q -P word $0 a", "encrypted"),
         ("split.zip", "zip -q -s 64k $0 a", "split"),
         ("loop.tar", "mkdir d && ln -s .. d/up && tar -cf $0 d", "d/up makes a loop"),

@@ -4,18 +4,22 @@
 #ifdef HAVE_SNAPPY
 #include <snappy-c.h>
 #endif
-#ifdef HAVE_ZLIB
-#include <zlib.h>
+#ifdef HAVE_BROTLI
+#include <brotli/decode.h>
+#endif
+#ifdef HAVE_LZ4
+#include <lz4.h>
 #endif
 #ifdef HAVE_ZSTD
 #include <zstd.h>
 #endif
 
+#include "archive/decompressor.h"
 #include "archive/parquet/spec.h"
 #include "base/units.h"
 
 /* True only if the input gives exactly `size` bytes. Both sizes are INDEX_MAX_DECODED at most. */
-typedef bool decompressor(const void *in, size_t length, void *out, size_t size);
+typedef bool page_decompressor(const void *in, size_t length, void *out, size_t size);
 
 #ifdef HAVE_SNAPPY
 static bool decompress_snappy(const void *in, size_t length, void *out, size_t size)
@@ -31,28 +35,50 @@ static bool decompress_snappy(const void *in, size_t length, void *out, size_t s
 #ifdef HAVE_ZLIB
 static bool decompress_gzip(const void *in, size_t length, void *out, size_t size)
 {
-	z_stream z = {
-	    .next_in = (Bytef *)in, .avail_in = (uInt)length, .next_out = out, .avail_out = (uInt)size};
-	int result = inflateInit2(&z, MAX_WBITS + 32); /* with either gzip's header or zlib's */
-
-	/* A page may be several gzip members. */
-	while (result == Z_OK && (result = inflate(&z, Z_FINISH)) == Z_STREAM_END && z.avail_in > 0)
-		result = inflateReset(&z);
-	inflateEnd(&z);
-	return result == Z_STREAM_END && z.avail_out == 0;
-}
-
-bool parquet_crc_matches(struct cursor page, uint32_t crc)
-{
-	return crc32_z(0, page.at, page.left) == crc;
+	return decompress_whole(&gzip_decompressor, &(struct index_node){.size = size, .length = length}, in,
+	                        out, NULL) == 0;
 }
 #else
 #define decompress_gzip NULL
+#endif
 
-bool parquet_crc_matches(UNUSED struct cursor page, UNUSED uint32_t crc)
+#ifdef HAVE_BROTLI
+static bool decompress_brotli(const void *in, size_t length, void *out, size_t size)
 {
-	return true;
+	size_t got = size;
+
+	return BrotliDecoderDecompress(length, in, &got, out) == BROTLI_DECODER_RESULT_SUCCESS && got == size;
 }
+#else
+#define decompress_brotli NULL
+#endif
+
+#ifdef HAVE_LZ4
+static bool decompress_lz4_raw(const void *in, size_t length, void *out, size_t size)
+{
+	return LZ4_decompress_safe(in, out, (int)length, (int)size) == (int)size;
+}
+
+/* Hadoop puts two sizes before each block. Other writers gave a bare block the same number. */
+static bool decompress_lz4(const void *in, size_t length, void *out, size_t size)
+{
+	struct cursor blocks = cursor_make(in, length);
+	size_t done = 0;
+
+	while (blocks.left) {
+		uint64_t block_size = cursor_be(&blocks, 4);
+		struct cursor block = cursor_slice(&blocks, cursor_be(&blocks, 4));
+
+		if (blocks.failed || block_size > size - done ||
+		    !decompress_lz4_raw(block.at, block.left, (char *)out + done, block_size))
+			return decompress_lz4_raw(in, length, out, size);
+		done += block_size;
+	}
+	return done == size;
+}
+#else
+#define decompress_lz4_raw NULL
+#define decompress_lz4 NULL
 #endif
 
 #ifdef HAVE_ZSTD
@@ -68,15 +94,15 @@ static const struct compression {
 	const char *name;
 	uint8_t codec;       /* INDEX_RAW for those that no build reads */
 	uint32_t best_ratio; /* that the method can reach: a page that claims more is damaged */
-	decompressor *decompress;
+	page_decompressor *decompress;
 } compressions[] = {
     [PARQUET_SNAPPY] = {"snappy", CODEC_PARQUET_SNAPPY, 32, decompress_snappy},
     [PARQUET_GZIP] = {"gzip", CODEC_PARQUET_GZIP, 1100, decompress_gzip},
     [PARQUET_ZSTD] = {"zstd", CODEC_PARQUET_ZSTD, 40000, decompress_zstd},
     [PARQUET_LZO] = {.name = "LZO"},
-    [PARQUET_BROTLI] = {.name = "Brotli"},
-    [PARQUET_LZ4] = {.name = "LZ4"},
-    [PARQUET_LZ4_RAW] = {.name = "LZ4"},
+    [PARQUET_BROTLI] = {"Brotli", CODEC_PARQUET_BROTLI, 2000000, decompress_brotli},
+    [PARQUET_LZ4] = {"LZ4", CODEC_PARQUET_LZ4, 256, decompress_lz4},
+    [PARQUET_LZ4_RAW] = {"LZ4", CODEC_PARQUET_LZ4_RAW, 256, decompress_lz4_raw},
 };
 
 static int unavailable(const struct compression *c, struct error *error)
@@ -84,8 +110,8 @@ static int unavailable(const struct compression *c, struct error *error)
 	if (c->codec != INDEX_RAW)
 		return error_set(error, -ENOTSUP,
 		                 "it is compressed with %s, which this mdsfs was built without", c->name);
-	return error_set(error, -ENOTSUP,
-	                 "it is compressed with %s; write it with snappy, zstd, gzip or none", c->name);
+	return error_set(error, -ENOTSUP, "it is compressed with %s; write it with snappy, zstd or none",
+	                 c->name);
 }
 
 int parquet_choose_codec(int64_t compression, struct archive_extent *page, struct error *error)

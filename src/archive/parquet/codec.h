@@ -5,5 +5,3 @@
 
 /* Sets the codec of a page whose `length` and `size` are set, or fails if it can't or mustn't be decoded. */
 int parquet_choose_codec(int64_t compression, struct archive_extent *page, struct error *error);
-/* True too if this build can't tell. */
-bool parquet_crc_matches(struct cursor page, uint32_t crc);

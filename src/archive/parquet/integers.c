@@ -101,3 +101,12 @@ uint64_t parquet_deltas_next(struct parquet_deltas *d)
 	d->left--;
 	return d->value;
 }
+
+struct cursor parquet_deltas_end(struct parquet_deltas d, uint64_t max)
+{
+	if (d.left > max)
+		cursor_fail(&d.data);
+	while (d.left > 0 && !d.data.failed)
+		parquet_deltas_next(&d);
+	return d.data;
+}

@@ -10,7 +10,7 @@ struct parquet_bits {
 	unsigned held, count; /* the bits that are left of the last byte */
 };
 
-/* Runs of one value and of packed values: for definition levels and dictionary indices. Set the first two. */
+/* Runs of one value and of packed values: for levels and dictionary indices. Set the first two. */
 struct parquet_runs {
 	struct cursor data;
 	unsigned width;
@@ -22,7 +22,7 @@ struct parquet_runs {
 
 uint64_t parquet_runs_next(struct parquet_runs *r);
 
-/* Differences between neighbours, packed in blocks. After the last value, `data` is what follows them. */
+/* Differences between neighbours, packed in blocks. */
 struct parquet_deltas {
 	struct cursor data;
 	uint64_t left;
@@ -36,3 +36,5 @@ struct parquet_deltas {
 
 void parquet_deltas_open(struct parquet_deltas *d, struct cursor data);
 uint64_t parquet_deltas_next(struct parquet_deltas *d);
+/* What follows the last value. Failed if there are more than `max`. */
+struct cursor parquet_deltas_end(struct parquet_deltas d, uint64_t max);

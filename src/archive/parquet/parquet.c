@@ -12,8 +12,8 @@
 #define MAX_FOOTER_SIZE GIB
 
 struct image {
-	uint64_t offset;
-	uint32_t size, unit;
+	uint64_t offset, row; /* the row is within its group */
+	uint32_t size, unit, item;
 	const char *extension;
 };
 
@@ -26,8 +26,10 @@ struct label {
 struct table {
 	struct archive_scan *scan;
 	struct parquet_schema schema;
-	uint64_t footer_offset, rows_done;
+	uint64_t footer_offset, rows_done, values_done;
 	/* Of the row group in hand. */
+	uint64_t rows_begun;
+	uint32_t items; /* in its latest row */
 	struct buffer images, labels, texts;
 };
 
@@ -44,15 +46,32 @@ static int encrypted(const struct table *t)
 static int take_image(void *context, const struct parquet_cell *cell)
 {
 	struct table *t = context;
-	struct image image = {cell->offset, (uint32_t)cell->bytes.left, cell->unit,
-	                      records_extension(cell->bytes)};
 
+	if (cell->starts_row) {
+		t->rows_begun++;
+		t->items = 0;
+	}
+	if (t->rows_begun == 0)
+		return error_set(t->scan->error, -EBADMSG, "column '%s' is damaged", t->schema.image.name);
+	if (cell->is_no_item)
+		return 0;
+
+	struct image image = {cell->offset, t->rows_begun - 1, (uint32_t)cell->bytes.left,
+	                      cell->unit,   t->items++,        records_extension(cell->bytes)};
+	/* Such a column may as well hold hashes or embeddings. */
+	if (t->schema.is_guess && strcmp(image.extension, RECORDS_UNKNOWN_EXTENSION) == 0 && !cell->is_null)
+		return error_set(
+		    t->scan->error, ARCHIVE_DECLINED,
+		    "it has no column 'image', and '%s' holds no known type of file; to read it anyway, "
+		    "name it with --image-column",
+		    t->schema.image.name);
+	t->schema.is_guess = false;
 	if (cell->is_null)
 		return error_set(t->scan->error, -ENOTSUP,
 		                 "row %" PRIu64
 		                 " has no bytes in column '%s'; images must be in the file, not "
 		                 "named by a path",
-		                 t->rows_done + t->images.size / sizeof(image), t->schema.image.name);
+		                 t->rows_done + image.row, t->schema.image.name);
 	buffer_add(&t->images, &image, sizeof(image));
 	return 0;
 }
@@ -94,11 +113,11 @@ static int find_chunk(const struct table *t, const struct thrift_struct *group,
 	*chunk = (struct parquet_chunk){.column = column,
 	                                .offset = dictionary > 0 && dictionary < data ? dictionary : data,
 	                                .length = (uint64_t)meta.field[COLUMN_STORED_SIZE].number,
-	                                .rows = (uint64_t)group->field[GROUP_ROWS].number,
+	                                .values = (uint64_t)meta.field[COLUMN_VALUES].number,
 	                                .compression = meta.field[COLUMN_COMPRESSION].number};
 	if (chunk->offset > t->footer_offset || chunk->length > t->footer_offset - chunk->offset ||
 	    meta.field[COLUMN_TYPE].number != column->type ||
-	    (uint64_t)meta.field[COLUMN_VALUES].number != chunk->rows)
+	    (!column->max_repetition && chunk->values != (uint64_t)group->field[GROUP_ROWS].number))
 		return damaged_footer(t);
 	return 0;
 }
@@ -110,6 +129,10 @@ static int read_columns(struct table *t, const struct thrift_struct *group)
 	struct parquet_chunk labels = {0};
 	int status = find_chunk(t, group, &t->schema.image, &images);
 
+	if (status == 0 && images.values > parquet_max_rows(t->scan) - t->values_done)
+		return error_set(t->scan->error, -EFBIG,
+		                 "it claims %" PRIu64 " rows, far more than it has bytes", images.values);
+	t->values_done += images.values;
 	if (status == 0 && t->schema.has_label)
 		status = find_chunk(t, group, &t->schema.label, &labels);
 	if (status == 0 && labels.offset < images.offset)
@@ -121,15 +144,17 @@ static int read_columns(struct table *t, const struct thrift_struct *group)
 	return status;
 }
 
-static int add_row(const struct table *t, uint64_t row)
+static int add_image(const struct table *t, const struct image *image)
 {
-	const struct image *image = (const struct image *)(void *)t->images.data + row;
 	struct archive_extent extent = records_raw_extent(image->offset, image->size);
-	struct archive_sample sample = {.row = t->rows_done + row, .extension = image->extension};
+	struct archive_sample sample = {.row = t->rows_done + image->row,
+	                                .is_item = t->schema.image.max_repetition,
+	                                .item = image->item,
+	                                .extension = image->extension};
 
 	extent.unit = image->unit;
 	if (t->schema.has_label) {
-		const struct label *label = (const struct label *)(void *)t->labels.data + row;
+		const struct label *label = (const struct label *)(void *)t->labels.data + image->row;
 		int64_t type = t->schema.label.type;
 
 		if (!label->is_null)
@@ -148,16 +173,16 @@ static int read_group(struct table *t, const struct thrift_struct *group)
 
 	if (rows == 0)
 		return 0;
-	if (rows > parquet_max_rows(t->scan) - t->rows_done)
-		return error_set(t->scan->error, -EFBIG,
-		                 "it claims %" PRIu64 " rows, far more than it has bytes", rows);
+	t->rows_begun = 0;
 	buffer_cut(&t->images, 0);
 	buffer_cut(&t->labels, 0);
 	buffer_cut(&t->texts, 0);
 
 	int status = read_columns(t, group);
-	for (uint64_t row = 0; status == 0 && row < rows; row++)
-		status = add_row(t, row);
+	if (status == 0 && t->rows_begun != rows)
+		return damaged_footer(t);
+	for (size_t i = 0; status == 0 && i < t->images.size / sizeof(struct image); i++)
+		status = add_image(t, (const struct image *)(void *)t->images.data + i);
 	t->rows_done += rows;
 	return status;
 }
@@ -222,18 +247,24 @@ static int parquet_scan(struct archive_scan *scan)
 	if (status == RECORDS_UNUSABLE)
 		return error_set(scan->error, -EBADMSG,
 		                 "its side index is damaged, or is from a later mdsfs");
-	if (status == RECORDS_ABSENT)
-		status = read_table(&t);
+	if (status != RECORDS_ABSENT)
+		return status < 0 ? status : 0;
+	status = read_table(&t);
 	buffer_free(&t.images);
 	buffer_free(&t.labels);
 	buffer_free(&t.texts);
-	return status < 0 ? status : 0;
+	return status;
 }
 
 static bool parquet_claims(const char *name)
 {
 	return archive_name_ends_with(name, ".parquet") || archive_name_ends_with(name, ".parq") ||
 	       archive_name_ends_with(name, ".pq");
+}
+
+static bool parquet_recognizes(struct cursor head, struct reader *reader UNUSED)
+{
+	return records_text_is(cursor_slice(&head, PARQUET_MAGIC_SIZE), PARQUET_MAGIC);
 }
 
 /* What Spark and Dask leave beside their parts. */
@@ -246,6 +277,7 @@ static bool parquet_hides(const char *name)
 
 const struct archive_format parquet_format = {.name = "parquet",
                                               .claims = parquet_claims,
+                                              .recognizes = parquet_recognizes,
                                               .hides = parquet_hides,
                                               .has_rows = true,
                                               .revision = 1,

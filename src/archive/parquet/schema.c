@@ -7,25 +7,15 @@
 #include "archive/parquet/spec.h"
 
 #define MAX_DEPTH 64
+#define MAX_COLUMNS 1000000
 #define MAX_LISTED 400 /* bytes of column names, in a message */
 
 struct search {
 	struct archive_scan *scan;
 	struct parquet_schema *schema;
 	struct cursor elements;
-	size_t leaves;
-	bool has_image;
-	struct parquet_column other_label; /* RECORDS_OTHER_LABEL, if its name is set */
-	struct buffer names, label_names;  /* for messages: all columns, and those that may be labels */
+	struct buffer leaves; /* of struct parquet_column */
 };
-
-/* Hugging Face stores an image as a struct of `bytes` and `path`. */
-static bool names_image(const char *name, const char *wanted)
-{
-	size_t length = strlen(wanted);
-
-	return strncmp(name, wanted, length) == 0 && (!name[length] || strcmp(name + length, ".bytes") == 0);
-}
 
 static bool is_within(const char *name, const char *wanted)
 {
@@ -40,43 +30,28 @@ static bool holds_bytes(const struct parquet_column *column)
 	       (column->type == PARQUET_FIXED_BYTE_ARRAY && column->fixed_size > 0);
 }
 
-static bool can_label(const struct parquet_column *column)
+static bool is_binary(const struct parquet_column *column)
 {
-	return !column->is_repeated &&
-	       (column->type == PARQUET_INT32 || column->type == PARQUET_INT64 || holds_bytes(column));
+	return column->type == PARQUET_BYTE_ARRAY && !column->is_text;
 }
 
-static void list_name(struct buffer *names, const char *name)
+static bool can_label(const struct parquet_column *column)
 {
-	if (names->size < MAX_LISTED)
-		buffer_printf(names, "%s%s", names->size ? ", " : "", name);
+	return !column->max_repetition &&
+	       (column->type == PARQUET_INT32 || column->type == PARQUET_INT64 || holds_bytes(column));
 }
 
 static void take_leaf(struct search *s, const struct thrift_struct *element, struct parquet_column *column)
 {
 	const struct thrift_value *converted = &element->field[SCHEMA_CONVERTED_TYPE];
-	const char *label = records_label_column(s->scan);
 
-	column->number = s->leaves++;
+	column->number = s->leaves.size / sizeof(*column);
 	column->type = element->field[SCHEMA_TYPE].number;
 	column->fixed_size = element->field[SCHEMA_TYPE_LENGTH].number;
-	column->is_text = converted->type != THRIFT_ABSENT && converted->number == PARQUET_UTF8;
+	column->is_text =
+	    converted->type != THRIFT_ABSENT || element->field[SCHEMA_LOGICAL_TYPE].type != THRIFT_ABSENT;
 	column->is_unsigned = converted->number == PARQUET_UINT32;
-	list_name(&s->names, column->name);
-	if (can_label(column) && !is_within(column->name, records_image_column(s->scan)))
-		list_name(&s->label_names, column->name);
-	if (can_label(column) && strcmp(column->name, RECORDS_OTHER_LABEL) == 0)
-		s->other_label = *column;
-	if (!s->has_image && names_image(column->name, records_image_column(s->scan))) {
-		s->has_image = true;
-		s->schema->image = *column;
-		s->schema->image.is_served = true;
-	}
-	/* A list or a struct by that name is found too, so as to be refused rather than overlooked. */
-	if (strcmp(column->name, label) == 0 || (!s->schema->has_label && is_within(column->name, label))) {
-		s->schema->has_label = true;
-		s->schema->label = *column;
-	}
+	buffer_add(&s->leaves, column, sizeof(*column));
 }
 
 static bool take_children(struct search *s, const struct parquet_column *parent, int64_t count,
@@ -86,7 +61,8 @@ static bool take_children(struct search *s, const struct parquet_column *parent,
 		struct parquet_column column = *parent;
 		struct thrift_struct element;
 
-		if (depth == MAX_DEPTH || !thrift_read_struct(&s->elements, &element))
+		if (depth == MAX_DEPTH || s->leaves.size / sizeof(column) == MAX_COLUMNS ||
+		    !thrift_read_struct(&s->elements, &element))
 			return false;
 
 		struct cursor name = element.field[SCHEMA_NAME].bytes;
@@ -95,7 +71,10 @@ static bool take_children(struct search *s, const struct parquet_column *parent,
 		snprintf(column.name, sizeof(column.name), "%s%s%.*s", parent->name, depth ? "." : "",
 		         (int)min_u64(name.left, sizeof(column.name)), name.at ? (const char *)name.at : "");
 		column.max_definition += repetition != PARQUET_REQUIRED;
-		column.is_repeated |= repetition == PARQUET_REPEATED;
+		if (repetition == PARQUET_REPEATED) {
+			column.max_repetition++;
+			column.item_definition = column.max_definition;
+		}
 		if (children <= 0 && element.field[SCHEMA_TYPE].type != THRIFT_ABSENT)
 			take_leaf(s, &element, &column);
 		else if (!take_children(s, &column, children, depth + 1))
@@ -104,48 +83,123 @@ static bool take_children(struct search *s, const struct parquet_column *parent,
 	return true;
 }
 
-static int check_image(const struct search *s)
+static const struct parquet_column *first_leaf(const struct search *s)
 {
-	const struct parquet_column *image = &s->schema->image;
-	const char *name = records_image_column(s->scan);
-	struct error *error = s->scan->error;
+	return (const void *)s->leaves.data;
+}
 
-	if (!s->has_image)
-		return error_set(error, -ENOTSUP,
-		                 "it has no column '%s' of bytes; give --image-column one of: %s", name,
-		                 s->names.data);
-	if (image->is_repeated || !holds_bytes(image))
-		return error_set(error, -ENOTSUP,
-		                 "column '%s' doesn't hold bytes; give --image-column one of: %s", name,
-		                 s->names.data);
-	if (image->is_text && !s->scan->options->image_column)
-		return error_set(error, -ENOTSUP,
+static const struct parquet_column *leaves_end(const struct search *s)
+{
+	return (const void *)(s->leaves.data + s->leaves.size);
+}
+
+/* Hugging Face stores an image as a struct of `bytes` and `path`. */
+static const struct parquet_column *find_named(const struct search *s, const char *name, const char *field)
+{
+	size_t length = strlen(name);
+
+	for (const struct parquet_column *leaf = first_leaf(s); leaf < leaves_end(s); leaf++)
+		if (is_within(leaf->name, name) &&
+		    (!leaf->name[length] || strcmp(leaf->name + length, field) == 0))
+			return leaf;
+	return NULL;
+}
+
+/* Counts the columns of bytes, in a list or struct by that name or with NULL anywhere, and gives the last. */
+static size_t find_binary(const struct search *s, const char *name, const struct parquet_column **found)
+{
+	size_t count = 0;
+
+	for (const struct parquet_column *leaf = first_leaf(s); leaf < leaves_end(s); leaf++) {
+		if (is_binary(leaf) && (!name || is_within(leaf->name, name))) {
+			*found = leaf;
+			count++;
+		}
+	}
+	return count;
+}
+
+static void list_name(struct buffer *names, const char *name)
+{
+	if (names->size < MAX_LISTED)
+		buffer_printf(names, "%s%s", names->size ? ", " : "", name);
+}
+
+/* "BEFORE 'NAME'AFTER; give OPTION one of: ..." */
+static int refuse(const struct search *s, int code, const char *before, const char *name, const char *after,
+                  const char *option)
+{
+	AUTO_BUFFER struct buffer names = {0};
+
+	for (const struct parquet_column *leaf = first_leaf(s); leaf < leaves_end(s); leaf++)
+		list_name(&names, leaf->name);
+	return error_set(s->scan->error, code, "%s '%s'%s; give %s one of: %s", before, name, after, option,
+	                 names.data);
+}
+
+static int choose_image(const struct search *s)
+{
+	const char *name = records_image_column(s->scan);
+	const struct parquet_column *image = find_named(s, name, ".bytes"), *other = NULL;
+	bool is_named = s->scan->options->image_column;
+
+	if (!image && find_binary(s, name, &other) == 1)
+		image = other;
+
+	size_t binaries = find_binary(s, NULL, &other);
+	int code = binaries ? -ENOTSUP : ARCHIVE_DECLINED;
+	s->schema->is_guess = !image && !is_named && binaries == 1;
+	if (s->schema->is_guess)
+		image = other;
+	if (!image)
+		return refuse(s, code, "it has no column", name, " of bytes", "--image-column");
+	if (!holds_bytes(image))
+		return refuse(s, code, "column", name, " doesn't hold bytes", "--image-column");
+	if (image->is_text && !is_named)
+		return error_set(s->scan->error, code,
 		                 "column '%s' holds text, such as paths, and not images; to read it anyway, "
 		                 "name it with --image-column",
 		                 name);
+	s->schema->image = *image;
+	s->schema->image.is_served = true;
 	return 0;
 }
 
-static int check_label(const struct search *s)
+static void warn_of_no_label(const struct search *s)
 {
-	const struct parquet_column *label = &s->schema->label;
-	const char *name = records_label_column(s->scan);
+	AUTO_BUFFER struct buffer names = {0};
+	const char *image = s->schema->image.name;
+	size_t top = strcspn(image, ".");
 
-	if (!s->schema->has_label && s->scan->options->label_column)
-		return error_set(s->scan->error, -ENOTSUP,
-		                 "it has no column '%s'; give --label-column one of: %s", name,
-		                 s->names.data);
-	if (s->schema->has_label && (strcmp(label->name, name) != 0 || !can_label(label)))
-		return error_set(
-		    s->scan->error, -ENOTSUP,
-		    "column '%s' holds neither strings nor integers; give --label-column one of: %s", name,
-		    s->names.data);
-	if (!s->schema->has_label && s->other_label.name[0]) {
-		s->schema->has_label = true;
-		s->schema->label = s->other_label;
-	}
-	if (!s->schema->has_label && s->label_names.size)
-		records_warn_of_no_label(s->scan, s->label_names.data);
+	for (const struct parquet_column *leaf = first_leaf(s); leaf < leaves_end(s); leaf++)
+		if (can_label(leaf) &&
+		    (strcspn(leaf->name, ".") != top || strncmp(leaf->name, image, top) != 0))
+			list_name(&names, leaf->name);
+	if (names.size)
+		records_warn_of_no_label(s->scan, names.data);
+}
+
+static int choose_label(const struct search *s)
+{
+	const char *name = records_label_column(s->scan);
+	const struct parquet_column *label = find_named(s, name, "");
+	bool is_unusable = label && !can_label(label);
+
+	/* A list or a struct by that name is refused rather than overlooked. */
+	for (const struct parquet_column *leaf = first_leaf(s); leaf < leaves_end(s); leaf++)
+		is_unusable = is_unusable || (!label && is_within(leaf->name, name));
+	if (is_unusable)
+		return refuse(s, -ENOTSUP, "column", name, " holds neither strings nor integers",
+		              "--label-column");
+	if (!label && s->scan->options->label_column)
+		return refuse(s, -ENOTSUP, "it has no column", name, "", "--label-column");
+	if (!label)
+		label = find_named(s, RECORDS_OTHER_LABEL, "");
+	s->schema->has_label = label && can_label(label);
+	if (s->schema->has_label)
+		s->schema->label = *label;
+	else
+		warn_of_no_label(s);
 	return 0;
 }
 
@@ -159,13 +213,12 @@ int parquet_read_schema(struct archive_scan *scan, const struct thrift_value *el
 	*schema = (struct parquet_schema){0};
 	if (!thrift_read_struct(&s.elements, &root) ||
 	    !take_children(&s, &(struct parquet_column){0}, root.field[SCHEMA_CHILDREN].number, 0) ||
-	    !s.leaves)
+	    !s.leaves.size)
 		status = error_set(scan->error, -EBADMSG, "its schema is damaged");
 	else
-		status = check_image(&s);
+		status = choose_image(&s);
 	if (status == 0)
-		status = check_label(&s);
-	buffer_free(&s.label_names);
-	buffer_free(&s.names);
+		status = choose_label(&s);
+	buffer_free(&s.leaves);
 	return status;
 }

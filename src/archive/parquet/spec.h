@@ -29,7 +29,9 @@ enum parquet_encoding {
 	PARQUET_RLE = 3,
 	PARQUET_DELTA_BINARY_PACKED = 5,
 	PARQUET_DELTA_LENGTH_BYTE_ARRAY = 6,
+	PARQUET_DELTA_BYTE_ARRAY = 7,
 	PARQUET_RLE_DICTIONARY = 8,
+	PARQUET_BYTE_STREAM_SPLIT = 9,
 };
 
 enum parquet_compression {
@@ -66,6 +68,7 @@ enum parquet_schema_field {
 	SCHEMA_NAME = 4,
 	SCHEMA_CHILDREN = 5,
 	SCHEMA_CONVERTED_TYPE = 6,
+	SCHEMA_LOGICAL_TYPE = 10,
 };
 
 enum parquet_group_field {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "archive/decompressor.h"
 #include "archive/limits.h"
 #include "archive/members.h"
 #include "archive/records.h"
@@ -13,12 +14,20 @@
 #define DEFAULT_RECORD (20 * TAR_BLOCK)
 #define MAX_RECORD (64 * MIB)
 #define NANOSECONDS 1000000000
+/* Shards often repeat a README or a licence. With its CRC at hand, they merge without being read again. */
+#define MAX_SUMMED (64 * KIB)
+/* In a header of GNU's old sparse type, within `prefix`; and in the blocks that continue its map. */
+#define SPARSE_CONTINUES 137
+#define SPARSE_REAL_SIZE 138
+#define SPARSE_MAP_CONTINUES 504
 
 /* A member, as its header and the extended headers before it describe it. */
 struct entry {
 	struct buffer path, target;
-	bool has_size, has_mtime, sparse;
-	uint64_t offset, size;
+	bool has_size, has_mtime, is_sparse, has_sparse_name;
+	uint64_t start;        /* of its first header */
+	uint64_t offset, size; /* of its data */
+	uint64_t real_size;    /* of a sparse member, with its holes */
 	int64_t mtime;
 };
 
@@ -156,7 +165,8 @@ static bool skip_text(struct cursor *c, const char *text)
 static bool apply_pax_record(struct entry *entry, struct cursor record)
 {
 	if (skip_text(&record, "path=")) {
-		set_text(&entry->path, record.at, record.left);
+		if (!entry->has_sparse_name)
+			set_text(&entry->path, record.at, record.left);
 	} else if (skip_text(&record, "linkpath=")) {
 		set_text(&entry->target, record.at, record.left);
 	} else if (skip_text(&record, "mtime=")) {
@@ -166,8 +176,13 @@ static bool apply_pax_record(struct entry *entry, struct cursor record)
 		entry->size = take_decimal(&record);
 		entry->has_size = true;
 		return !record.failed && record.left == 0;
-	} else if (skip_text(&record, "GNU.sparse.")) {
-		entry->sparse = true;
+	} else if (skip_text(&record, "GNU.sparse.name=")) {
+		set_text(&entry->path, record.at, record.left);
+		entry->has_sparse_name = true;
+	} else if (skip_text(&record, "GNU.sparse.size=") || skip_text(&record, "GNU.sparse.realsize=")) {
+		entry->real_size = take_decimal(&record);
+		entry->is_sparse = true;
+		return !record.failed && record.left == 0;
 	}
 	return true;
 }
@@ -244,6 +259,26 @@ static void complete_entry(const struct tar *tar, const struct tar_header *heade
 	entry->offset = tar->at + TAR_BLOCK;
 }
 
+static int pass_sparse_map(struct tar *tar, const struct tar_header *header, struct entry *entry)
+{
+	int64_t real_size;
+
+	if (!parse_number(header->prefix + SPARSE_REAL_SIZE, sizeof(header->size), &real_size) ||
+	    real_size < 0)
+		return damaged(tar, "the header", tar->at);
+	entry->is_sparse = true;
+	entry->real_size = (uint64_t)real_size;
+	for (bool continues = header->prefix[SPARSE_CONTINUES]; continues; entry->offset += TAR_BLOCK) {
+		struct cursor flag;
+		int status = view(tar, entry->offset + SPARSE_MAP_CONTINUES, 1, &flag);
+
+		if (status < 0)
+			return status;
+		continues = cursor_u8(&flag);
+	}
+	return 0;
+}
+
 /* Returns 1, with `at` past the member; 0 at the end marker; or -errno. */
 static int read_entry(struct tar *tar, struct tar_header *header, struct entry *entry)
 {
@@ -251,7 +286,7 @@ static int read_entry(struct tar *tar, struct tar_header *header, struct entry *
 
 	buffer_cut(&entry->path, 0);
 	buffer_cut(&entry->target, 0);
-	*entry = (struct entry){.path = entry->path, .target = entry->target};
+	*entry = (struct entry){.path = entry->path, .target = entry->target, .start = tar->at};
 	for (bool extended = false;; extended = true) {
 		int status = read_header(tar, tar->at, header);
 
@@ -272,6 +307,9 @@ static int read_entry(struct tar *tar, struct tar_header *header, struct entry *
 			return 1;
 	}
 	complete_entry(tar, header, (uint64_t)size, entry);
+	int status = header->type == 'S' ? pass_sparse_map(tar, header, entry) : 0;
+	if (status < 0)
+		return status;
 	if (entry->size > MAX_FILE_SIZE)
 		return error_set(tar->scan->error, -EFBIG,
 		                 "%.300s claims to be larger than " MAX_FILE_SIZE_TEXT, entry->path.data);
@@ -327,6 +365,47 @@ static int scan_inner_tar(struct tar *outer, const struct entry *entry)
 	return status < 0 ? status : 1;
 }
 
+static int take_crc(struct tar *tar, struct archive_extent *extent)
+{
+	struct cursor piece;
+	uint32_t crc = 0;
+
+	for (uint64_t done = 0; done < extent->size; done += piece.left) {
+		int status = reader_piece(tar->reader, extent->offset + done, &piece, tar->scan->error);
+
+		if (status < 0 || piece.left == 0)
+			return status; /* that it is cut short shows at the next header */
+		piece.left = min_u64(piece.left, extent->size - done);
+		crc = crc32_add(crc, piece);
+	}
+	extent->aux = ARCHIVE_HAS_CRC | crc;
+	return 0;
+}
+
+static int add_sparse_file(struct tar *tar, const struct entry *entry)
+{
+	struct archive_extent extent = {.unit = tar->unit,
+	                                .codec = CODEC_TAR_SPARSE,
+	                                .offset = entry->start,
+	                                .length = tar->at - entry->start,
+	                                .size = entry->real_size};
+	uint64_t memory = max_u64(extent.size, extent.length);
+
+	if (libarchive_decompressor.lacks)
+		return error_set(tar->scan->error, -ENOTSUP,
+		                 "%.300s is stored sparse, and this mdsfs was built without libarchive",
+		                 entry->path.data);
+	/* A stream can't lie in another. */
+	if (tar->unit && memory > INDEX_MAX_DECODED)
+		return error_set(
+		    tar->scan->error, -EFBIG,
+		    "%.300s is sparse and over 1 GiB, which only a plain tar can hold; decompress the tar",
+		    entry->path.data);
+	if (!tar->unit && memory > ARCHIVE_MAX_IN_MEMORY)
+		extent.flags = INDEX_STREAMED;
+	return archive_add_file(tar->scan, entry->path.data, entry->path.size, &extent, entry->mtime);
+}
+
 static int add_file(struct tar *tar, const struct entry *entry)
 {
 	struct archive_extent extent = {
@@ -335,6 +414,8 @@ static int add_file(struct tar *tar, const struct entry *entry)
 
 	if (handled == 0)
 		handled = scan_inner_tar(tar, entry);
+	if (handled == 0 && (tar->unit || entry->size <= MAX_SUMMED))
+		handled = take_crc(tar, &extent);
 	if (handled != 0)
 		return handled < 0 ? handled : 0;
 	return archive_add_file(tar->scan, entry->path.data, entry->path.size, &extent, entry->mtime);
@@ -347,9 +428,6 @@ static int add_entry(struct tar *tar, char type, const struct entry *entry)
 
 	if (type == 'g' || type == 'V') /* settings, and the volume's label */
 		return 0;
-	if (entry->sparse || type == 'S')
-		return error_set(tar->scan->error, -ENOTSUP,
-		                 "%.300s is stored sparse; make the tar without --sparse", path);
 	if (type == 'M')
 		return error_set(tar->scan->error, -ENOTSUP,
 		                 "it is one volume of several; make one tar of them");
@@ -360,7 +438,7 @@ static int add_entry(struct tar *tar, char type, const struct entry *entry)
 		return archive_add_broken(tar->scan, path, length);
 	if (type == '5' || type == 'D' || (length && path[length - 1] == '/' && entry->size == 0))
 		return archive_add_folder(tar->scan, path, length);
-	return add_file(tar, entry);
+	return entry->is_sparse ? add_sparse_file(tar, entry) : add_file(tar, entry);
 }
 
 /* The end marker, and padding to a whole record. Records above 1 MiB are taken to be a power of two. */
@@ -449,34 +527,60 @@ static int scan_compressed(struct archive_scan *scan, enum archive_codec codec)
 	return status;
 }
 
-static bool starts_with(struct cursor c, const char *magic)
+static bool starts_with_header(struct cursor head)
 {
-	return skip_text(&c, magic);
+	return head.left == TAR_BLOCK && is_header((const struct tar_header *)head.at);
 }
 
-/* By content, since servers and people rename and unpack on the way. */
+/* By content, since servers and people rename and unpack on the way. INDEX_RAW if there is none. */
+static uint8_t compression_of(struct cursor head)
+{
+	static const struct {
+		const char *magic;
+		uint8_t codec;
+	} kinds[] = {
+	    {"\x1f\x8b", CODEC_GZIP},
+	    {"\x28\xb5\x2f\xfd", CODEC_ZSTD},
+	    {"\x50\x2a\x4d\x18", CODEC_ZSTD}, /* pzstd's */
+	    {"BZh", CODEC_BZIP2},
+	    {"\xfd\x37zXZ", CODEC_XZ},
+	    {"\x04\x22\x4d\x18", CODEC_LZ4},
+	    {"\x02\x21\x4c\x18", CODEC_LZ4}, /* lz4 -l */
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds) && !starts_with_header(head); i++)
+		if (skip_text(&head, kinds[i].magic))
+			return kinds[i].codec;
+	return INDEX_RAW;
+}
+
 static int scan_headers(struct archive_scan *scan)
 {
 	struct tar tar = {.scan = scan, .reader = scan->reader, .end = scan->reader->size};
-	struct cursor start;
-	int status = view(&tar, 0, min_u64(tar.end, TAR_BLOCK), &start);
+	struct cursor head;
+	int status = view(&tar, 0, min_u64(tar.end, TAR_BLOCK), &head);
 
 	if (status < 0)
 		return status;
-	if (start.left == TAR_BLOCK && is_header((const struct tar_header *)start.at))
-		return scan_members(&tar);
-	if (starts_with(start, "\x1f\x8b"))
-		return scan_compressed(scan, CODEC_GZIP);
-	if (starts_with(start, "\x28\xb5\x2f\xfd") || starts_with(start, "\x50\x2a\x4d\x18")) /* or pzstd's */
-		return scan_compressed(scan, CODEC_ZSTD);
-	if (starts_with(start, "BZh") || starts_with(start, "\xfd\x37zXZ") ||
-	    starts_with(start, "\x04\x22\x4d\x18"))
-		return error_set(scan->error, -ENOTSUP,
-		                 "a tar can be read plain or with gzip or zstd, not with bzip2, xz or lz4; "
-		                 "decompress it, or repack its contents with `mdsfs pack`");
+	if (compression_of(head) != INDEX_RAW)
+		return scan_compressed(scan, compression_of(head));
 	if (tar.end < TAR_BLOCK)
 		return error_set(scan->error, -EBADMSG, "it isn't a tar archive, or it is cut short");
 	return scan_members(&tar);
+}
+
+static bool tar_recognizes(struct cursor head, struct reader *reader)
+{
+	struct index_node whole = {.length = reader->size, .codec = compression_of(head)};
+	struct decompressor *d = NULL;
+	uint8_t block[TAR_BLOCK];
+
+	if (whole.codec != INDEX_RAW &&
+	    decompressor_open(archive_decompressor_of(whole.codec), &whole, reader, &d, NULL) == 0 &&
+	    decompressor_read(d, block, TAR_BLOCK, NULL) == TAR_BLOCK)
+		head = cursor_make(block, TAR_BLOCK);
+	decompressor_close(d);
+	return starts_with_header(head);
 }
 
 static int tar_scan(struct archive_scan *scan)
@@ -490,9 +594,9 @@ static int tar_scan(struct archive_scan *scan)
 
 static bool tar_claims(const char *name)
 {
-	static const char *const suffixes[] = {".tar",    ".tar.gz",   ".tgz",     ".tar.zst",
-	                                       ".tzst",   ".tar.zstd", ".tar.bz2", ".tbz2",
-	                                       ".tar.xz", ".txz",      ".tar.lz4"};
+	static const char *const suffixes[] = {".tar",  ".tar.gz",   ".tgz",     ".tar.zst",
+	                                       ".tzst", ".tar.zstd", ".tar.bz2", ".tbz2",
+	                                       ".tbz",  ".tar.xz",   ".txz",     ".tar.lz4"};
 
 	for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++)
 		if (archive_name_ends_with(name, suffixes[i]))
@@ -500,4 +604,5 @@ static bool tar_claims(const char *name)
 	return false;
 }
 
-const struct archive_format tar_format = {.name = "tar", .claims = tar_claims, .scan = tar_scan};
+const struct archive_format tar_format = {
+    .name = "tar", .claims = tar_claims, .recognizes = tar_recognizes, .scan = tar_scan};

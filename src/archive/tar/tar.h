@@ -1,4 +1,4 @@
-/* tar: V7, ustar, GNU and pax; plain, or compressed as a whole with gzip or zstd. */
+/* tar: V7, ustar, GNU and pax; plain, or compressed as a whole with gzip, zstd, bzip2, xz or lz4. */
 #pragma once
 
 #include "archive/format.h"
@@ -11,5 +11,3 @@ struct tar_header {
 };
 
 _Static_assert(sizeof(struct tar_header) == TAR_BLOCK, "a stored format");
-
-extern const struct archive_format tar_format;

@@ -18,11 +18,6 @@
 #define WRAP (UINT64_C(1) << 32)
 
 enum {
-	METHOD_STORED = 0,
-	METHOD_DEFLATE = 8,
-	METHOD_AES = 99
-};
-enum {
 	FLAG_ENCRYPTED = 1,
 	FLAG_UTF8 = 1 << 11
 };
@@ -31,16 +26,12 @@ enum {
 	HOST_MACOS = 19
 };
 enum {
-	EXTRA_ZIP64 = 0x0001,
 	EXTRA_TIME = 0x5455,
 	EXTRA_UNICODE_PATH = 0x7075
 };
 
 /* A directory up to this size is fetched in one round trip; a larger one is read through twice. */
 #define DIRECTORY_IN_MEMORY (8 * MIB)
-/* A larger member is decoded once into the cache, not in memory at each open. */
-#define MEMBER_IN_MEMORY (16 * MIB)
-#define MAX_DEFLATE_RATIO 1032
 
 struct entry {
 	struct zip_name name; /* valid until the directory is next read */
@@ -193,18 +184,6 @@ static int64_t dos_time(uint64_t stamp)
 	return (int64_t)timegm(&parts) * 1000000000;
 }
 
-static uint32_t crc_of(struct cursor text)
-{
-	uint32_t crc = UINT32_MAX;
-
-	while (text.left) {
-		crc ^= cursor_u8(&text);
-		for (int bit = 0; bit < 8; bit++)
-			crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
-	}
-	return ~crc;
-}
-
 static bool apply_extras(struct entry *entry, struct cursor extras)
 {
 	while (extras.left >= 4) {
@@ -212,7 +191,7 @@ static bool apply_extras(struct entry *entry, struct cursor extras)
 		struct cursor field = cursor_slice(&extras, cursor_le(&extras, 2));
 		uint64_t *wide[] = {&entry->size, &entry->compressed, &entry->offset};
 
-		if (id == EXTRA_ZIP64) {
+		if (id == ZIP_EXTRA_ZIP64) {
 			for (size_t i = 0; i < ARRAY_SIZE(wide); i++)
 				if (*wide[i] == UINT32_MAX)
 					*wide[i] = cursor_le(&field, 8);
@@ -221,7 +200,7 @@ static bool apply_extras(struct entry *entry, struct cursor extras)
 		} else if (id == EXTRA_TIME && cursor_u8(&field) & 1 && field.left >= 4) {
 			entry->mtime = (int64_t)cursor_le(&field, 4) * 1000000000;
 		} else if (id == EXTRA_UNICODE_PATH && cursor_u8(&field) == 1 &&
-		           cursor_le(&field, 4) == crc_of(entry->name.bytes) && field.left) {
+		           cursor_le(&field, 4) == crc32_add(0, entry->name.bytes) && field.left) {
 			entry->name.bytes = field;
 			entry->name.is_marked = true;
 		}
@@ -326,24 +305,29 @@ static int refuse(const struct zip *zip, const struct entry *entry, int code, co
 	return error_set(zip->scan->error, code, "%.300s %s", entry->path.data, what);
 }
 
-static int check_entry(const struct zip *zip, const struct entry *entry, uint64_t space)
+static int check_entry(const struct zip *zip, const struct entry *entry, const struct zip_method *method,
+                       uint64_t space)
 {
-	if (entry->flags & FLAG_ENCRYPTED || entry->method == METHOD_AES)
+	if (entry->flags & FLAG_ENCRYPTED || entry->method == ZIP_METHOD_AES)
 		return refuse(zip, entry, -ENOTSUP,
 		              "is encrypted; unzip it, and repack it with `mdsfs pack`");
-	if (entry->method != METHOD_STORED && entry->method != METHOD_DEFLATE)
-		return error_set(
-		    zip->scan->error, -ENOTSUP,
-		    "%.300s is compressed by method %u, not stored or deflate; unzip it, and repack it "
-		    "with `mdsfs pack`",
-		    entry->path.data, entry->method);
+	if (!method->codec)
+		return error_set(zip->scan->error, -ENOTSUP,
+		                 "%.300s is compressed by method %u, not stored, deflate or Deflate64; unzip "
+		                 "it, and repack it "
+		                 "with `mdsfs pack`",
+		                 entry->path.data, entry->method);
+	if (method->decompressor->lacks)
+		return error_set(zip->scan->error, -ENOTSUP,
+		                 "%.300s needs %s, which this mdsfs was built without", entry->path.data,
+		                 method->decompressor->lacks);
 	if (space < ZIP_LOCAL_HEADER || entry->compressed > space - ZIP_LOCAL_HEADER)
 		return refuse(zip, entry, -EBADMSG,
 		              "overlaps another member: the zip is damaged, or a size bomb");
 	if (zip->wrapped && space - entry->compressed >= WRAP)
 		return refuse(zip, entry, -EBADMSG, "is larger than 4 GiB, which needs zip64");
-	if (entry->method == METHOD_STORED ? entry->size != entry->compressed
-	                                   : entry->size / MAX_DEFLATE_RATIO > entry->compressed)
+	if (entry->method == ZIP_METHOD_STORED ? entry->size != entry->compressed
+	                                       : entry->size / method->max_ratio > entry->compressed)
 		return refuse(zip, entry, -EBADMSG,
 		              "claims a size it can't have: the zip is damaged, or a size bomb");
 	if (entry->is_link && max_u64(entry->size, entry->compressed) >= INDEX_PATH_SIZE)
@@ -360,12 +344,15 @@ static int add_entry(struct zip *zip, const struct entry *entry)
 		return 0;
 	if (path->size && path->data[path->size - 1] == '/' && entry->size == 0)
 		return archive_add_folder(zip->scan, path->data, path->size);
-	int status = check_entry(zip, entry, space);
+	const struct zip_method *method = zip_methods;
+	while (method->codec && method->number != entry->method)
+		method++;
+	int status = check_entry(zip, entry, method, space);
 	if (status < 0)
 		return status;
 	struct archive_extent extent = {
-	    .codec = entry->method == METHOD_STORED ? CODEC_ZIP_STORED : CODEC_ZIP_DEFLATE,
-	    .flags = max_u64(entry->size, entry->compressed) > MEMBER_IN_MEMORY ? INDEX_STREAMED : 0,
+	    .codec = method->codec,
+	    .flags = max_u64(entry->size, entry->compressed) > ARCHIVE_MAX_IN_MEMORY ? INDEX_STREAMED : 0,
 	    .offset = entry->offset,
 	    .length = min_u64(space, entry->compressed + MAX_OVERHEAD),
 	    .size = entry->size,
@@ -384,7 +371,7 @@ static int add_link(struct zip *zip, const struct link *link, const void *stored
 	struct index_node node = member_node(&link->extent, 0);
 	char target[INDEX_PATH_SIZE];
 	struct error cause;
-	int status = zip_decode(&node, stored, target, &cause);
+	int status = decompress_whole(&zip_decompressor, &node, stored, target, &cause);
 
 	if (status < 0)
 		return error_set(zip->scan->error, status, "%.300s: %s", link->path, cause.text);
@@ -457,9 +444,6 @@ static int zip_scan(struct archive_scan *scan)
 	AUTO_BUFFER struct buffer directory = {0};
 	struct zip zip = {.scan = scan};
 
-#ifndef HAVE_ZLIB
-	return error_set(scan->error, -ENOTSUP, "this mdsfs was built without zlib");
-#endif
 	int status = open_directory(&zip, &directory);
 	if (status == 0)
 		status = scan_directory(&zip);
@@ -478,5 +462,10 @@ static bool zip_claims(const char *name)
 	return archive_name_ends_with(name, ".zip");
 }
 
+static bool zip_recognizes(struct cursor head, struct reader *reader UNUSED)
+{
+	return cursor_le(&head, 4) == ZIP_LOCAL_SIGNATURE;
+}
+
 const struct archive_format zip_format = {
-    .name = "zip", .claims = zip_claims, .revision = 1, .scan = zip_scan};
+    .name = "zip", .claims = zip_claims, .recognizes = zip_recognizes, .revision = 1, .scan = zip_scan};

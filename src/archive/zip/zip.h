@@ -1,7 +1,9 @@
-/* zip: stored and deflate, with zip64. Only the central directory is read to list it, so a member's extent
- * starts at its local header, whose length isn't known until then, and runs to the next member's. */
+/* zip: stored, deflate and Deflate64, with zip64. Only the central directory is read to list it, so a
+ * member's extent starts at its local header, whose length isn't known until then, and runs to the next
+ * member's. */
 #pragma once
 
+#include "archive/decompressor.h"
 #include "archive/format.h"
 
 #define ZIP_LOCAL_SIGNATURE 0x04034b50
@@ -10,12 +12,20 @@
 #define ZIP_END64_SIGNATURE 0x06064b50
 #define ZIP_LOCATOR_SIGNATURE 0x07064b50
 #define ZIP_LOCAL_HEADER 30
+#define ZIP_EXTRA_ZIP64 0x0001
 
-extern const struct archive_format zip_format;
+enum {
+	ZIP_METHOD_STORED = 0,
+	ZIP_METHOD_DEFLATE = 8,
+	ZIP_METHOD_DEFLATE64 = 9,
+	ZIP_METHOD_AES = 99
+};
 
-archive_decoder zip_decode;
+struct zip_method {
+	unsigned number;
+	uint8_t codec;
+	unsigned max_ratio; /* a member that claims more is damaged */
+	const struct decompressor_type *decompressor;
+};
 
-/* From the fixed part of a member's local header: where its data starts, within its extent. */
-int zip_data_offset(const struct index_node *node, struct cursor header, uint64_t *offset,
-                    struct error *error);
-int zip_check_crc(const struct index_node *node, uint32_t crc, struct error *error);
+extern const struct zip_method zip_methods[]; /* ends with a zeroed one */

@@ -25,7 +25,7 @@ static int run_line(struct archive_scan *scan, const char *line)
 	                                first,
 	                                strlen(first),
 	                                number,
-	                                "jpg"};
+	                                .extension = "jpg"};
 
 	if (line[0] == 'f')
 		return archive_add_file(scan, first, strlen(first), &extent, 0);

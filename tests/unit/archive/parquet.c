@@ -77,3 +77,22 @@ Test(parquet, a_page_that_claims_too_much_is_refused_before_it_is_decoded)
 	cr_assert_eq(parquet_choose_codec(PARQUET_ZSTD, &vast, NULL), -EFBIG);
 	cr_assert_lt(parquet_choose_codec(PARQUET_SNAPPY, &unlikely, NULL), 0);
 }
+
+#ifdef HAVE_LZ4
+/* pyarrow reads these, but no longer writes them. */
+Test(parquet, lz4_pages_are_read_with_hadoops_sizes_or_without)
+{
+	const struct cursor pages[] = {BYTES("\0\0\0\2\0\0\0\3\x20pa\0\0\0\2\0\0\0\3\x20ge"),
+	                               BYTES("\x40page")};
+
+	for (size_t i = 0; i < ARRAY_SIZE(pages); i++) {
+		struct index_node node = {.size = 4, .length = pages[i].left, .codec = CODEC_PARQUET_LZ4};
+		char out[5] = "";
+
+		cr_assert_eq(parquet_decode_page(&node, pages[i].at, out, NULL), 0);
+		cr_assert_str_eq(out, "page");
+		node.length--;
+		cr_assert_eq(parquet_decode_page(&node, pages[i].at, out, NULL), -EBADMSG);
+	}
+}
+#endif

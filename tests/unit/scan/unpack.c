@@ -7,7 +7,7 @@
 
 #define TAR_SIZE 8192
 
-/* A tar of empty files and folders. */
+/* A tar of empty files and folders, but a name that ends in "!" is a pipe without it. */
 static struct fake_file make_tar(const char *path, char bytes[TAR_SIZE], const char *const *names)
 {
 	memset(bytes, 0, TAR_SIZE);
@@ -15,6 +15,11 @@ static struct fake_file make_tar(const char *path, char bytes[TAR_SIZE], const c
 		unsigned sum = 8 * ' ';
 
 		snprintf(header, 100, "%s", *names);
+		if (strchr(header, '!')) {
+			*strchr(header, '!') = '\0';
+			header[156] = '6';
+			sum += '6';
+		}
 		for (size_t i = 0; header[i]; i++)
 			sum += (unsigned char)header[i];
 		snprintf(header + 148, 8, "%o", sum);
@@ -108,9 +113,9 @@ static void expect_clash(const struct fake_file *files, const char *words)
 
 Test(threads_unpack, clashing_names_are_refused)
 {
-	expect_clash((struct fake_file[]){TAR("0.tar", "a/x"), TAR("1.tar", "a/x"), {0}},
+	expect_clash((struct fake_file[]){TAR("0.tar", "a/x"), TAR("1.tar", "a/x!"), {0}},
 	             "a/x is in both 0.tar and 1.tar");
-	expect_clash((struct fake_file[]){TAR("0.tar", "x", "./x"), {0}}, "x is in 0.tar twice");
+	expect_clash((struct fake_file[]){TAR("0.tar", "x", "./x!"), {0}}, "x is in 0.tar twice");
 	expect_clash((struct fake_file[]){TAR("0.tar", "x", "x/y"), {0}}, "also a folder");
-	expect_clash((struct fake_file[]){TAR("0.tar", "x"), {.path = "x"}, {0}}, "also a loose file");
+	expect_clash((struct fake_file[]){TAR("0.tar", "x!"), {.path = "x"}, {0}}, "also a loose file");
 }
