@@ -28,8 +28,11 @@ Test(s3, signatures_match_the_published_ones)
 	    {"lifecycle=", "Signature=fea454ca298b7da1c68078a5d1bdbfbbe0d65c699e0f91ac7a200a0136783543"},
 	};
 	struct aws_keys keys = {.id = "EXAMPLE", .secret = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
-	struct sigv4_request request = {"GET", "examplebucket.s3.amazonaws.com", "us-east-1", "/", "", 0,
-	                                false};
+	struct sigv4_request request = {.method = "GET",
+	                                .host = "examplebucket.s3.amazonaws.com",
+	                                .region = "us-east-1",
+	                                .path = "/",
+	                                .query = ""};
 	struct sigv4 signer = {0};
 	AUTO_BUFFER struct buffer headers = {0};
 
