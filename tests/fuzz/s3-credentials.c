@@ -1,8 +1,8 @@
-/* The files in ~/.aws, and what a credential_process prints. */
+/* The files in ~/.aws, keys in JSON, and a container's URL. */
 #include <assert.h>
 #include <string.h>
 
-#include "source/s3/credentials.h"
+#include "source/s3/roles.h"
 #include "source/text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -15,9 +15,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct error error;
 
 	buffer_add(&text, data, size);
-	if (credentials_parse(&text, &keys, &error) == 0)
+	if (aws_keys_parse(&keys, &text, size % 2, &error) == 0)
 		assert(!strchr(keys.id, '\n') && (!keys.token || !strchr(keys.token, '\n')));
-	credentials_free_keys(&keys);
+	aws_keys_free(&keys);
+	roles_may_ask(text.data);
 	if (text_tidy(&text)) {
 		profile_parse(text.data, NULL, "a", &profile.credentials);
 		profile_parse(text.data, "profile", "a", &profile.config);

@@ -377,7 +377,7 @@ def test_a_failing_credential_process_gets_a_sentence_without_its_output(start, 
         "credential_process = echo hunter2 >&2; exit 3": "failed with status 3",
         "credential_process = no-such-command hunter2": "can't be found",
         "credential_process = echo hunter2": "other than a JSON object",
-        "role_arn = arn:aws:iam::1:role/x": "export-credentials",
+        "role_arn = arn:aws:iam::1:role/x": "source_profile or a credential_source",
     }.items():
         (tmp_path / "config").write_text(f"[default]\n{setting}\n")
         sentence = refusal(

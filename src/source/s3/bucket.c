@@ -71,14 +71,8 @@ static int parse_address(struct bucket *bucket, const char *address, struct erro
 static int choose_endpoint(struct bucket *bucket, const char *given, const struct profile *profile,
                            struct error *error)
 {
-	const char *ignore = FIRST_OF(text_variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
-	                              profile_get(profile, "ignore_configured_endpoint_urls"), "false");
-
-	if (!given && strcasecmp(ignore, "true") != 0)
-		given =
-		    FIRST_OF(text_variable("AWS_ENDPOINT_URL_S3"), text_variable("AWS_ENDPOINT_URL"),
-		             profile_setting(&profile->services, "s3.endpoint_url"),
-		             profile_get(profile, "s3.endpoint_url"), profile_get(profile, "endpoint_url"));
+	if (!given)
+		given = profile_endpoint(profile, "AWS_ENDPOINT_URL_S3", "s3.endpoint_url");
 	if (!given)
 		return 0;
 	AUTO_FREE char *whole = mem_printf("%s%s", strstr(given, "://") ? "" : "https://", given);

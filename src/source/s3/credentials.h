@@ -1,18 +1,16 @@
-/* AWS credentials, found where the AWS tools find them and renewed before they expire: the environment
- * (unless
- * --profile was given), the credentials file, credential_process, the config file. No metadata service is
- * ever asked. On the loop's thread; files are read and commands run on another. */
+/* AWS credentials, kept fresh: looked for again before they expire, and when the store refuses them.
+ * On the loop's thread; the looking is done on another. */
 #pragma once
 
 #include "io/loop.h"
-#include "source/s3/profile.h"
-#include "source/s3/sigv4.h"
+#include "source/s3/chain.h"
 
 struct credentials;
 
-/* `location` must outlive them. `changed` runs after each attempt to get keys, whether or not it worked. */
-struct credentials *credentials_new(struct loop *loop, const struct profile_location *location,
-                                    bool use_environment, void (*changed)(void *context), void *context);
+/* Copies `chain`, and sets the copy's `folder` and `stop`. Its `location` and `ca_file` must outlive them.
+ * `changed` runs after each attempt to get keys, whether or not it worked. */
+struct credentials *credentials_new(struct loop *loop, const struct chain *chain,
+                                    void (*changed)(void *context), void *context);
 /* Turns the loop until an attempt that is under way has been stopped. Takes NULL. */
 void credentials_free(struct credentials *credentials);
 
@@ -23,9 +21,5 @@ int credentials_get(struct credentials *credentials, const struct aws_keys **key
 bool credentials_refused(struct credentials *credentials, uint64_t when);
 /* Whether they come from somewhere that may hold others later. */
 bool credentials_renewable(const struct credentials *credentials);
-/* "the environment", or "profile NAME". */
+/* Where the present keys came from, as in chain_result. */
 const char *credentials_origin(const struct credentials *credentials);
-
-/* Parses what a credential_process printed. The caller frees `keys`, even on failure. */
-int credentials_parse(const struct buffer *output, struct aws_keys *keys, struct error *error);
-void credentials_free_keys(struct aws_keys *keys);

@@ -117,6 +117,18 @@ const char *profile_get(const struct profile *profile, const char *name)
 	return value ? value : profile_setting(&profile->config, name);
 }
 
+const char *profile_endpoint(const struct profile *profile, const char *variable, const char *setting)
+{
+	const char *ignore = FIRST_OF(text_variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
+	                              profile_get(profile, "ignore_configured_endpoint_urls"), "false");
+
+	if (!strcasecmp(ignore, "true"))
+		return NULL;
+	return FIRST_OF(text_variable(variable), text_variable("AWS_ENDPOINT_URL"),
+	                profile_setting(&profile->services, setting), profile_get(profile, setting),
+	                profile_get(profile, "endpoint_url"));
+}
+
 static int read_optional(const char *path, struct buffer *text, struct error *error)
 {
 	int status = text_read_file(path, text);

@@ -28,6 +28,8 @@ int profile_read(const struct profile_location *location, struct profile *profil
 void profile_free(struct profile *profile);
 /* From either file, or NULL. */
 const char *profile_get(const struct profile *profile, const char *name);
+/* A service's address, given the variable and the nested setting that are its own; or NULL for AWS's. */
+const char *profile_endpoint(const struct profile *profile, const char *variable, const char *setting);
 
 /* Adds the settings of `[kind name]`, or of `[name]` if `kind` is NULL. False if there is no such section. */
 bool profile_parse(const char *text, const char *kind, const char *name, struct buffer *settings);

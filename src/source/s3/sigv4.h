@@ -7,13 +7,7 @@
 #include <stdbool.h>
 #include <time.h>
 
-#include "base/buffer.h"
-
-struct aws_keys {
-	char *id, *secret;
-	char *token;    /* may be NULL */
-	int64_t expiry; /* seconds since 1970, or 0 */
-};
+#include "source/s3/keys.h"
 
 struct sigv4_request {
 	const char *method, *host, *region;

@@ -202,10 +202,14 @@ int store_open(struct store *store, const struct source_config *config, struct e
 	const char *ca_file = options->ca_file ? options->ca_file : text_variable("AWS_CA_BUNDLE");
 
 	if (ca_file || (ca_file = profile_get(&profile, "ca_bundle")))
-		store->ca_file = mem_string(ca_file);
+		store->ca_file = text_user_path(ca_file);
+	struct chain chain = {.location = &store->location,
+	                      .use_environment = !options->profile,
+	                      .region = store->bucket.region,
+	                      .ca_file = store->ca_file};
+
 	if (!options->anonymous)
-		store->credentials =
-		    credentials_new(config->loop, &store->location, !options->profile, on_credentials, store);
+		store->credentials = credentials_new(config->loop, &chain, on_credentials, store);
 	return 0;
 }
 

@@ -5,6 +5,7 @@
 #include "source/http/client.h"
 #include "source/s3/bucket.h"
 #include "source/s3/credentials.h"
+#include "source/s3/sigv4.h"
 
 struct store {
 	struct http_service service;

@@ -168,27 +168,39 @@ void s3_page_free(struct s3_page *page)
 	*page = (struct s3_page){0};
 }
 
-struct error_walk {
+struct text_walk {
 	struct walk walk;
-	struct s3_error *error;
+	const char *ending;
+	char *text;
 };
 
-static void on_error_element(struct walk *walk, const char *path, const char *text)
+static void on_any_element(struct walk *walk, const char *path, const char *text)
 {
-	struct s3_error *error = container_of(walk, struct error_walk, walk)->error;
+	struct text_walk *state = container_of(walk, struct text_walk, walk);
+	size_t length = strlen(path), wanted = strlen(state->ending);
 
-	if (!strcmp(path, "/Error/Code"))
-		snprintf(error->code, sizeof(error->code), "%s", text);
-	else if (!strcmp(path, "/Error/Message"))
-		snprintf(error->message, sizeof(error->message), "%s", text);
-	else if (!strcmp(path, "/Error/Region"))
-		snprintf(error->region, sizeof(error->region), "%s", text);
+	if (length >= wanted && !strcmp(path + length - wanted, state->ending))
+		replace(&state->text, text);
+}
+
+char *s3_xml_text(const struct buffer *xml, const char *ending)
+{
+	struct text_walk state = {.walk.element = on_any_element, .ending = ending};
+
+	walk_through(&state.walk, xml);
+	return state.text;
+}
+
+static void copy_text(const struct buffer *xml, const char *ending, char *out, size_t size)
+{
+	AUTO_FREE char *text = s3_xml_text(xml, ending);
+
+	snprintf(out, size, "%s", text ? text : "");
 }
 
 void s3_error_parse(const struct buffer *xml, struct s3_error *error)
 {
-	struct error_walk state = {.walk.element = on_error_element, .error = error};
-
-	*error = (struct s3_error){0};
-	walk_through(&state.walk, xml);
+	copy_text(xml, "/Error/Code", error->code, sizeof(error->code));
+	copy_text(xml, "/Error/Message", error->message, sizeof(error->message));
+	copy_text(xml, "/Error/Region", error->region, sizeof(error->region));
 }

@@ -1,4 +1,4 @@
-/* S3's answers in XML: a page of ListObjectsV2, and an error. */
+/* AWS's answers in XML: a page of ListObjectsV2, an error, and single values. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,3 +30,6 @@ struct s3_error {
 };
 
 void s3_error_parse(const struct buffer *xml, struct s3_error *error);
+
+/* The text of the last element whose path ends so, as in "/Error/Code"; or NULL. The caller frees it. */
+char *s3_xml_text(const struct buffer *xml, const char *ending);

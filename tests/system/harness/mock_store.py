@@ -15,6 +15,7 @@ class Request:
     method: str
     target: str  # as sent
     headers: object
+    body: bytes = b""
 
     @property
     def path(self):
@@ -61,7 +62,7 @@ class MockStore(Closing):
             def do_GET(self):
                 store._handle(self)
 
-            do_HEAD = do_GET
+            do_HEAD = do_POST = do_PUT = do_GET
 
         class Server(ThreadingHTTPServer):
             request_queue_size = 512
@@ -76,7 +77,8 @@ class MockStore(Closing):
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def _handle(self, handler):
-        request = Request(handler.command, handler.path, handler.headers)
+        upload = handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
+        request = Request(handler.command, handler.path, handler.headers, upload)
         self.requests.append(request)
         reply = self.answer(request)
         reply = (self.meddle and self.meddle(request, reply)) or reply

@@ -158,12 +158,14 @@ class PythonServer(_WebServer):
         self.start()
 
 
-def signature(secret, method, path, query, headers, region):
+def signature(secret, method, path, query, headers, region, service="s3", payload=None):
     """Signature Version 4 of a request whose `path` and `query` are canonical, over all of `headers`."""
     stamp, names = headers["x-amz-date"], sorted(headers)
-    scope = [stamp[:8], region, "s3", "aws4_request"]
+    scope = [stamp[:8], region, service, "aws4_request"]
     lines = [method, path, query, *(f"{name}:{headers[name]}" for name in names), "", ";".join(names)]
-    digest = hashlib.sha256("\n".join([*lines, headers["x-amz-content-sha256"]]).encode()).hexdigest()
+    digest = hashlib.sha256(
+        "\n".join([*lines, payload or headers["x-amz-content-sha256"]]).encode()
+    ).hexdigest()
     key = f"AWS4{secret}".encode()
     for text in [*scope, "\n".join(["AWS4-HMAC-SHA256", stamp, "/".join(scope), digest])]:
         key = hmac.digest(key, text.encode(), "sha256")

@@ -5,16 +5,13 @@
 
 #include "source/http/response.h"
 #include "source/s3/bucket.h"
-#include "source/s3/credentials.h"
+#include "source/s3/roles.h"
+#include "source/s3/sigv4.h"
 #include "source/s3/xml.h"
 
 static void clear_environment(void)
 {
-	static const char *const names[] = {"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL",
-	                                    "AWS_ENDPOINT_URL_S3", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"};
-
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		unsetenv(names[i]);
+	clearenv();
 }
 
 TestSuite(s3, .init = clear_environment);
@@ -168,8 +165,9 @@ static int parse_keys(const char *json, struct aws_keys *keys)
 {
 	struct error error;
 
-	credentials_free_keys(keys);
-	return credentials_parse(&(struct buffer){.data = (char *)json, .size = strlen(json)}, keys, &error);
+	aws_keys_free(keys);
+	return aws_keys_parse(keys, &(struct buffer){.data = (char *)json, .size = strlen(json)}, true,
+	                      &error);
 }
 
 #define KEYS "\"AccessKeyId\":\"id\", \"SecretAccessKey\":\"a\\/b\""
@@ -187,5 +185,39 @@ Test(s3, a_credential_process_is_held_to_its_format)
 	cr_assert_lt(parse_keys("{\"Version\":1,\"AccessKeyId\":\"id\"}", &keys), 0);
 	cr_assert_lt(parse_keys("{\"Version\":1," KEYS ",\"Expiration\":\"soon\"}", &keys), 0);
 	cr_assert_lt(parse_keys("{\"Version\":1," KEYS ",\"SessionToken\":\"a\\r\\nHeader: b\"}", &keys), 0);
-	credentials_free_keys(&keys);
+	aws_keys_free(&keys);
+}
+
+static bool is_url(char *url, const char *expected)
+{
+	bool same = url && !strcmp(url, expected);
+
+	free(url);
+	return same;
+}
+
+Test(s3, roles_are_asked_for_at_the_addresses_that_botocore_uses)
+{
+	struct profile profile = {0};
+	struct role_settings settings = {.profile = &profile, .region = "cn-north-1"};
+
+	cr_assert(is_url(roles_sts_url(&settings), "https://sts.cn-north-1.amazonaws.com.cn"));
+	cr_assert(is_url(roles_instance_url(&profile), "http://169.254.169.254"));
+	setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "IPv6", 1);
+	cr_assert(is_url(roles_instance_url(&profile), "http://[fd00:ec2::254]"));
+	setenv("AWS_EC2_METADATA_DISABLED", "True", 1);
+	cr_assert_null(roles_instance_url(&profile));
+	cr_assert_null(roles_container_url());
+	setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", "http://localhost/keys", 1);
+	setenv("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "/v2/keys", 1);
+	cr_assert(is_url(roles_container_url(), "http://169.254.170.2/v2/keys"));
+}
+
+Test(s3, a_containers_token_stays_on_its_machine_unless_encrypted)
+{
+	cr_assert(roles_may_ask("http://127.0.0.2:81/") && roles_may_ask("http://[::1]:81/"));
+	cr_assert(roles_may_ask("http://169.254.170.23/v1") && roles_may_ask("https://keys.example/"));
+	cr_assert_not(roles_may_ask("http://keys.example/"));
+	cr_assert_not(roles_may_ask("http://127.0.0.1.example/"));
+	cr_assert_not(roles_may_ask("http://169.254.170.2@keys.example/"));
 }
