@@ -1,4 +1,4 @@
-/* A list of paths that stands in for a web server's folder listings. docs/sources.md has the format. */
+/* A list of paths that stands in for a web server's folder listings. docs/http.md has the format. */
 #pragma once
 
 #include "source/web/autoindex.h"
