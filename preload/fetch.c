@@ -61,7 +61,7 @@ int fetch_stand_in(const struct view *view, uint32_t node, int flags)
 	const char *skeleton = view->mount->skeleton.text;
 	uint64_t size = view_node(view, node)->size;
 
-	syscall(SYS_mkdirat, AT_FDCWD, skeleton, 0700);
+	skeleton_make_root(view->mount);
 	int fd = check_reach(open_stand_in(view, node, flags, skeleton, true), size);
 	/* In Linux 6.6 to 6.8 the position of a folder on tmpfs ends at 4 GiB. */
 	if (fd == -EFBIG)

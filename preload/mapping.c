@@ -298,7 +298,8 @@ void *mapping_map(const struct view *view, uint32_t node, void *address, size_t 
 	if (start == MAP_FAILED)
 		return start;
 	region_remove(start, whole_pages(length));
-	if (view)
+	/* For good: regions are split and copied, and a fault may be served from a copy at any time. */
+	if (view && view_retain(view))
 		region_add(&(struct region){.start = start,
 		                            .end = start + whole_pages(length),
 		                            .view = view,

@@ -1,5 +1,6 @@
 #include "preload/mount.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -11,9 +12,16 @@
 
 /* The kernel numbers file systems that have no disk from the other end of this range. */
 #define FIRST_INVENTED_MINOR 0xfff00
-#define FUSE_MAGIC 0x65735546
+
+#define THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 
 struct mount_table mounts;
+
+/* Each thread retains the last two views that it was given of each mount, so a hook may see a refresh between
+ * two paths, and no call pays for counting. */
+static THREAD_LOCAL const struct view *recent[PRELOAD_MAX_MOUNTS][2];
+static pthread_key_t thread_end;
+static bool has_thread_end;
 
 /* A copy, because programs that set their title write over the environment. */
 static struct mount_path read_variable(const char *prefix, unsigned slot)
@@ -78,6 +86,17 @@ static bool holds_another(const struct mount *outer, unsigned count)
 	return false;
 }
 
+static void release_recent(void *unused UNUSED)
+{
+	for (unsigned slot = 0; slot < mounts.count; slot++)
+		for (int i = 0; i < 2; i++) {
+			const struct view *view = recent[slot][i];
+
+			recent[slot][i] = NULL;
+			view_release(view);
+		}
+}
+
 void mount_read_environment(void)
 {
 	unsigned count = 0;
@@ -88,6 +107,7 @@ void mount_read_environment(void)
 	for (unsigned slot = count; slot-- > 0;)
 		if (holds_another(&mounts.slots[slot], count))
 			mounts.slots[slot] = mounts.slots[--count];
+	has_thread_end = count && pthread_key_create(&thread_end, release_recent) == 0;
 	mounts.count = count;
 }
 
@@ -123,7 +143,7 @@ static bool stat_fuse_root(const struct mount *mount, struct stat *root)
 {
 	struct statfs system;
 
-	return syscall(SYS_statfs, mount->point.text, &system) == 0 && system.f_type == FUSE_MAGIC &&
+	return syscall(SYS_statfs, mount->point.text, &system) == 0 && system.f_type == CLIENT_FUSE_MAGIC &&
 	       kernel_stat(AT_FDCWD, mount->point.text, root, 0) == 0;
 }
 
@@ -134,7 +154,7 @@ static bool attach(struct view *view, struct mount *mount)
 	view->mount = mount;
 	memcpy(view->client.socket_path, mount->socket_path, strlen(mount->socket_path) + 1);
 	if (kernel_stat(AT_FDCWD, mount->socket_path, &view->socket, 0) < 0)
-		return false;
+		view->socket = (struct stat){.st_uid = geteuid(), .st_gid = getegid()};
 	root = view->socket;
 	root.st_dev = makedev(0, FIRST_INVENTED_MINOR + (unsigned)(mount - mounts.slots));
 	if (mount_has_fuse(mount) && !stat_fuse_root(mount, &root))
@@ -148,48 +168,102 @@ static bool attach(struct view *view, struct mount *mount)
 }
 
 /* Threads that get here together each attach, and all but one undo it: a lock could be held across a fork. */
-static const struct view *replace_view(struct mount *mount, struct view *old)
+static bool replace_view(struct mount *mount, struct view *old)
 {
 	/* client_attach calls fstat, whose hook may ask for a view. */
-	static __thread bool attaching __attribute__((tls_model("initial-exec")));
+	static THREAD_LOCAL bool attaching;
 	KEEP_ERRNO;
 
 	if (attaching)
-		return NULL;
+		return false;
 	struct view *view =
 	    mmap(NULL, sizeof(*view), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (view == MAP_FAILED)
-		return NULL;
+		return false;
 	attaching = true;
 	bool attached = attach(view, mount);
 	attaching = false;
-	if (attached && atomic_compare_exchange_strong(&mount->view, &old, view))
-		return view;
+	view->users = 1;
+	if (attached && atomic_compare_exchange_strong(&mount->view, &old, view)) {
+		view_release(old);
+		return true;
+	}
 	client_detach(&view->client);
 	munmap(view, sizeof(*view));
-	return attached ? old : NULL;
+	return attached;
+}
+
+bool view_retain(const struct view *view)
+{
+	_Atomic unsigned *users = &((struct view *)view)->users;
+	unsigned seen = *users;
+
+	while (seen && !atomic_compare_exchange_weak(users, &seen, seen + 1))
+		continue;
+	return seen;
+}
+
+/* The struct itself stays, for view_retain to find it unused. */
+void view_release(const struct view *view)
+{
+	KEEP_ERRNO;
+	struct view *own = (struct view *)view;
+
+	if (own && atomic_fetch_sub(&own->users, 1) == 1)
+		client_detach(&own->client);
+}
+
+/* False if the view has just lost its last user. */
+static bool retain_for_thread(const struct view *view)
+{
+	const struct view **slot = recent[view->mount - mounts.slots];
+
+	if (view == slot[0])
+		return true;
+	if (!view_retain(view))
+		return false;
+	/* Exchanges, so that a signal handler that comes in between releases nothing twice. */
+	const struct view *previous = __atomic_exchange_n(&slot[0], view, __ATOMIC_RELAXED);
+	view_release(__atomic_exchange_n(&slot[1], previous, __ATOMIC_RELAXED));
+	if (has_thread_end)
+		pthread_setspecific(thread_end, slot);
+	return true;
 }
 
 const struct view *mount_view(struct mount *mount)
 {
-	struct view *view = atomic_load_explicit(&mount->view, memory_order_acquire);
+	for (;;) {
+		struct view *view = atomic_load_explicit(&mount->view, memory_order_acquire);
 
-	if (view && view->client.generation ==
-	                atomic_load_explicit(&view->client.shared->generation, memory_order_acquire))
-		return view;
-	return replace_view(mount, view);
+		if (view && !retain_for_thread(view))
+			continue;
+		if (view && view->client.generation ==
+		                atomic_load_explicit(&view->client.shared->generation, memory_order_acquire))
+			return view;
+		if (!replace_view(mount, view))
+			return NULL;
+	}
+}
+
+static bool is_same_daemon(const struct view *view)
+{
+	struct stat now;
+
+	if (kernel_stat(AT_FDCWD, view->client.socket_path, &now, 0) == 0)
+		return now.st_ino == view->socket.st_ino &&
+		       now.st_mtim.tv_sec == view->socket.st_mtim.tv_sec &&
+		       now.st_mtim.tv_nsec == view->socket.st_mtim.tv_nsec;
+	return true;
 }
 
 bool view_was_replaced(const struct view *view)
 {
 	struct view *expected = (struct view *)view;
-	struct stat now;
 
-	if (kernel_stat(AT_FDCWD, view->client.socket_path, &now, 0) < 0 ||
-	    (now.st_ino == view->socket.st_ino && now.st_mtim.tv_sec == view->socket.st_mtim.tv_sec &&
-	     now.st_mtim.tv_nsec == view->socket.st_mtim.tv_nsec))
+	if (is_same_daemon(view))
 		return false;
-	atomic_compare_exchange_strong(&view->mount->view, &expected, NULL);
+	if (atomic_compare_exchange_strong(&view->mount->view, &expected, NULL))
+		view_release(view);
 	return true;
 }
 

@@ -22,10 +22,10 @@ struct mount {
 	struct view *_Atomic view; /* published with release, once complete */
 };
 
-/* One generation of a mount. It never changes and is never unmapped: a thread, or an open folder, may still
- * be reading it after a refresh. */
+/* One generation of a mount. It never changes, and is unmapped when its last user has let it go. */
 struct view {
 	struct mount *mount;
+	_Atomic unsigned users;
 	struct client client;
 	dev_t device;
 	uid_t owner;
@@ -67,8 +67,12 @@ struct mount *mount_beyond(const char *path, size_t length);
 /* The mount that hides the real folder described, or NULL. */
 struct mount *mount_covering(const struct stat *info);
 
-/* The current view, attached if need be. NULL if the daemon can't be reached. Keeps errno. */
+/* The current view, attached if need be. NULL if the daemon can't be reached. Keeps errno. The view
+ * is good until the hook returns; whatever keeps it longer must retain it. */
 const struct view *mount_view(struct mount *mount);
+/* Can't fail for a view that is still good. */
+bool view_retain(const struct view *view);
+void view_release(const struct view *view); /* takes NULL; keeps errno */
 /* Whether the daemon that answers now isn't the view's, so that node numbers mean nothing to it. Then the
  * next mount_view attaches again. */
 bool view_was_replaced(const struct view *view);

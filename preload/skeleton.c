@@ -8,6 +8,23 @@ static int make_folder(const char *path)
 	return syscall(SYS_mkdirat, AT_FDCWD, path, 0700) == 0 || errno == EEXIST ? 0 : -errno;
 }
 
+/* The daemon makes its runtime folder again for whoever finds it deleted. */
+OWN_FRAME static void ask_for_runtime_folder(const struct mount *mount)
+{
+	struct control_message request = {.code = CONTROL_ATTACH}, reply;
+
+	control_call(mount->socket_path, &request, &reply);
+	control_close_fds(&reply);
+}
+
+void skeleton_make_root(const struct mount *mount)
+{
+	if (!mount->skeleton.text || make_folder(mount->skeleton.text) != -ENOENT)
+		return;
+	ask_for_runtime_folder(mount);
+	make_folder(mount->skeleton.text);
+}
+
 int skeleton_make(const struct mount *mount, char path[PATH_MAX])
 {
 	KEEP_ERRNO;
@@ -20,7 +37,8 @@ int skeleton_make(const struct mount *mount, char path[PATH_MAX])
 	int status = make_folder(path);
 	if (status != -ENOENT)
 		return status;
-	/* Nothing above the skeleton is made: that is missing only once the daemon has ended. */
+	skeleton_make_root(mount);
+	/* Nothing above the skeleton is made: that would be left behind, if the daemon has ended. */
 	for (char *slash = path + root; slash; slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
 		status = make_folder(path);

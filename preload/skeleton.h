@@ -9,6 +9,8 @@
 
 #include "preload/mount.h"
 
+/* Makes the folder that holds the stand-ins, if it is missing. */
+void skeleton_make_root(const struct mount *mount);
 /* Turns an absolute path into its stand-in's, in place, and makes that. 0 or -errno; keeps errno. */
 int skeleton_make(const struct mount *mount, char path[PATH_MAX]);
 /* If `path` is a stand-in's, turns it into the path that it stands for, and returns true. */

@@ -32,9 +32,11 @@ static DIR *new_listing(const struct target *target, int fd)
 	if (!view_is_folder(target->view, target->node))
 		return hook_fail_pointer(ENOTDIR);
 	struct listing *listing = malloc(sizeof(*listing));
-	if (listing)
-		*listing = (struct listing){
-		    .mark = LISTING_MARK, .fd = fd, .view = target->view, .node = target->node};
+	if (!listing)
+		return NULL;
+	view_retain(target->view);
+	*listing =
+	    (struct listing){.mark = LISTING_MARK, .fd = fd, .view = target->view, .node = target->node};
 	return (DIR *)listing;
 }
 
@@ -90,6 +92,7 @@ HOOK(int, closedir, DIR *folder)
 		return NEXT(closedir)(folder);
 	}
 	int fd = listing->fd;
+	view_release(listing->view);
 	free(listing);
 	return fd < 0 ? 0 : kernel_close(descriptor_forget(fd));
 }
@@ -152,8 +155,11 @@ HOOK(void, rewinddir, DIR *folder)
 		return;
 	}
 	const struct view *now = mount_view(listing->view->mount);
-	if (now && now->client.shared->supervisor == listing->view->client.shared->supervisor)
+	if (now && now->client.shared->supervisor == listing->view->client.shared->supervisor) {
+		view_retain(now);
+		view_release(listing->view);
 		listing->view = now;
+	}
 	listing->position = 0;
 }
 

@@ -6,6 +6,8 @@
 #include "abi/shared.h"
 #include "base/error.h"
 
+#define CLIENT_FUSE_MAGIC 0x65735546 /* in statfs; older kernel headers lack it */
+
 struct client {
 	char socket_path[CONTROL_PATH_SIZE];
 	uint32_t node; /* of the path that was asked for */
