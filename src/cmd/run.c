@@ -15,6 +15,7 @@
 #include "report/show.h"
 #include "run/environment.h"
 #include "run/job.h"
+#include "run/keeper.h"
 
 struct run_options {
 	bool no_fuse, no_preload, no_hook, quiet;
@@ -33,6 +34,7 @@ struct run {
 	char **arguments; /* the whole command line, as it was before parsing */
 	struct layout layout;
 	int hold; /* on the daemon for SOURCE, or -1 */
+	struct keeper keeper;
 	struct runtime runtime;
 	struct dataset datasets[PRELOAD_MAX_MOUNTS];
 	unsigned count;
@@ -277,6 +279,9 @@ static void show_results(const struct run *run)
 
 static void finish(struct run *run)
 {
+	if (!keeper_stop(&run->keeper) && !run->options.quiet)
+		log_line("the command left processes running; %s stays until they end",
+		         run->runtime.mount_point);
 	for (unsigned i = 0; i < run->count; i++) {
 		client_detach(&run->datasets[i].client);
 		free(run->datasets[i].point);
@@ -312,6 +317,8 @@ static int run_main(int argc, char **argv, struct error *error)
 		return status;
 	job_obey_signals_as_init();
 	status = prepare(&run, error);
+	if (status == 0 && run.hold >= 0 && run.datasets[0].client.shared->transient)
+		keeper_start(&run.keeper, run.hold);
 	if (status == 0)
 		status = job_run(command, &wait_status, error);
 	if (status == 0)

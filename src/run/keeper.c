@@ -1,0 +1,103 @@
+#include "run/keeper.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/mem.h"
+
+#define KEEPER_POLL (200 * MILLISECOND)
+/* A command's helpers, such as Python's resource tracker, end a moment after it. */
+#define STOP_POLL (20 * MILLISECOND)
+#define STOP_ATTEMPTS 25
+
+static bool is_of_job(const struct keeper *keeper, pid_t process)
+{
+	AUTO_FREE char *path = mem_printf("/proc/%d/environ", (int)process);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	AUTO_BUFFER struct buffer text = {0};
+
+	return fd >= 0 && file_read_all(fd, &text) == 0 && text.size &&
+	       memmem(text.data, text.size, keeper->variable, strlen(keeper->variable));
+}
+
+/* Returns 0 if none is left. Tries `likely` first. */
+static pid_t find_process(const struct keeper *keeper, pid_t likely)
+{
+	if (likely && is_of_job(keeper, likely))
+		return likely;
+	DIR *processes = opendir("/proc");
+	pid_t found = 0;
+
+	for (struct dirent *entry; !found && processes && (entry = readdir(processes));) {
+		pid_t process = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		found = process && is_of_job(keeper, process) ? process : 0;
+	}
+	if (processes)
+		closedir(processes);
+	return found;
+}
+
+static void keep(const struct keeper *keeper, int hold, int launcher)
+{
+	sigset_t all;
+	char byte;
+
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
+	setsid();
+	/* Whoever reads the launcher's output mustn't wait for us. */
+	dup2(launcher, STDIN_FILENO);
+	dup2(hold, STDOUT_FILENO);
+	if (syscall(SYS_close_range, STDERR_FILENO, ~0U, 0) < 0)
+		close(STDERR_FILENO);
+	while (read(STDIN_FILENO, &byte, 1) > 0)
+		continue;
+	/* Twice, because a process shows no environment in the middle of an exec. */
+	for (pid_t process = 0, misses = 0; misses < 2; misses = process ? 0 : misses + 1) {
+		clock_sleep(KEEPER_POLL);
+		process = find_process(keeper, process);
+	}
+}
+
+void keeper_start(struct keeper *keeper, int hold)
+{
+	int ends[2];
+
+	snprintf(keeper->variable, sizeof(keeper->variable), "MDSFS_JOB_%d_%" PRIx64 "=1", (int)getpid(),
+	         clock_now());
+	/* Nothing outlives process 1. */
+	if (getpid() == 1 || pipe2(ends, O_CLOEXEC) < 0)
+		return;
+	pid_t child = fork();
+	if (child == 0) {
+		close(ends[1]);
+		keep(keeper, hold, ends[0]);
+		_exit(0);
+	}
+	close(ends[0]); /* the other end closes when we do, however that is */
+	keeper->pid = child < 0 ? 0 : child;
+	putenv(keeper->variable);
+}
+
+bool keeper_stop(struct keeper *keeper)
+{
+	pid_t process = 0;
+
+	for (int attempt = 0; keeper->pid && (process = find_process(keeper, process)); attempt++) {
+		if (attempt == STOP_ATTEMPTS)
+			return false;
+		clock_sleep(STOP_POLL);
+	}
+	/* If it has been reaped already, its number may be another's. */
+	if (keeper->pid && waitpid(keeper->pid, NULL, WNOHANG) == 0 && kill(keeper->pid, SIGKILL) == 0)
+		waitpid(keeper->pid, NULL, 0);
+	return true;
+}

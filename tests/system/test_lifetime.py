@@ -1,0 +1,85 @@
+"""A dataset lasts as long as its job, whatever happens to the launcher or the runtime folder; an index, no longer."""
+
+import os
+import signal
+
+import harness
+import pytest
+from harness import MDSFS, PYTHON, wait_for
+
+
+@pytest.fixture
+def source(tmp_path):
+    return harness.write_files(tmp_path / "source", {"a/one": b"1\n", "b/two": b"2\n"})
+
+
+@pytest.fixture
+def ds(tmp_path):
+    """It exists, so that without its daemon it would pass for an empty dataset."""
+    return harness.write_files(tmp_path / "ds", {})
+
+
+@pytest.fixture(params=["fuse", "none"])
+def launcher(request, source, ds):
+    if request.param == "fuse":
+        request.getfixturevalue("fuse")
+    return [MDSFS, "run", source, ds, "--no-fill", *(["--no-fuse"] if request.param == "none" else [])]
+
+
+@pytest.fixture
+def paused_job(start, tmp_path):
+    """Starts a launcher whose shell script runs `after` once the file `go` exists."""
+
+    def make(launcher, after, go="go", outer="{}"):
+        script = f"echo ready; while [ ! -e {tmp_path}/{go} ]; do sleep 0.02; done; {after}; echo done"
+        job = start(harness.Process, *launcher, "--", "sh", "-c", outer.format('sh -c "$0"'), script)
+        job.wait_until(job.stdout, "the job to start")
+        return job
+
+    return make
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_job_that_outlives_its_launcher_keeps_its_dataset(
+    launcher, ds, paused_job, sandbox, tmp_path, number
+):
+    # The signal ends the outer shell only, as with a script that starts the training.
+    job = paused_job(launcher, f"ls {ds}; cat {ds}/a/one", outer="{}; true")
+    os.kill(job.pid, number)
+    job.wait(check=False)
+    # Another launcher's end makes the daemon look at once for holders, and waits if it finds none.
+    harness.run(*launcher, "--", "true")
+    (tmp_path / "go").touch()
+    wait_for(lambda: "done" in job.stdout())
+    assert job.stdout().split() == ["ready", "a", "b", "1", "done"]
+    wait_for(lambda: not sandbox.processes() and not harness.is_mounted(ds), "the daemon to end")
+
+
+def test_old_indexes_are_let_go_but_not_under_an_open_folder(launcher, source, ds):
+    script = """if True:
+        import os, subprocess, sys, threading
+        mdsfs, source, ds = sys.argv[1:]
+        listing = os.scandir(ds)
+        for number in range(8):
+            open(f"{source}/new{number}", "w").close()
+            subprocess.run([mdsfs, "refresh", ds], check=True, stdout=subprocess.DEVNULL)
+            os.stat(f"{ds}/new{number}")
+            thread = threading.Thread(target=os.stat, args=[ds])
+            thread.start()
+            thread.join()
+        assert {"a", "b"} <= {entry.name for entry in listing}
+        for pid in os.getpid(), int(os.getxattr(ds, "user.mdsfs.pid")):
+            print(len({line.split()[4] for line in open(f"/proc/{pid}/maps") if "mdsfs-index" in line}))
+    """
+    counts = harness.run(*launcher, "--", PYTHON, "-c", script, MDSFS, source, ds).stdout.split()
+    assert counts == ["2", "1"]
+
+
+def test_it_works_in_a_gigabyte_of_address_space(launcher, source, ds):
+    limit = ["prlimit", f"--as={1_000_000 * 1024}"]
+    if b"san_init" in MDSFS.read_bytes():
+        pytest.skip("a sanitizer needs terabytes of address space")
+    harness.make_tree(source, 300)
+    (source / "large").write_bytes(os.urandom(20 << 20))
+    script = f"diff -r {source} {ds} && getfattr --only-values -n user.mdsfs.restarts {ds}"
+    assert harness.run(*launcher, "--", "sh", "-c", script, prefix=limit).stdout == "0"
