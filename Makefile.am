@@ -45,6 +45,7 @@ include src/archive/part.am
 include src/scan/part.am
 include src/pack/part.am
 include src/engine/part.am
+include src/changes/part.am
 include fuse/part.am
 include src/report/part.am
 include src/daemon/part.am

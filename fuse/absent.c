@@ -25,7 +25,7 @@ int front_check(const char *mount_point UNUSED, struct error *error)
 }
 
 int front_mount(const char *mount_point, const char *source_name UNUSED, bool allow_other UNUSED,
-                const struct front_journal *journal UNUSED, struct error *error)
+                bool writable UNUSED, const struct front_journal *journal UNUSED, struct error *error)
 {
 	return front_check(mount_point, error);
 }
@@ -42,4 +42,8 @@ void front_stop(struct front *front UNUSED)
 void front_forget(struct front *front UNUSED, int index_fd UNUSED, void (*done)(void *context), void *context)
 {
 	done(context);
+}
+
+void front_forget_attributes(struct front *front UNUSED, const struct index *index UNUSED)
+{
 }

@@ -1,7 +1,7 @@
 /* The FUSE front end. The supervisor mounts; each server in turn serves the same descriptor, on its loop. */
 #pragma once
 
-#include "engine/engine.h"
+#include "changes/layer.h"
 
 /* The requests that were read from the kernel and not answered yet, in memory that forked processes share, so
  * that a new server can answer those of one that died. */
@@ -17,7 +17,7 @@ void front_abandon(struct front_journal *journal, int fd);
 /* Says now why mounting would fail, where that can be known. */
 int front_check(const char *mount_point, struct error *error);
 /* Returns the FUSE descriptor, or -errno. Once in a process. */
-int front_mount(const char *mount_point, const char *source_name, bool allow_other,
+int front_mount(const char *mount_point, const char *source_name, bool allow_other, bool writable,
                 const struct front_journal *journal, struct error *error);
 
 struct front;
@@ -30,6 +30,7 @@ struct front_config {
 	const char *socket_path;
 	void (*ended)(void *context); /* DIR was unmounted */
 	void *context;
+	struct layer *layer; /* NULL if the mount is read-only */
 };
 
 int front_start(const struct front_config *config, struct front **front, struct error *error);
@@ -39,3 +40,5 @@ void front_stop(struct front *front);
 /* After a refresh to the index in `index_fd`: makes the kernel forget what has changed, and then calls
  * `done`. */
 void front_forget(struct front *front, int index_fd, void (*done)(void *context), void *context);
+/* For layer_config.forget. */
+void front_forget_attributes(struct front *front, const struct index *index);

@@ -45,7 +45,7 @@ static int mount_quietly(struct fuse_session *session, const char *mount_point, 
 	return status;
 }
 
-int front_mount(const char *mount_point, const char *source_name, bool allow_other,
+int front_mount(const char *mount_point, const char *source_name, bool allow_other, bool writable,
                 const struct front_journal *journal, struct error *error)
 {
 	static struct fuse_session *session; /* never destroyed: that would close the descriptor */
@@ -53,7 +53,8 @@ int front_mount(const char *mount_point, const char *source_name, bool allow_oth
 	AUTO_BUFFER struct buffer said = {0};
 
 	if (journal &&
-	    fuse_opt_add_opt(&options, "ro,nosuid,nodev,noatime,default_permissions,subtype=mdsfs") == 0 &&
+	    fuse_opt_add_opt(&options, "nosuid,nodev,noatime,default_permissions,subtype=mdsfs") == 0 &&
+	    fuse_opt_add_opt(&options, writable ? "rw" : "ro") == 0 &&
 	    fuse_opt_add_opt_escaped(&options, name) == 0 &&
 	    (!allow_other || fuse_opt_add_opt(&options, "allow_other") == 0)) {
 		char *argv[] = {"mdsfs", "-o", options, NULL};

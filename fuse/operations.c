@@ -11,8 +11,6 @@
 #define FOR_EVER (365.0 * 24 * 3600)
 /* getfattr asks for a value's size and then for the value, and the stats may grow in between. */
 #define STATS_SLACK (6 * KIB)
-/* Folder offsets: "." and "..", then each child's node plus this, which stays good through a refresh. */
-#define FIRST_CHILD_OFFSET 3
 #define MAX_PUSHED MIB
 
 static struct front *front_of(fuse_req_t request)
@@ -100,8 +98,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t inode UNUSED, struct fuse_
 		fuse_reply_open(request, file);
 }
 
-/* Where to go on after the entry with this offset: 0 and 1 are the dots, and then come the children. */
-static uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset)
+uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset)
 {
 	if (offset < FIRST_CHILD_OFFSET)
 		return offset;
@@ -176,8 +173,7 @@ static void opened(void *context, const struct engine_result *result)
 		fuse_reply_err(waiting->request, -result->status);
 	} else {
 		push_bytes(waiting->front, waiting->node, result);
-		fuse_reply_open(waiting->request,
-		                &(struct fuse_file_info){.keep_cache = true, .noflush = true});
+		fuse_reply_open(waiting->request, &waiting->handle);
 	}
 	waiting_end(waiting);
 }
@@ -190,6 +186,16 @@ static void defer_if_waiting(struct waiting *waiting, struct engine_op *op)
 	}
 }
 
+void answer_open(struct waiting *waiting)
+{
+	uint32_t reader = (uint32_t)fuse_req_ctx(waiting->request)->pid, node = waiting->node;
+	bool push = index_of(waiting->request)->nodes[node].size <= MAX_PUSHED &&
+	            !front_was_opened(waiting->front, node);
+
+	defer_if_waiting(waiting,
+	                 engine_open(waiting->front->config.engine, node, reader, push, opened, waiting));
+}
+
 static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
 {
 	if ((file->flags & O_ACCMODE) != O_RDONLY) {
@@ -197,11 +203,9 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 		return;
 	}
 	struct waiting *waiting = waiting_new(request, 0);
-	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid, node = waiting->node = node_of(inode);
-	bool push =
-	    index_of(request)->nodes[node].size <= MAX_PUSHED && !front_was_opened(waiting->front, node);
-	defer_if_waiting(waiting,
-	                 engine_open(waiting->front->config.engine, node, reader, push, opened, waiting));
+	waiting->node = node_of(inode);
+	waiting->handle = (struct fuse_file_info){.keep_cache = true, .noflush = true};
+	answer_open(waiting);
 }
 
 static void bytes_came(void *context, const struct engine_result *result)
@@ -215,15 +219,21 @@ static void bytes_came(void *context, const struct engine_result *result)
 	waiting_end(waiting);
 }
 
+void answer_read(struct waiting *waiting, off_t offset)
+{
+	uint32_t reader = (uint32_t)fuse_req_ctx(waiting->request)->pid;
+
+	defer_if_waiting(waiting, engine_read(waiting->front->config.engine, waiting->node, reader,
+	                                      (uint64_t)offset, waiting->size, bytes_came, waiting));
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
                     struct fuse_file_info *file UNUSED)
 {
 	struct waiting *waiting = waiting_new(request, size);
-	struct engine *engine = front_of(request)->config.engine;
-	uint32_t reader = (uint32_t)fuse_req_ctx(request)->pid;
 
-	defer_if_waiting(waiting, engine_read(engine, node_of(inode), reader, (uint64_t)offset, size,
-	                                      bytes_came, waiting));
+	waiting->node = node_of(inode);
+	answer_read(waiting, offset);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file UNUSED)

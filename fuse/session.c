@@ -23,6 +23,8 @@
 #include "fuse/xattr.h"
 
 #define SLOTS 16384
+#define MAX_REQUEST (MIB + 8 * KIB)
+#define WARM_SLOTS 16 /* whose overflow keeps its memory */
 #define REQUESTS_A_TURN 64
 /* Any signal interrupts, and C code takes EINTR for a failed open. Most waits are over long before this. */
 #define INTERRUPT_GRACE (500 * MILLISECOND)
@@ -42,11 +44,13 @@ struct front_journal {
 	struct slot init;
 	struct slot slots[SLOTS];
 	uint32_t nodes_known; /* the kernel may hold wrong answers about nodes from this number on */
+	int overflow_fd; /* at MAX_REQUEST times its slot, a request that the slot holds only the start of */
+	int inodes_fd;
 	pid_t server;
 	_Atomic bool reading; /* it is, into the inbox */
 	union {
 		struct fuse_in_header header; /* its length is 0 while the inbox is empty */
-		char bytes[MIB + 8 * KIB];
+		char bytes[MAX_REQUEST];
 	} inbox;
 	uint8_t opened[]; /* a bit for each node; untouched pages cost nothing */
 };
@@ -62,10 +66,15 @@ struct forgetting {
 
 struct front_journal *front_journal_new(uint32_t max_nodes)
 {
-	void *journal = mmap(NULL, sizeof(struct front_journal) + divide_up(max_nodes, 8),
-	                     PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	struct front_journal *journal =
+	    mmap(NULL, sizeof(struct front_journal) + divide_up(max_nodes, 8), PROT_READ | PROT_WRITE,
+	         MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	return journal == MAP_FAILED ? NULL : journal;
+	if (journal == MAP_FAILED)
+		return NULL;
+	journal->overflow_fd = memfd_create("mdsfs-requests", MFD_CLOEXEC);
+	journal->inodes_fd = memfd_create("mdsfs-inodes", MFD_CLOEXEC);
+	return journal;
 }
 
 bool front_was_opened(const struct front *front, uint32_t node)
@@ -80,7 +89,7 @@ void front_note_opened(struct front *front, uint32_t node)
 
 static void fill_slot(struct slot *slot, const void *request, size_t size)
 {
-	memcpy(slot->request, request, size);
+	memcpy(slot->request, request, min_u64(size, sizeof(slot->request)));
 	slot->interrupted = false;
 	atomic_store_explicit(&slot->size, (uint32_t)size, memory_order_release);
 }
@@ -89,12 +98,16 @@ static int take_slot(struct front *front)
 {
 	struct slot *slots = front->config.journal->slots;
 
-	if (front->slot >= 0 || front->request_size > sizeof(slots->request))
+	if (front->slot >= 0)
 		return front->slot;
 	for (unsigned tried = 0; tried < SLOTS; tried++) {
 		unsigned slot = (front->next_slot + tried) % SLOTS;
 
 		if (!slots[slot].size) {
+			if (front->request_size > sizeof(slots->request) &&
+			    file_write_at(front->config.journal->overflow_fd, front->request,
+			                  front->request_size, slot * MAX_REQUEST) < 0)
+				return -1;
 			fill_slot(&slots[slot], front->request, front->request_size);
 			front->next_slot = slot;
 			return (int)slot;
@@ -118,8 +131,12 @@ void waiting_end(struct waiting *waiting)
 	struct front *front = waiting->front;
 
 	if (waiting->slot >= 0) {
-		atomic_store_explicit(&front->config.journal->slots[waiting->slot].size, 0,
-		                      memory_order_release);
+		struct slot *slot = &front->config.journal->slots[waiting->slot];
+
+		if (atomic_exchange(&slot->size, 0) > sizeof(slot->request) && waiting->slot >= WARM_SLOTS)
+			fallocate(front->config.journal->overflow_fd,
+			          FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			          waiting->slot * (off_t)MAX_REQUEST, MAX_REQUEST);
 		front->next_slot = (unsigned)min_u64(front->next_slot, (uint64_t)waiting->slot);
 	}
 	loop_timer_stop(front->config.loop, &waiting->interrupt);
@@ -133,6 +150,8 @@ static void give_up(struct waiting *waiting, int error)
 		engine_cancel(waiting->op);
 	if (waiting->query)
 		xattr_cancel(waiting->query);
+	if (waiting->cancel)
+		waiting->cancel(waiting->context);
 	fuse_reply_err(waiting->request, error);
 	waiting_end(waiting);
 }
@@ -160,12 +179,25 @@ static void interrupted(fuse_req_t request UNUSED, void *context)
 	loop_timer_start(waiting->front->config.loop, &waiting->interrupt, INTERRUPT_GRACE);
 }
 
+void waiting_keep(struct waiting *waiting)
+{
+	struct front *front = waiting->front;
+
+	if (waiting->kept) {
+		fuse_req_interrupt_func(waiting->request, NULL, NULL);
+		loop_timer_stop(front->config.loop, &waiting->interrupt);
+		list_remove(&waiting->link);
+		return;
+	}
+	waiting->kept = front->deferred = true;
+	waiting->slot = take_slot(front);
+}
+
 void waiting_defer(struct waiting *waiting)
 {
 	struct front *front = waiting->front;
 
-	front->deferred = true;
-	waiting->slot = take_slot(front);
+	waiting_keep(waiting);
 	list_append(&front->waiting, &waiting->link);
 	fuse_req_interrupt_func(waiting->request, interrupted, waiting);
 	if (waiting->slot >= 0 && front->config.journal->slots[waiting->slot].interrupted)
@@ -248,6 +280,19 @@ static void take_requests(void *context, unsigned events UNUSED)
 	}
 }
 
+static void replay_slot(struct front *front, int number)
+{
+	struct slot *slot = &front->config.journal->slots[number];
+	AUTO_FREE void *whole = slot->size > sizeof(slot->request) ? mem_zero(1, slot->size) : NULL;
+
+	if (whole)
+		file_read_at(front->config.journal->overflow_fd, whole, slot->size,
+		             (uint64_t)number * MAX_REQUEST);
+	handle(front, whole ? whole : slot->request, slot->size, number);
+	if (!front->deferred)
+		slot->size = 0;
+}
+
 static void replay(struct front *front)
 {
 	struct front_journal *journal = front->config.journal;
@@ -264,9 +309,7 @@ static void replay(struct front *front)
 		if (!slot->size)
 			continue;
 		inbox_due &= ((const struct fuse_in_header *)slot->request)->unique != inbox->unique;
-		handle(front, slot->request, slot->size, i);
-		if (!front->deferred)
-			slot->size = 0;
+		replay_slot(front, i);
 	}
 	if (inbox_due)
 		handle_inbox(front);
@@ -281,7 +324,8 @@ int front_start(const struct front_config *config, struct front **out, struct er
 
 	*front = (struct front){.config = *config, .uid = geteuid(), .gid = getegid()};
 	list_init(&front->waiting);
-	front->session = fuse_session_new(&arguments, &front_operations, sizeof(front_operations), front);
+	struct fuse_lowlevel_ops operations = config->layer ? writable_operations() : front_operations;
+	front->session = fuse_session_new(&arguments, &operations, sizeof(operations), front);
 	fuse_opt_free_args(&arguments);
 	front->config.fd = fcntl(config->fd, F_DUPFD_CLOEXEC, 0); /* the session closes this one */
 	snprintf(path, sizeof(path), "/dev/fd/%d", front->config.fd);
@@ -292,7 +336,11 @@ int front_start(const struct front_config *config, struct front **out, struct er
 	}
 	if (!config->journal->nodes_known)
 		config->journal->nodes_known = engine_index(config->engine)->count;
+	if (config->layer)
+		front->writable = writable_new(front, config->journal->inodes_fd);
+	front->replaying = true;
 	replay(front);
+	front->replaying = false;
 	front->watch = loop_watch_add(config->loop, front->config.fd, POLLIN, take_requests, front);
 	*out = front;
 	return 0;
@@ -303,8 +351,12 @@ void front_stop(struct front *front)
 	if (!front)
 		return;
 	loop_watch_remove(front->watch);
+	if (front->writable)
+		writable_drain(front->writable);
 	list_for_each (link, &front->waiting)
 		give_up(container_of(link, struct waiting, link), ENOTCONN);
+	if (front->writable)
+		writable_free(front->writable);
 	fuse_session_destroy(front->session);
 	free(front);
 }

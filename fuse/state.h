@@ -11,6 +11,7 @@ struct front {
 	struct fuse_session *session;
 	struct loop_watch *watch;
 	struct list waiting;
+	struct writable *writable; /* NULL on a read-only mount */
 	uid_t uid;
 	gid_t gid;
 	bool kernel_opens_folders;
@@ -19,7 +20,7 @@ struct front {
 	const void *request;
 	size_t request_size;
 	int slot; /* where the journal has it, or -1 */
-	bool deferred;
+	bool deferred, replaying;
 	unsigned next_slot;
 };
 
@@ -29,10 +30,14 @@ struct waiting {
 	struct front *front;
 	fuse_req_t request;
 	uint32_t node;
-	size_t size;  /* of the reader's buffer */
-	size_t slack; /* to add when asked for a size */
+	size_t size;                  /* of the reader's buffer */
+	size_t slack;                 /* to add when asked for a size */
+	struct fuse_file_info handle; /* what an open gives */
 	int slot;
+	bool kept;
 	struct engine_op *op;
+	void (*cancel)(void *context); /* of any other wait */
+	void *context;
 	struct xattr_query *query;
 	struct loop_timer interrupt;
 };
@@ -40,6 +45,8 @@ struct waiting {
 struct waiting *waiting_new(fuse_req_t request, size_t size);
 /* Call if the engine hasn't answered at once: journals the request, and lets it be interrupted. */
 void waiting_defer(struct waiting *waiting);
+/* The same, but nothing interrupts it. Either may follow the other, once the request has been handled too. */
+void waiting_keep(struct waiting *waiting);
 /* Call after replying. */
 void waiting_end(struct waiting *waiting);
 
@@ -48,6 +55,21 @@ bool front_was_opened(const struct front *front, uint32_t node);
 void front_note_opened(struct front *front, uint32_t node);
 
 extern const struct fuse_lowlevel_ops front_operations;
+
+/* Folder offsets: "." and "..", then each child's node plus this, which stays good through a refresh. */
+#define FIRST_CHILD_OFFSET 3
+/* Where to go on after the entry with this offset: 0 and 1 are the dots, and then come the children. */
+uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset);
+/* Each has the engine answer for waiting->node, and takes `waiting` over. */
+void answer_open(struct waiting *waiting);
+void answer_read(struct waiting *waiting, off_t offset);
+
+/* For a writable mount; fuse/task.h has the rest. `inodes_fd` outlives the server. */
+struct fuse_lowlevel_ops writable_operations(void);
+struct writable *writable_new(struct front *front, int inodes_fd);
+/* Turns the loop until no task is running. */
+void writable_drain(struct writable *writable);
+void writable_free(struct writable *writable);
 
 static inline fuse_ino_t inode_of(uint32_t node)
 {

@@ -11,13 +11,14 @@ LAYERS = """
     base
     io abi
     stats cache client
-    libmds preload source changes
+    libmds preload source
     preload/hooks source/local source/sftp source/http
     source/web source/s3 source/hub source/rclone
     source/tier
     archive
     archive/codec archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
     scan pack engine report
+    changes
     fuse
     daemon
     run

@@ -57,6 +57,10 @@ enum control_op {
 	/* The same, but the length is only a guess: if the first bytes are here or on their way, the reply
 	 * holds as many as are. Either way it holds at most CONTROL_MAX_GUESS. */
 	CONTROL_READ_GUESS,
+	/* Replies once changes_state.begun is set, or can't be. */
+	CONTROL_BEGIN_CHANGES,
+	/* Copies up the first values[1] bytes of node values[0], which shows at the path in fds[0]. */
+	CONTROL_COPY,
 };
 
 struct control_message {

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "abi/blocks.h"
+#include "abi/changes.h"
 #include "abi/index.h"
 #include "abi/reads.h"
 #include "base/macros.h"
@@ -33,6 +34,7 @@ struct shared {
 	char mount_point[PATH_MAX]; /* absolute, with no links */
 	char cache_path[PATH_MAX];
 	char source_name[1024];
+	struct changes_state changes;
 
 	/* Opens that never reached the server, for it to count and to follow. See shared_note_open. */
 	_Alignas(64) _Atomic uint64_t ring_head;

@@ -1,4 +1,6 @@
 /* mdsfs mount */
+#include <errno.h>
+
 #include "base/buffer.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
@@ -8,13 +10,15 @@ static int run_mount(int argc, char **argv, struct error *error)
 	static const struct option_spec specs[] = {
 	    {"foreground", OPTION_FLAG, offsetof(struct daemon_options, foreground), NULL,
 	     "stay in the foreground, and log to stderr", 'f'},
+	    OPTION("writable", OPTION_FLAG, struct daemon_options, writable, NULL,
+	           "allow writes, and keep them on this side; the source is never written"),
 	    {0},
 	};
 	struct daemon_options options = DAEMON_DEFAULTS;
 	struct command_line line = {
 	    .name = "mdsfs mount",
 	    .operands = "SOURCE DIR",
-	    .summary = "Show SOURCE at the empty folder DIR, read-only and cached. Returns once the mount is "
+	    .summary = "Show SOURCE at the empty folder DIR, cached. Returns once the mount is "
 	               "usable.\n"
 	               "SOURCE is [user@]host:path, a local or NFS path, http(s)://..., s3://bucket/prefix, "
 	               "gs://...,\n"
@@ -30,6 +34,9 @@ static int run_mount(int argc, char **argv, struct error *error)
 	};
 	int status = options_parse(&line, argc, argv, error);
 
+	if (status == 0 && options.changes_folder && !options.writable)
+		status =
+		    error_set(error, -EINVAL, "--changes-dir is for a mount that is --writable; add that");
 	if (status == 0) {
 		options.source.address = line.operand[0];
 		snapshot_options_settle(&options.snapshot, line.operand[0]);

@@ -17,9 +17,9 @@ struct daemon_options {
 	struct snapshot_options snapshot;
 	struct tier_options tier;
 	const char *mount_point; /* DIR */
-	const char *cache_folder, *io_engine, *index_path, *log_path, *trace_path;
+	const char *cache_folder, *io_engine, *index_path, *log_path, *trace_path, *changes_folder;
 	uint64_t cache_size, memory;
-	bool foreground, no_fill, offline, allow_other;
+	bool foreground, no_fill, offline, allow_other, writable;
 	enum daemon_front front;
 	bool transient;     /* end when the last holder is gone */
 	bool remove_folder; /* remove DIR at the end, if it is empty */

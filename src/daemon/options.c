@@ -31,6 +31,8 @@ const struct option_spec daemon_option_specs[] = {
     DAEMON("no-fill", OPTION_FLAG, no_fill, NULL, "don't fetch the rest of the dataset in the background"),
     DAEMON("offline", OPTION_FLAG, offline, NULL, "serve the saved index and the cache, without the source"),
     DAEMON("index", OPTION_TEXT, index_path, "FILE", "use a listing made by mdsfs index"),
+    DAEMON("changes-dir", OPTION_TEXT, changes_folder, "DIR",
+           "where writes are kept (MDSFS_CHANGES_DIR, or ~/.local/share/mdsfs/changes)"),
     DAEMON("allow-other", OPTION_FLAG, allow_other, NULL, "let other users read the mount"),
     DAEMON("io-engine", OPTION_TEXT, io_engine, "ENGINE", "auto, io_uring or threads"),
     DAEMON("log", OPTION_TEXT, log_path, "FILE", "the log (~/.local/state/mdsfs/mdsfs.log)"),

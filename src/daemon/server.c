@@ -43,6 +43,8 @@ int server_adopt_index(struct server *server, int fd)
 		status = -EAGAIN;
 	if (status == 0 && server->engine)
 		status = engine_set_index(server->engine, fd);
+	if (status == 0 && server->layer)
+		status = layer_set_index(server->layer, fd);
 	if (status < 0) {
 		close(fd);
 		return status;
@@ -186,7 +188,9 @@ static int open_source_and_cache(struct server *server, struct error *error)
 		    error, -EINVAL,
 		    "the cache can't be inside the mount; choose another folder with --cache-dir");
 	describe_mount(server);
-	return 0;
+	if (!options->writable || state->serving)
+		return 0;
+	return layer_set_up(state->shared, options->changes_folder, server->source->identity, error);
 }
 
 /* The first server makes the index; then the supervisor mounts, so that nothing is served before it is whole.
@@ -238,6 +242,23 @@ static int start_engine(struct server *server, struct error *error)
 	return 0;
 }
 
+static void forget_attributes(void *context, const struct index *index)
+{
+	const struct server *server = context;
+
+	if (server->front)
+		front_forget_attributes(server->front, index);
+}
+
+static int start_layer(struct server *server, struct error *error)
+{
+	server->layer = layer_new(&(struct layer_config){server->loop, server->engine, server->state->shared,
+	                                                 server->state->serving, forget_attributes, server});
+	int status = layer_set_index(server->layer, server->index_fd);
+
+	return status < 0 ? error_set(error, status, "can't map the index: %s", strerror(-status)) : 0;
+}
+
 static int start(struct server *server, struct error *error)
 {
 	struct mount_state *state = server->state;
@@ -262,10 +283,12 @@ static int start(struct server *server, struct error *error)
 	if (state->log_path)
 		log_to_file(state->log_path);
 	status = start_engine(server, error);
+	if (status == 0 && state->options->writable)
+		status = start_layer(server, error);
 	if (status == 0 && state->fuse_fd >= 0) {
 		struct front_config front = {
 		    state->fuse_fd, state->journal, server->loop, server->engine, state->runtime.socket_path,
-		    front_ended,    server};
+		    front_ended,    server,         server->layer};
 
 		status = front_start(&front, &server->front, error);
 	}
@@ -284,7 +307,9 @@ static void finish(struct server *server)
 	bool engine_has_source = server->engine && !server->state->options->offline;
 
 	service_free(server->service);
+	layer_stop(server->layer);
 	front_stop(server->front);
+	layer_free(server->layer);
 	engine_free(server->engine);
 	server->engine = NULL;
 	if (!engine_has_source)

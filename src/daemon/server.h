@@ -12,6 +12,7 @@ struct server {
 	struct source *source; /* the engine's to close, once there is one */
 	struct cache *cache;
 	struct engine *engine;
+	struct layer *layer; /* NULL if the mount is read-only */
 	struct front *front;
 	struct service *service;
 	int index_fd;

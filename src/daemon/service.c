@@ -36,6 +36,7 @@ struct connection {
 	struct engine_op *op;
 	struct xattr_query *query;
 	struct warm *warm;
+	struct layer_wait change;
 	enum {
 		REFRESH_NONE,
 		REFRESH_NEXT, /* the one under way began before it asked */
@@ -51,6 +52,7 @@ static void hang_up(struct connection *c)
 		xattr_cancel(c->query);
 	if (c->warm)
 		engine_cancel_warm(c->warm);
+	list_remove(&c->change.link);
 	loop_watch_remove(c->watch);
 	close(c->fd);
 	list_remove(&c->link);
@@ -132,6 +134,31 @@ static void start_warm(struct connection *c, int fd)
 	size_t count =
 	    file_read_at(fd, nodes, (size_t)info.st_size, 0) == 0 ? (size_t)info.st_size / sizeof(*nodes) : 0;
 	c->warm = engine_warm(c->service->server->engine, nodes, count, warm_reported, c);
+}
+
+static void change_done(struct layer_wait *wait, int status)
+{
+	reply_with(container_of(wait, struct connection, change), status, NULL, -1);
+}
+
+static void start_change(struct connection *c, const struct control_message *request, int fd)
+{
+	struct layer *layer = c->service->server->layer;
+	const struct index *index = engine_index(c->service->server->engine);
+	uint64_t node = request->values[0];
+	char path[PATH_MAX] = "";
+
+	c->change.done = change_done;
+	if (!layer)
+		reply_with(c, -EROFS, NULL, -1);
+	else if (request->code == CONTROL_BEGIN_CHANGES)
+		layer_begin(layer, &c->change);
+	else if (node < index->count && index->nodes[node].kind == INDEX_FILE &&
+	         pread(fd, path, sizeof(path) - 1, 0) > 0)
+		layer_copy(layer, &(struct layer_copy){(uint32_t)node, request->values[1], path, 0},
+		           &c->change);
+	else
+		reply_with(c, -EBADMSG, NULL, -1);
 }
 
 static void start_refresh(struct service *service);
@@ -305,6 +332,10 @@ static void dispatch(struct connection *c, const struct control_message *request
 	case CONTROL_RECONNECT:
 		reconnect(c, values[0]);
 		break;
+	case CONTROL_BEGIN_CHANGES:
+	case CONTROL_COPY:
+		start_change(c, request, fd);
+		break;
 	case CONTROL_UNMOUNT:
 		server->stopping = true;
 		break;
@@ -323,7 +354,8 @@ static void take_request(void *context, unsigned events UNUSED)
 		return;
 	if (status == -EPROTO || status == -EMFILE)
 		reply_with(c, status, NULL, -1);
-	if (status < 0 || c->op || c->query || c->warm || c->refresh != REFRESH_NONE)
+	if (status < 0 || c->op || c->query || c->warm || !list_empty(&c->change.link) ||
+	    c->refresh != REFRESH_NONE)
 		hang_up(c);
 	else
 		dispatch(c, &request);
@@ -358,6 +390,7 @@ static void take_connection(void *context, unsigned events UNUSED)
 	}
 	struct connection *c = mem_new(struct connection);
 	c->service = service;
+	list_init(&c->change.link);
 	c->fd = fd;
 	c->watch = loop_watch_add(server->loop, fd, POLLIN, take_request, c);
 	list_append(&service->connections, &c->link);

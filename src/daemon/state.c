@@ -195,8 +195,8 @@ int state_mount(struct mount_state *state, struct error *error)
 		state->remove_folder = file_make_folders(path, 0777) == 0;
 	int status = front_check(path, error);
 	if (status == 0)
-		status = front_mount(path, state->shared->source_name, options->allow_other, state->journal,
-		                     error);
+		status = front_mount(path, state->shared->source_name, options->allow_other,
+		                     options->writable, state->journal, error);
 	if (status >= 0) {
 		state->fuse_fd = status;
 		state->shared->fuse = true;

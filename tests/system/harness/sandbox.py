@@ -61,6 +61,8 @@ class Sandbox(Closing):
             **no_clouds(),
             "MDSFS_RUNTIME_DIR": str(self.runtime_dir),
             "MDSFS_CACHE_DIR": str(self.cache_dir),
+            "MDSFS_CHANGES_DIR": None,
+            "XDG_DATA_HOME": str(self.folder / "data"),
             "XDG_STATE_HOME": str(self.folder / "state"),
         }
         log = f"log_path={self._reports}/report"

@@ -33,6 +33,7 @@ class OrdinaryUser(Closing):
             f"HOME={self.home}",
             f"MDSFS_RUNTIME_DIR={self.home}/run",
             f"MDSFS_CACHE_DIR={self.home}/cache",
+            f"XDG_DATA_HOME={self.home}/data",
             f"XDG_STATE_HOME={self.home}/state",
         ]
 

@@ -1,0 +1,53 @@
+/* What the kernel's inode numbers stand for on a writable mount.
+ *
+ * A node of the source is its number plus one, and needs a record only once it has been moved or copied up.
+ * Whatever else is in the changes folder is given a new number and a record. Records are written through to a
+ * file that outlives the server. For one thread at a time.
+ */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "abi/index.h"
+
+struct inode {
+	/* What the next server gets too. */
+	uint64_t number;
+	uint64_t parent; /* 0: it has lost its name */
+	uint64_t real;   /* st_ino in the changes folder; 0 for a folder with an origin, or before a copy */
+	mode_t type;
+	bool orphan; /* removed, and kept at layer_orphan_path until the kernel forgets it */
+	char name[INDEX_MAX_NAME + 1];
+
+	uint64_t place;   /* in the file */
+	uint64_t lookups; /* that the kernel has yet to forget */
+	bool uncounted;   /* `lookups` and `handles` may be too low */
+	unsigned handles;
+	int fd; /* or -1 */
+	bool fd_writes;
+};
+
+struct inodes;
+
+/* Loads the records in `fd`, which stays the caller's, and shows each to `loaded`. */
+struct inodes *inodes_new(int fd, void (*loaded)(void *context, const struct inode *inode), void *context);
+void inodes_free(struct inodes *inodes);
+
+static inline bool inode_is_source(uint64_t number)
+{
+	return number <= INDEX_MAX_NODES;
+}
+
+/* NULL if there is no record. */
+struct inode *inodes_get(const struct inodes *inodes, uint64_t number);
+struct inode *inodes_child(const struct inodes *inodes, uint64_t parent, const char *name);
+/* Gets the record or makes one, with no name. Number 0 takes a new number. */
+struct inode *inodes_add(struct inodes *inodes, uint64_t number, mode_t type);
+/* Gives a record a name, which any other loses, or with parent 0 takes its name away. Saves it. */
+void inodes_name(struct inodes *inodes, struct inode *inode, uint64_t parent, const char *name);
+void inodes_save(struct inodes *inodes, const struct inode *inode);
+void inodes_remove(struct inodes *inodes, struct inode *inode);
+/* Writes the path from the root as the kernel believes it, at the end of `buffer`. NULL if there is none. */
+const char *inodes_path(const struct inodes *inodes, const struct index *index, uint64_t number,
+                        char buffer[PATH_MAX]);

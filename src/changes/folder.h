@@ -1,0 +1,15 @@
+/* Where a source's changes are kept; abi/changes.h says how. These calls block. */
+#pragma once
+
+#include "abi/changes.h"
+#include "base/error.h"
+
+/* The folder that holds one folder for each source: `chosen`, or else MDSFS_CHANGES_DIR, or the user's data
+ * folder. Absolute, and with no links as far as it exists. */
+int changes_locate_all(const char *chosen, char path[PATH_MAX], struct error *error);
+/* The folder in there for the source whose identity has this hash, as in index_header.source. */
+int changes_locate(const char *chosen, uint64_t source, char path[PATH_MAX], struct error *error);
+/* Fails if a later release wrote the folder. Gives the source's name, or "" if nothing was ever written. */
+int changes_read_format(const char *folder, char source_name[PATH_MAX], struct error *error);
+/* Makes all that a change needs; files/ comes last. */
+int changes_create(const char *folder, const char *source_name);

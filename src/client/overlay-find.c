@@ -1,0 +1,225 @@
+/* What a path leads to. */
+#include <sys/sysmacros.h>
+
+#include "client/overlay-internal.h"
+
+#define HIDDEN_STEP "/" CHANGES_HIDDEN
+#define MAX_LENGTH (PATH_MAX - sizeof(HIDDEN_STEP) - 1)
+
+static bool is_name(const char *name, size_t length, const char *other)
+{
+	return length == strlen(other) && memcmp(name, other, length) == 0;
+}
+
+bool overlay_is_reserved(const char *name, size_t length)
+{
+	return is_name(name, length, CHANGES_HIDDEN) || is_name(name, length, CHANGES_ORIGIN);
+}
+
+const char *overlay_enter_marker(const struct overlay_entry *entry)
+{
+	char *slash = strrchr(entry->path, '/');
+
+	memmove(slash + sizeof(HIDDEN_STEP) - 1, slash, strlen(slash) + 1);
+	memcpy(slash, HIDDEN_STEP, sizeof(HIDDEN_STEP) - 1);
+	return entry->path;
+}
+
+void overlay_leave_marker(const struct overlay_entry *entry)
+{
+	char *slash = strrchr(entry->path, '/');
+
+	memmove(slash - (sizeof(HIDDEN_STEP) - 1), slash, strlen(slash) + 1);
+}
+
+const char *overlay_enter_child(const struct overlay_entry *folder, const char *reserved_name)
+{
+	stpcpy(stpcpy(folder->path + folder->length, "/"), reserved_name);
+	return folder->path;
+}
+
+void overlay_leave_child(const struct overlay_entry *folder)
+{
+	folder->path[folder->length] = '\0';
+}
+
+static struct timespec time_of(struct statx_timestamp time)
+{
+	return (struct timespec){time.tv_sec, time.tv_nsec};
+}
+
+/* lstat. An NFS client believes what it last heard for up to a minute, unless told to ask. Asking about a
+ * folder also makes it doubt the names that it remembers in there, or remembers as missing. */
+static int look(const struct overlay_entry *entry, struct stat *out)
+{
+	struct statx info;
+
+	if (!entry->overlay.state->remote)
+		return OVERLAY_CALL(newfstatat, AT_FDCWD, entry->path, out, AT_SYMLINK_NOFOLLOW);
+	int status = OVERLAY_CALL(statx, AT_FDCWD, entry->path, AT_SYMLINK_NOFOLLOW | AT_STATX_FORCE_SYNC,
+	                          STATX_BASIC_STATS, &info);
+	if (status < 0)
+		return status == -ESTALE ? -ENOENT : status;
+	*out = (struct stat){.st_dev = makedev(info.stx_dev_major, info.stx_dev_minor),
+	                     .st_ino = info.stx_ino,
+	                     .st_mode = info.stx_mode,
+	                     .st_nlink = info.stx_nlink,
+	                     .st_size = (off_t)info.stx_size,
+	                     .st_blksize = (blksize_t)info.stx_blksize,
+	                     .st_blocks = (blkcnt_t)info.stx_blocks,
+	                     .st_atim = time_of(info.stx_atime),
+	                     .st_mtim = time_of(info.stx_mtime),
+	                     .st_ctim = time_of(info.stx_ctime)};
+	return 0;
+}
+
+static int look_for_own(struct overlay_entry *entry)
+{
+	int status = look(entry, &entry->real);
+
+	entry->own = status == 0;
+	return status == -ENOENT ? 0 : status;
+}
+
+/* 1 if the entry has a marker, 0 if not, or -errno. */
+static int is_hidden(const struct overlay_entry *entry)
+{
+	struct stat unused;
+	int status = 0;
+
+	overlay_enter_marker(entry);
+	if (entry->overlay.state->remote) {
+		char *slash = strrchr(entry->path, '/');
+
+		*slash = '\0';
+		status = look(entry, &unused);
+		*slash = '/';
+	}
+	if (status == 0)
+		status = look(entry, &unused);
+	overlay_leave_marker(entry);
+	return status == 0 ? 1 : status == -ENOENT ? 0 : status;
+}
+
+/* 1 if the folder was renamed, and then sets its node; 0 if not; or -errno. Its buffer stays out of the
+ * caller's frame, for threads with small stacks. */
+__attribute__((noinline)) static int read_origin(struct overlay_entry *folder)
+{
+	char text[INDEX_PATH_SIZE + 1];
+	int length = OVERLAY_CALL(readlinkat, AT_FDCWD, overlay_enter_child(folder, CHANGES_ORIGIN), text,
+	                          sizeof(text) - 1);
+
+	overlay_leave_child(folder);
+	/* A folder that can't be searched can still be seen, and have its mode put right. */
+	if (length < 0)
+		return length == -ENOENT || length == -EACCES ? 0 : length;
+	text[length] = '\0';
+	folder->node = index_find(folder->overlay.index, INDEX_ROOT, text);
+	return 1;
+}
+
+static int look_at_changes(struct overlay_entry *entry)
+{
+	int status = look_for_own(entry);
+
+	if (status < 0 || (entry->own && !S_ISDIR(entry->real.st_mode)))
+		return status;
+	if (entry->own && (status = read_origin(entry)) != 0)
+		return status;
+	if (entry->covered == INDEX_NONE || (status = is_hidden(entry)) <= 0)
+		return status;
+	entry->node = INDEX_NONE;
+	/* A copy gets its marker just after it appears, which may have been since we looked. */
+	return entry->own ? 0 : look_for_own(entry);
+}
+
+static mode_t type_of(const struct index *index, uint32_t node)
+{
+	if (node == INDEX_NONE)
+		return 0;
+	uint8_t kind = index->nodes[node].kind;
+	return kind == INDEX_FOLDER ? S_IFDIR : kind == INDEX_BROKEN ? S_IFLNK : S_IFREG;
+}
+
+int overlay_root(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX])
+{
+	size_t length = strlen(overlay.state->folder);
+
+	memcpy(path, overlay.state->folder, length);
+	length = (size_t)((char *)mempcpy(path + length, "/" CHANGES_FILES, sizeof(CHANGES_FILES)) - path);
+	path[length] = '\0';
+	*entry = (struct overlay_entry){.overlay = overlay,
+	                                .path = path,
+	                                .root_length = length,
+	                                .length = length,
+	                                .type = S_IFDIR,
+	                                .node = INDEX_ROOT,
+	                                .covered = INDEX_NONE};
+	return look_for_own(entry);
+}
+
+int overlay_step(struct overlay_entry *entry, const char *name, size_t length)
+{
+	const struct index *index = entry->overlay.index;
+
+	if (entry->type != S_IFDIR)
+		return entry->type ? -ENOTDIR : -ENOENT;
+	if (length > INDEX_MAX_NAME || entry->length + 1 + length > MAX_LENGTH)
+		return -ENAMETOOLONG;
+	char *last = memmove(entry->path + entry->length + 1, name, length);
+	last[-1] = '/';
+	last[length] = '\0';
+	entry->length += 1 + length;
+	entry->covered =
+	    entry->node == INDEX_NONE ? INDEX_NONE : index_child(index, entry->node, last, length);
+	entry->node = entry->covered;
+	entry->parent_own = entry->own;
+	entry->own = false;
+
+	int status = entry->parent_own && !overlay_is_reserved(last, length) ? look_at_changes(entry) : 0;
+	entry->type = entry->own ? entry->real.st_mode & S_IFMT : type_of(index, entry->node);
+	if (entry->own && (entry->type != S_IFDIR || type_of(index, entry->node) != S_IFDIR))
+		entry->node = INDEX_NONE;
+	return status < 0 ? status : 0;
+}
+
+int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX],
+                 const char *relative)
+{
+	int status = overlay_root(entry, overlay, path);
+
+	while (status == 0 && *(relative += strspn(relative, "/"))) {
+		size_t length = strcspn(relative, "/");
+
+		status = overlay_step(entry, relative, length);
+		relative += length;
+	}
+	return status;
+}
+
+int overlay_reload(struct overlay_entry *entry)
+{
+	char relative[PATH_MAX];
+
+	stpcpy(relative, overlay_relative(entry));
+	return overlay_find(entry, entry->overlay, entry->path, relative);
+}
+
+int overlay_up(struct overlay_entry *entry)
+{
+	if (entry->length > entry->root_length)
+		*strrchr(entry->path, '/') = '\0';
+	return overlay_reload(entry);
+}
+
+void overlay_stat(const struct overlay_entry *entry, struct stat *out)
+{
+	if (!entry->own) {
+		index_stat(entry->overlay.index, entry->node, out);
+		return;
+	}
+	*out = entry->real;
+	out->st_ino = entry->node == INDEX_NONE ? out->st_ino | OVERLAY_OWN_INODE : (ino_t)entry->node + 1;
+	if (entry->type == S_IFDIR)
+		out->st_nlink = 1; /* which tells find and others that subfolders aren't counted */
+}

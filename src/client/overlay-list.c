@@ -1,0 +1,203 @@
+/* A folder's own entries, merged with its origin's. */
+#include <dirent.h>
+#include <stdlib.h>
+
+#include "client/overlay-internal.h"
+
+#define DOT_ENTRIES 2
+
+struct merge {
+	const struct overlay_entry *folder;
+	struct overlay_listing *listing;
+	size_t capacity, names_size, names_capacity;
+};
+
+int overlay_each_name(const char *path,
+                      int (*visit)(void *context, int folder, const struct overlay_dirent *), void *context)
+{
+	_Alignas(8) char records[4096];
+	int fd = OVERLAY_CALL(openat, AT_FDCWD, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), status = 0, size;
+
+	if (fd < 0)
+		return fd == -ENOENT ? 0 : fd;
+	while (status == 0 && (size = OVERLAY_CALL(getdents64, fd, records, sizeof(records))) != 0) {
+		status = size < 0 ? size : 0;
+		for (int at = 0; status == 0 && at < size;) {
+			const struct overlay_dirent *record = (const void *)(records + at);
+
+			if (strcmp(record->name, ".") != 0 && strcmp(record->name, "..") != 0)
+				status = visit(context, fd, record);
+			at += record->size;
+		}
+	}
+	syscall(SYS_close, fd);
+	return status;
+}
+
+/* The item of the origin's child with this name, or NULL. */
+static struct overlay_item *covered_item(const struct merge *merge, const char *name, size_t length)
+{
+	const struct index *index = merge->folder->overlay.index;
+	uint32_t origin = merge->folder->node;
+
+	if (origin == INDEX_NONE || index_child(index, origin, name, length) == INDEX_NONE)
+		return NULL;
+	return &merge->listing->items[DOT_ENTRIES + index_rank(index, origin, name, length)];
+}
+
+static int hide(void *context, int folder UNUSED, const struct overlay_dirent *record)
+{
+	struct overlay_item *item = covered_item(context, record->name, strlen(record->name));
+
+	if (item)
+		item->inode = 0;
+	return 0;
+}
+
+static bool make_space(struct merge *merge, size_t length)
+{
+	struct overlay_listing *listing = merge->listing;
+
+	if (listing->count == merge->capacity) {
+		void *items = reallocarray(listing->items, merge->capacity *= 2, sizeof(*listing->items));
+
+		if (!items)
+			return false;
+		listing->items = items;
+	}
+	if (merge->names_size + length > merge->names_capacity) {
+		char *names =
+		    realloc(listing->names, merge->names_capacity = 2 * (merge->names_size + length));
+
+		if (!names)
+			return false;
+		listing->names = names;
+	}
+	return true;
+}
+
+static int add_own(void *context, int folder UNUSED, const struct overlay_dirent *record)
+{
+	struct merge *merge = context;
+	struct overlay_listing *listing = merge->listing;
+	size_t length = strlen(record->name);
+
+	if (overlay_is_reserved(record->name, length))
+		return 0;
+	struct overlay_item *item = covered_item(merge, record->name, length);
+	if (item) {
+		if (!item->inode || item->type != DT_DIR)
+			item->inode = record->inode | OVERLAY_OWN_INODE;
+		item->type = record->type;
+		return 0;
+	}
+	if (!make_space(merge, length))
+		return -ENOMEM;
+	memcpy(listing->names + merge->names_size, record->name, length);
+	merge->names_size += length;
+	listing->items[listing->count++] = (struct overlay_item){
+	    .position =
+	        OVERLAY_FIRST_NEW + index_key_of_file(record->name, length, 0, 0).low % OVERLAY_FIRST_NEW,
+	    .inode = record->inode | OVERLAY_OWN_INODE,
+	    .length = (uint8_t)length,
+	    .type = record->type};
+	return 0;
+}
+
+static void add_origin(const struct overlay_entry *folder, struct overlay_listing *listing)
+{
+	const struct index *index = folder->overlay.index;
+	struct stat info;
+
+	overlay_stat(folder, &info);
+	listing->items[0] = (struct overlay_item){0, info.st_ino, ".", 1, DT_DIR};
+	if (folder->node != INDEX_NONE)
+		info.st_ino = (ino_t)index->nodes[folder->node].parent + 1;
+	listing->items[1] = (struct overlay_item){1, info.st_ino, "..", 2, DT_DIR};
+	for (size_t at = DOT_ENTRIES; at < listing->count; at++) {
+		uint32_t node = index_children(index, folder->node)[at - DOT_ENTRIES];
+		uint8_t kind = index->nodes[node].kind;
+
+		listing->items[at] = (struct overlay_item){at, (uint64_t)node + 1, index_name(index, node),
+		                                           index->nodes[node].name_length,
+		                                           kind == INDEX_FOLDER   ? DT_DIR
+		                                           : kind == INDEX_BROKEN ? DT_LNK
+		                                                                  : DT_REG};
+	}
+}
+
+static int by_position(const void *a, const void *b)
+{
+	const struct overlay_item *first = a, *second = b;
+
+	return (first->position > second->position) - (first->position < second->position);
+}
+
+/* Drops what is hidden, and gives the new items their names, which have stopped moving. */
+static void finish(struct overlay_listing *listing)
+{
+	const char *name = listing->names;
+	size_t kept = 0, added = 0;
+
+	for (struct overlay_item *item = listing->items; item < listing->items + listing->count; item++) {
+		if (!item->name) {
+			item->name = name;
+			name += item->length;
+			added++;
+		}
+		if (item->inode)
+			listing->items[kept++] = *item;
+	}
+	listing->count = kept;
+	qsort(listing->items + kept - added, added, sizeof(*listing->items), by_position);
+}
+
+int overlay_list(const struct overlay_entry *folder, struct overlay_listing *listing)
+{
+	*listing = (struct overlay_listing){0};
+	if (folder->type != S_IFDIR)
+		return folder->type ? -ENOTDIR : -ENOENT;
+	size_t children = folder->node == INDEX_NONE ? 0 : folder->overlay.index->nodes[folder->node].size;
+	struct merge merge = {.folder = folder, .listing = listing, .capacity = DOT_ENTRIES + children};
+	int status = 0;
+
+	listing->items = calloc(merge.capacity, sizeof(*listing->items));
+	if (!listing->items)
+		return -ENOMEM;
+	listing->count = merge.capacity;
+	add_origin(folder, listing);
+	/* Markers first: a file that is copied meanwhile must not seem to have been removed. */
+	if (folder->own && children) {
+		status = overlay_each_name(overlay_enter_child(folder, CHANGES_HIDDEN), hide, &merge);
+		overlay_leave_child(folder);
+	}
+	if (folder->own && status == 0)
+		status = overlay_each_name(folder->path, add_own, &merge);
+	if (status == 0)
+		finish(listing);
+	else
+		overlay_listing_free(listing);
+	return status;
+}
+
+size_t overlay_seek(const struct overlay_listing *listing, uint64_t position)
+{
+	size_t low = 0, high = listing->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (listing->items[middle].position < position)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+void overlay_listing_free(struct overlay_listing *listing)
+{
+	free(listing->items);
+	free(listing->names);
+	*listing = (struct overlay_listing){0};
+}
