@@ -52,7 +52,9 @@ static void answered(struct http_request *http, int status, const char *why)
 		request->data = http->body;
 		http->body = (struct buffer){0};
 	}
-	if (http->response.code == 404 && request->op != STORAGE_PUT)
+	if (http->response.code == 204 && request->op != STORAGE_READ)
+		status = 0;
+	else if (http->response.code == 404 && request->op != STORAGE_PUT)
 		status = request->op == STORAGE_READ ? -ENOENT : 0;
 	else if (http->response.code == 403 && request->op != STORAGE_READ)
 		why = "access denied; it needs s3:PutObject and s3:DeleteObject";

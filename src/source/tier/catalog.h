@@ -1,4 +1,4 @@
-/* Which segment holds which piece, in about 17 bytes of memory a piece. No operation takes long, however
+/* Which segment holds which piece, in under 20 bytes of memory a piece. No operation takes long, however
  * many pieces there are. */
 #pragma once
 

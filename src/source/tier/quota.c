@@ -9,8 +9,8 @@
 /* Ages of objects, in milliseconds. */
 #define UNUSED_DATASET (2 * TIER_LABEL_PERIOD)
 #define OLD_SEGMENT (3600 * UINT64_C(1000))
-/* After this many reads for each segment, one that is still unread is unlikely to be of use. */
-#define READS_A_SEGMENT 16
+/* A segment that is unread, although by its size this many reads should have fallen on it, is of no use. */
+#define EXPECTED_READS 16
 
 static void record_limit(struct quota *quota)
 {
@@ -95,11 +95,13 @@ static bool evict_unread(struct quota *quota)
 {
 	struct view *view = quota->view;
 
-	for (size_t i = 0; i < view_count(view) && quota->reads >= READS_A_SEGMENT * view_count(view); i++) {
+	for (size_t i = 0; i < view_count(view); i++) {
 		struct view_segment *segment = view_at(view, i);
+		double expected =
+		    (double)quota->reads * (double)segment->object.size / (double)(view->size + 1);
 
 		if (!segment->used && !segment->dropped && segment->object.node != view->node &&
-		    layout_age(&segment->object) > OLD_SEGMENT) {
+		    expected >= EXPECTED_READS && layout_age(&segment->object) > OLD_SEGMENT) {
 			view_remove(view, segment);
 			return true;
 		}

@@ -16,10 +16,12 @@
 #define MAX_TIMEOUT (5 * SECOND)
 /* A request gets more time for its bytes, at this rate. */
 #define MIN_BYTES_A_SECOND (4 * MIB)
-/* No reader waits that long for a listing, and a large one needs it. */
-#define LISTING_TIMEOUTS 12
 #define MAX_BACKOFF (300 * SECOND)
-#define WRITE_PAUSE_TIMEOUTS 6
+#define MAX_WRITE_BACKOFF (60 * SECOND)
+
+/* Readers wait only for reads, so the rest may take this many times as long. */
+static const unsigned timeouts[] = {
+    [STORAGE_READ] = 1, [STORAGE_PUT] = 4, [STORAGE_REMOVE] = 4, [STORAGE_LIST] = 12};
 
 #define TIER(name, kind, field, value, help) OPTION(name, kind, struct tier_options, field, value, help)
 
@@ -131,8 +133,14 @@ bool storage_is_idle(const struct storage *storage)
 	return list_empty(&storage->pending);
 }
 
-static void note_result(struct storage *storage, enum storage_op op, int status, const char *why)
+static void note_result(struct storage *storage, const struct storage_request *request, int status,
+                        const char *why)
 {
+	enum storage_op op = request->op;
+
+	/* A full disk still takes an empty object. */
+	if (status == 0 && op == STORAGE_PUT && request->length)
+		storage->write_failures = 0;
 	if (status == 0 && op == STORAGE_LIST)
 		storage->stats->down = false;
 	if (status == 0 || storage->closing ||
@@ -142,7 +150,10 @@ static void note_result(struct storage *storage, enum storage_op op, int status,
 		storage_fail(storage, why);
 	} else {
 		storage_warn(storage, "can't be written: %s", why);
-		storage->unwritable_until = clock_now() + WRITE_PAUSE_TIMEOUTS * storage->timeout;
+		if (clock_now() >= storage->unwritable_until)
+			storage->unwritable_until =
+			    clock_now() +
+			    backoff_delay(storage->write_failures++, 2 * SECOND, MAX_WRITE_BACKOFF);
 	}
 }
 
@@ -153,7 +164,7 @@ static void answer(struct storage_request *request, int status, const char *why,
 	request->storage = NULL;
 	list_remove(&request->link);
 	loop_timer_stop(storage->loop, &request->timer);
-	note_result(storage, request->op, status, why);
+	note_result(storage, request, status, why);
 	if (request->done)
 		request->done(request->context, status, data);
 }
@@ -190,7 +201,7 @@ static void time_out(struct loop_timer *timer)
 static void submit(struct storage *storage, struct storage_request model, storage_done *done, void *context)
 {
 	struct storage_request *request = mem_zero(1, storage->type->request_size);
-	uint64_t timeout = storage->timeout * (model.op == STORAGE_LIST ? LISTING_TIMEOUTS : 1);
+	uint64_t timeout = storage->timeout * timeouts[model.op];
 
 	*request = model;
 	request->storage = storage;

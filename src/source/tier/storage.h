@@ -49,7 +49,7 @@ struct storage {
 	/* Not for back ends. */
 	struct list pending;
 	uint64_t retry_at, unwritable_until, last_outage;
-	unsigned outages;
+	unsigned outages, write_failures;
 	bool closing;
 };
 
