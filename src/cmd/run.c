@@ -97,6 +97,7 @@ static int parse(struct run *run, int argc, char **argv, char ***command, struct
 	                                      {daemon_option_specs, &run->daemon},
 	                                      {snapshot_option_specs, &run->daemon.snapshot},
 	                                      {source_option_specs, &run->daemon.source},
+	                                      {tier_option_specs, &run->daemon.tier},
 	                                      {0}};
 	struct command_line line = {.name = "mdsfs run",
 	                            .operands = "[SOURCE DIR] -- COMMAND...",
