@@ -223,20 +223,30 @@ OWN_FRAME static bool fill(const struct region *seen, const char *page)
 	return fill_from_cache_file(seen, page, wanted, follows) || fill_from_memfd(seen, page, wanted);
 }
 
-/* Makes a filled page writable, and takes it out of the table, so that it is never dropped. */
+/* Makes a filled page writable, and takes it out of the table, so that it is never dropped. What is filled of
+ * its block goes with it, or a file that is written all over would need a mapping for each page. */
 static bool give_away(char *page)
 {
 	LOCKED;
 	const struct region *region = region_at(page);
+	char *start = page, *end = page + page_size();
 
 	if (!region || !kernel_can_read(page))
 		return true;
 	int protection = region->protection;
-	if (!(protection & PROT_WRITE) || !region_split(page, page_size()) ||
-	    kernel_protect(page, page_size(), protection) < 0)
+	if (!(protection & PROT_WRITE))
 		return false;
-	kernel_can_write(page); /* copies it, while the file is still pinned */
-	region_remove(page, page_size());
+	while (start > region->start && offset_at(region, start) % CACHE_BLOCK &&
+	       kernel_can_read(start - page_size()))
+		start -= page_size();
+	while (end < region->end && offset_at(region, end) % CACHE_BLOCK && kernel_can_read(end))
+		end += page_size();
+	size_t length = (size_t)(end - start);
+	if (!region_split(start, length) || kernel_protect(start, length, protection) < 0)
+		return false;
+	for (page = start; page < end; page += page_size())
+		kernel_can_write(page); /* copies it, while the file is still pinned */
+	region_remove(start, length);
 	return true;
 }
 

@@ -38,7 +38,9 @@ HOOK(int, chdir, const char *path)
 
 HOOK(int, fchdir, int fd)
 {
-	return after_moving(NEXT(fchdir)(fd));
+	uint32_t node;
+
+	return descriptor_find_stand_in(fd, &node) ? hook_fail(ENOTDIR) : after_moving(NEXT(fchdir)(fd));
 }
 
 /* As getcwd does: with no buffer it allocates one, of `size` bytes or as many as are needed. */

@@ -11,6 +11,7 @@
 #include "preload/data.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
+#include "preload/region.h"
 
 #define TABLE_ENTRIES 21
 #define NOT_CANCELLABLE 2 /* in _flags2: libc's own streams, such as that of /etc/passwd */
@@ -24,13 +25,19 @@ static ssize_t file_read(FILE *file, void *out, ssize_t size)
 	                                       : data_read(file->_fileno, out, (size_t)size);
 }
 
-/* Returns how much it wrote, and marks the stream if that isn't all. */
+/* Returns how much it wrote, and marks the stream if that isn't all. libc's goes first, unless it can't get
+ * at the bytes; it fails with EBADF on a stand-in. */
 static ssize_t file_write(FILE *file, const void *data, ssize_t size)
 {
+	int earlier_error = file->_flags & _IO_ERR_SEEN;
 	ssize_t done = 0;
 
-	if (file->_flags2 & NOT_CANCELLABLE)
-		return libc_write(file, data, size);
+	if (!region_overlaps(data, (size_t)size)) {
+		done = libc_write(file, data, size);
+		if (done || !size || errno != EBADF)
+			return done;
+		file->_flags = (file->_flags & ~_IO_ERR_SEEN) | earlier_error;
+	}
 	while (done < size) {
 		ssize_t length = data_write(file->_fileno, (const char *)data + done, (size_t)(size - done));
 
