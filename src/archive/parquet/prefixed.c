@@ -38,7 +38,7 @@ uint64_t parquet_prefixed_join(struct parquet_prefixed p, uint8_t *out, uint64_t
 		uint64_t previous = size - p.length;
 		struct cursor suffix = parquet_prefixed_next(&p);
 
-		if (p.bytes.failed || p.length > max - size)
+		if (suffix.failed || p.bytes.failed || p.length > max - size)
 			return UINT64_MAX;
 		if (out)
 			memcpy(mempcpy(out + size, out + previous, p.length - suffix.left), suffix.at,
