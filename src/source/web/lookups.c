@@ -85,9 +85,9 @@ static int check_row(const struct autoindex_item *item, int status, const struct
                      struct error *error)
 {
 	if (status == -ENOENT)
-		return error_set(
-		    error, status,
-		    "in the manifest, but not on the server (HTTP 404); its paths are relative to SOURCE");
+		return error_set(error, status,
+		                 "in the manifest, but not on the server (HTTP 404); its paths are relative "
+		                 "to SOURCE, and a title or total needs '# ' before it");
 	if (!status && entry->kind == SOURCE_FILE && item->size != HTTP_UNKNOWN && item->size != entry->size)
 		return error_set(
 		    error, -EINVAL,

@@ -132,14 +132,16 @@ static bool read_header(const char *line, char separator, struct layout *layout)
 	return true;
 }
 
-/* Blank, a comment, or a table's empty row. */
+/* Blank, a comment, a table's empty row, or Markdown's fence. */
 static bool is_filler(const char *line)
 {
-	return !line[strspn(line, SEPARATORS " \"")] || (line[0] == '#' && (!line[1] || line[1] == ' '));
+	return !line[strspn(line, SEPARATORS " \"")] || (line[0] == '#' && (!line[1] || line[1] == ' ')) ||
+	       !strncmp(line, "```", 3);
 }
 
-/* A file may be called name,address.csv; what tells a header from it is that rows with columns follow. */
-static bool has_columns(char **lines, size_t count, char separator)
+/* A file may be called name,address.csv; what tells a header from it is that rows with columns follow, or
+ * nothing does. */
+static bool has_columns(char **lines, size_t count, char separator, bool may_be_none)
 {
 	size_t rows = 0, divided = 0;
 
@@ -149,7 +151,7 @@ static bool has_columns(char **lines, size_t count, char separator)
 		rows++;
 		divided += strchr(lines[i], separator) != NULL;
 	}
-	return divided && 2 * divided >= rows;
+	return (rows || may_be_none) && 2 * divided >= rows;
 }
 
 static bool find_header(char **lines, size_t count, struct layout *layout)
@@ -163,7 +165,7 @@ static bool find_header(char **lines, size_t count, struct layout *layout)
 		if (first && (!strcasecmp(lines[i], "path") || !strcasecmp(lines[i], "\"path\"")))
 			return true;
 		for (const char *separator = SEPARATORS; *separator; separator++)
-			if (has_columns(lines + i + 1, count - i - 1, *separator) &&
+			if (has_columns(lines + i + 1, count - i - 1, *separator, first) &&
 			    read_header(lines[i], *separator, layout))
 				return true;
 		first = false;
@@ -281,7 +283,9 @@ static int add_row(struct manifest *manifest, char *line, const struct layout *l
 
 	split_line(line, layout, &path, &size);
 	if (!path || (!*path && layout->shape == NAMED_COLUMNS))
-		return error_set(error, -EINVAL, "the path is missing");
+		return error_set(
+		    error, -EINVAL,
+		    "the column of paths is empty; remove rows that name no file, such as units or totals");
 	struct manifest_row row = {path, size && *size ? parse_size(size) : HTTP_UNKNOWN};
 
 	if (size && *size && row.size == HTTP_UNKNOWN)
@@ -313,13 +317,45 @@ static int compare_rows(const void *a, const void *b)
 	return compare_paths(((const struct manifest_row *)a)->path, ((const struct manifest_row *)b)->path);
 }
 
+static bool ends_in_quotes(const char *line, char separator, bool inside)
+{
+	for (bool may_open = !inside; *line; line++) {
+		if (*line == '"' && (inside || may_open)) {
+			inside = !inside;
+			may_open = true; /* as the second of a doubled quote does */
+		} else if (!inside && *line != ' ') {
+			may_open = *line == separator;
+		}
+	}
+	return inside;
+}
+
+/* A table's quoted cell, such as a caption, may hold line breaks. Returns how many lines the first row takes,
+ * which it joins; or 0 if its quote is never closed. */
+static size_t join_row(char **lines, size_t count, const struct layout *layout)
+{
+	size_t last = 0;
+
+	for (; layout->shape == NAMED_COLUMNS && ends_in_quotes(lines[last], layout->separator, last > 0);
+	     last++) {
+		if (last + 1 == count)
+			return 0;
+		char *end = lines[last] + strlen(lines[last]);
+
+		memset(end, ' ', (size_t)(lines[last + 1] - end));
+		lines[last + 1][-1] = '\n';
+	}
+	return last + 1;
+}
+
 int manifest_parse(struct manifest *manifest, const struct url *base, struct error *error)
 {
 	AUTO_BUFFER struct buffer starts = {0};
 
 	if (!text_tidy(&manifest->text))
 		return error_set(error, -EINVAL,
-		                 "not a text file; it should hold one path a line, uncompressed");
+		                 "not a text file, since it holds a NUL byte; it should hold one path a "
+		                 "line, uncompressed");
 	if (manifest->may_be_cut && manifest->text.size &&
 	    manifest->text.data[manifest->text.size - 1] != '\n')
 		return error_set(
@@ -337,9 +373,15 @@ int manifest_parse(struct manifest *manifest, const struct url *base, struct err
 	size_t count = starts.size / sizeof(*lines);
 
 	find_layout(lines, count, &layout);
-	for (size_t i = layout.first_row; i < count; i++)
-		if (!is_filler(lines[i]) && add_row(manifest, lines[i], &layout, base, error) < 0)
+	for (size_t i = layout.first_row, taken; i < count; i += taken) {
+		bool filler = is_filler(lines[i]);
+
+		taken = filler ? 1 : join_row(lines + i, count - i, &layout);
+		if (!taken)
+			return error_set(error, -EINVAL, "line %zu: a quote is never closed", i + 1);
+		if (!filler && add_row(manifest, lines[i], &layout, base, error) < 0)
 			return error_set(error, -EINVAL, "line %zu: %s", i + 1, error->text);
+	}
 	if (!manifest->rows.size)
 		return error_set(error, -EINVAL, "it names no files; it should hold one path a line");
 	qsort(manifest->rows.data, manifest->rows.size / sizeof(struct manifest_row),

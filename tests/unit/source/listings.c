@@ -126,6 +126,7 @@ Test(http_manifest, sizes_come_in_many_layouts)
 	    "d\\a b,1\r\nd\\c,d,20\r\n",
 	    "\xef\xbb\xbf\"d/a b\";\"1\"\n;\n\"d/c,d\";20.0\n",
 	    "My files\n\nlabel,Size,Path\ncat,1,d/a b\ndog, 20 ,\"d/c,d\"\n",
+	    "```csv\npath,caption,size\nd/a b,\"two \n\n\"\"lines\"\", x\n\",1\n\"d/c,d\",5\" disk,20\n```\n",
 	    "# made by hand\n\turl\tbytes\n0\thttp://host/data/d/a%20b\t1\n1\thttp://host/data/d/c,d\t20\n",
 	};
 
@@ -146,6 +147,7 @@ Test(http_manifest, names_are_not_taken_for_sizes_or_comments)
 
 Test(http_manifest, a_name_is_not_taken_for_a_header)
 {
+	cr_assert_str_eq(manifest("a\nname,address.csv\n", ""), "a name,address.csv");
 	cr_assert_str_eq(manifest("a\nname,address.csv\nz\n", ""), "a name,address.csv z");
 	cr_assert_str_eq(manifest("a\t1\nkey;value.txt\t2\nz\t3\n", ""), "a=1 key;value.txt=2 z=3");
 }
@@ -165,6 +167,11 @@ Test(http_manifest, a_mistake_is_named_with_its_line)
 	cr_assert_not_null(strstr(manifest("path,size\na,1.5K\n", ""), "line 2: '1.5K' is not a size"));
 	cr_assert_not_null(strstr(manifest("a\t1\nb\t1.000\n", ""), "line 2: '1.000' is not a size"));
 	cr_assert_not_null(strstr(manifest("http://other/data/a\n", ""), "line 1: that URL"));
+	cr_assert_not_null(
+	    strstr(manifest("path,size\na,1\n,1\n", ""), "line 3: the column of paths is empty"));
+	cr_assert_not_null(
+	    strstr(manifest("path,text\na,\"1\nb,2\n", ""), "line 2: a quote is never closed"));
+	cr_assert_not_null(strstr(manifest("label,path,size\n", ""), "names no files"));
 	cr_assert_not_null(strstr(manifest("\n\n", ""), "names no files"));
 	cr_assert_not_null(strstr(manifest_bytes("\x1f\x8b\0", 3, ""), "not a text file"));
 }
