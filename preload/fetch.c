@@ -3,6 +3,7 @@
 #include "preload/cached.h"
 #include "preload/descriptor.h"
 #include "preload/kernel.h"
+#include "preload/rehearsal.h"
 #include "preload/request.h"
 #include "preload/skeleton.h"
 
@@ -130,6 +131,9 @@ static int open_file(const struct view *view, uint32_t node, int flags)
 {
 	bool fuse = mount_has_fuse(view->mount);
 
+	int instead = rehearsal_open(view, node, flags);
+	if (instead != REHEARSAL_CARRY_ON)
+		return instead;
 	/* The kernel streams better than we can. */
 	if (fuse && (flags & O_PATH || view_node(view, node)->size > CACHE_WHOLE_MAX))
 		return open_by_kernel(view, node, flags);

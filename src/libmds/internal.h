@@ -17,6 +17,7 @@ struct mds_schedule {
 	struct mds_folder *folder;
 	struct schedule *shared;
 	uint64_t capacity;
+	bool of_ranges;
 	int fd; /* -1 once it is published */
 };
 

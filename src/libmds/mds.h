@@ -94,7 +94,7 @@ struct mds_schedule_options {
 	const char *origin;    /* for people, in `mdsfs stats`: "DistributedSampler, seed 0" */
 	uint32_t rank, world_size;
 	int32_t owner;     /* the process whose end drops the schedule; 0 for none */
-	uint64_t capacity; /* in files and epochs; 2^28. Only the part that is used takes memory. */
+	uint64_t capacity; /* in files or ranges, and epochs; 2^28. Only what is used takes memory. */
 };
 
 /* The folder must outlive the schedule. `options` may be NULL. */
@@ -116,6 +116,31 @@ uint64_t mds_schedule_position(const struct mds_schedule *schedule);
 void mds_schedule_free(struct mds_schedule *schedule);
 /* Drops the schedule with this name, whoever published it. It is no failure if there is none. */
 int mds_withdraw(struct mds_folder *folder, uint32_t rank, const char *publisher);
+
+/* ---- Schedules of ranges, for samples that lie inside large files. ---- */
+
+struct mds_range {
+	uint64_t offset;
+	uint32_t length;
+	uint32_t file;
+};
+
+/* Such a schedule takes mds_schedule_append_ranges in place of mds_schedule_append; the rest is the same. */
+int mds_schedule_create_ranges(struct mds_schedule **schedule, struct mds_folder *folder,
+                               const struct mds_schedule_options *options);
+/* Fails as mds_schedule_append does, or with -EINVAL for a range of no bytes. */
+int mds_schedule_append_ranges(struct mds_schedule *schedule, const struct mds_range *ranges, size_t count);
+/* Reads don't show how far the readers are, so say that they are done with the first `count` entries, counted
+ * as by mds_schedule_length. The mount fetches and keeps mds_schedule_window bytes beyond those. */
+void mds_schedule_consume(struct mds_schedule *schedule, uint64_t count);
+/* 0 until the mount has looked at the schedule. */
+uint64_t mds_schedule_window(const struct mds_schedule *schedule);
+/* Each entry from the consumed ones up to this count is here, or can't be had. */
+uint64_t mds_schedule_arrived(const struct mds_schedule *schedule);
+/* Names a process that reads only to learn the ranges. The mount neither counts nor follows it. */
+void mds_schedule_set_rehearser(struct mds_schedule *schedule, int32_t process);
+
+/* ---- The training loop. ---- */
 
 /* Tells `mdsfs stats` that a rank's training loop took more batches, how long it waited for them, and how
  * long it computed. Never waits; call it a few times a second at most. */

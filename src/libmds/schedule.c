@@ -20,9 +20,10 @@
 
 _Static_assert(MDS_COMPANION == SCHEDULE_COMPANION, "callers write entries as they are stored");
 
-static size_t size_for(uint64_t capacity)
+static size_t size_for(const struct mds_schedule *schedule, uint64_t capacity)
 {
-	return sizeof(struct schedule) + capacity * sizeof(uint32_t);
+	return sizeof(struct schedule) +
+	       capacity * (schedule->of_ranges ? sizeof(struct schedule_range) : sizeof(uint32_t));
 }
 
 /* Growing a memfd past `ulimit -f` would raise SIGXFSZ. */
@@ -35,14 +36,15 @@ static bool is_within_file_limit(size_t size)
 
 static int map_entries(struct mds_schedule *schedule, uint64_t capacity)
 {
-	if (capacity > MAX_CAPACITY || !is_within_file_limit(size_for(capacity)))
+	if (capacity > MAX_CAPACITY || !is_within_file_limit(size_for(schedule, capacity)))
 		return -EFBIG;
-	if (ftruncate(schedule->fd, (off_t)size_for(capacity)) < 0)
+	if (ftruncate(schedule->fd, (off_t)size_for(schedule, capacity)) < 0)
 		return -errno;
-	void *memory = mmap(NULL, size_for(capacity), PROT_READ | PROT_WRITE, MAP_SHARED, schedule->fd, 0);
+	void *memory =
+	    mmap(NULL, size_for(schedule, capacity), PROT_READ | PROT_WRITE, MAP_SHARED, schedule->fd, 0);
 	if (memory == MAP_FAILED)
 		return -errno;
-	madvise(memory, size_for(capacity), MADV_DONTDUMP);
+	madvise(memory, size_for(schedule, capacity), MADV_DONTDUMP);
 	schedule->shared = memory;
 	schedule->capacity = capacity;
 	return 0;
@@ -72,10 +74,12 @@ static int copy_publisher(char *to, const char *publisher)
 	return error_set(mds_last_error(), -EINVAL, "a publisher's name has at most %zu bytes", size - 1);
 }
 
-static int write_header(struct schedule *shared, const struct mds_schedule_options *options)
+static int write_header(struct mds_schedule *schedule, const struct mds_schedule_options *options)
 {
+	struct schedule *shared = schedule->shared;
+
 	memcpy(shared->magic, SCHEDULE_MAGIC, sizeof(shared->magic));
-	shared->version = SCHEDULE_VERSION;
+	shared->version = schedule->of_ranges ? SCHEDULE_VERSION_RANGES : SCHEDULE_VERSION;
 	shared->rank = options->rank;
 	shared->world_size = options->world_size ? options->world_size : 1;
 	shared->owner = options->owner;
@@ -84,8 +88,8 @@ static int write_header(struct schedule *shared, const struct mds_schedule_optio
 	return status < 0 ? status : mds_check_rank(shared->rank, shared->world_size);
 }
 
-int mds_schedule_create(struct mds_schedule **out, struct mds_folder *folder,
-                        const struct mds_schedule_options *options)
+static int create(struct mds_schedule **out, struct mds_folder *folder,
+                  const struct mds_schedule_options *options, bool of_ranges)
 {
 	static const struct mds_schedule_options defaults;
 	struct mds_schedule *schedule = calloc(1, sizeof(*schedule));
@@ -95,17 +99,30 @@ int mds_schedule_create(struct mds_schedule **out, struct mds_folder *folder,
 		return mds_out_of_memory();
 	options = options ? options : &defaults;
 	schedule->folder = folder;
+	schedule->of_ranges = of_ranges;
 	int status = make_memory(schedule, options->capacity);
 	if (status < 0 || !schedule->shared)
 		error_set(mds_last_error(), status, "can't make room for the schedule: %s",
 		          strerror(-status));
 	else
-		status = write_header(schedule->shared, options);
+		status = write_header(schedule, options);
 	if (status < 0)
 		mds_schedule_free(schedule);
 	else
 		*out = schedule;
 	return status;
+}
+
+int mds_schedule_create(struct mds_schedule **out, struct mds_folder *folder,
+                        const struct mds_schedule_options *options)
+{
+	return create(out, folder, options, false);
+}
+
+int mds_schedule_create_ranges(struct mds_schedule **out, struct mds_folder *folder,
+                               const struct mds_schedule_options *options)
+{
+	return create(out, folder, options, true);
 }
 
 static void wake_server(const struct mds_schedule *schedule)
@@ -139,40 +156,90 @@ int mds_schedule_epoch(struct mds_schedule *schedule, uint32_t epoch)
 
 	if (status < 0)
 		return status;
-	schedule->shared->entries[mds_schedule_length(schedule)] = SCHEDULE_EPOCH | (epoch & SCHEDULE_VALUE);
+	uint64_t at = mds_schedule_length(schedule);
+	if (schedule->of_ranges)
+		schedule_ranges(schedule->shared)[at] =
+		    (struct schedule_range){.offset = epoch & SCHEDULE_VALUE};
+	else
+		schedule->shared->entries[at] = SCHEDULE_EPOCH | (epoch & SCHEDULE_VALUE);
 	show_entries(schedule, 1);
 	return 0;
 }
 
-/* What is now at the path of a file that a refresh took away, or the same file if nothing is. */
-static uint32_t replacement(const struct index *index, uint32_t file)
+/* A file that a refresh took away becomes what is now at its path, if anything is. */
+static int current_file(const struct index *index, uint32_t *file)
 {
 	char path[INDEX_PATH_SIZE];
 
-	index_path(index, file, path);
+	if (*file >= index->count || index->nodes[*file].kind == INDEX_FOLDER)
+		return error_set(mds_last_error(), -ERANGE, "%u is not the number of a file", *file);
+	if (!(index->nodes[*file].flags & INDEX_UNLISTED))
+		return 0;
+	index_path(index, *file, path);
 	uint32_t found = index_find(index, INDEX_ROOT, path);
-	return found == INDEX_NONE || index->nodes[found].kind == INDEX_FOLDER ? file : found;
+	if (found != INDEX_NONE && index->nodes[found].kind != INDEX_FOLDER)
+		*file = found;
+	return 0;
 }
 
 int mds_schedule_append(struct mds_schedule *schedule, const uint32_t *files, size_t count)
 {
+	if (schedule->of_ranges)
+		return error_set(mds_last_error(), -EINVAL,
+		                 "this schedule holds ranges; use mds_schedule_append_ranges");
 	const struct index *index = mds_current_index(schedule->folder);
 	uint32_t *entries = schedule->shared->entries + mds_schedule_length(schedule);
 	int status = check_room(schedule, count);
 
-	if (status < 0 || count == 0)
-		return status;
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; status == 0 && i < count; i++) {
 		uint32_t file = files[i] & ~MDS_COMPANION;
 
-		if (file >= index->count || index->nodes[file].kind == INDEX_FOLDER)
-			return error_set(mds_last_error(), -ERANGE, "%u is not the number of a file", file);
-		if (index->nodes[file].flags & INDEX_UNLISTED)
-			file = replacement(index, file);
+		status = current_file(index, &file);
 		entries[i] = file | (files[i] & MDS_COMPANION);
 	}
-	show_entries(schedule, count);
-	return 0;
+	if (status == 0 && count)
+		show_entries(schedule, count);
+	return status;
+}
+
+int mds_schedule_append_ranges(struct mds_schedule *schedule, const struct mds_range *ranges, size_t count)
+{
+	if (!schedule->of_ranges)
+		return error_set(mds_last_error(), -EINVAL,
+		                 "this schedule holds files; make one with mds_schedule_create_ranges");
+	const struct index *index = mds_current_index(schedule->folder);
+	struct schedule_range *entries = schedule_ranges(schedule->shared) + mds_schedule_length(schedule);
+	int status = check_room(schedule, count);
+
+	for (size_t i = 0; status == 0 && i < count; i++) {
+		entries[i] = (struct schedule_range){ranges[i].offset, ranges[i].length, ranges[i].file};
+		status = ranges[i].length ? current_file(index, &entries[i].node)
+		                          : error_set(mds_last_error(), -EINVAL, "range %zu has no bytes", i);
+	}
+	if (status == 0 && count)
+		show_entries(schedule, count);
+	return status;
+}
+
+void mds_schedule_consume(struct mds_schedule *schedule, uint64_t count)
+{
+	atomic_store_explicit(&schedule->shared->consumed, min_u64(count, mds_schedule_length(schedule)),
+	                      memory_order_relaxed);
+}
+
+uint64_t mds_schedule_window(const struct mds_schedule *schedule)
+{
+	return atomic_load_explicit(&schedule->shared->window, memory_order_relaxed);
+}
+
+uint64_t mds_schedule_arrived(const struct mds_schedule *schedule)
+{
+	return atomic_load_explicit(&schedule->shared->arrived, memory_order_relaxed);
+}
+
+void mds_schedule_set_rehearser(struct mds_schedule *schedule, int32_t process)
+{
+	schedule->shared->rehearser = process;
 }
 
 static int call(const struct mds_folder *folder, const struct control_message *request)
@@ -227,7 +294,7 @@ void mds_schedule_free(struct mds_schedule *schedule)
 	if (!schedule)
 		return;
 	if (schedule->shared)
-		munmap(schedule->shared, size_for(schedule->capacity));
+		munmap(schedule->shared, size_for(schedule, schedule->capacity));
 	if (schedule->fd >= 0)
 		close(schedule->fd);
 	free(schedule);

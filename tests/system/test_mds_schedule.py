@@ -251,9 +251,11 @@ def test_the_library_has_only_its_own_names_and_needs_only_libc():
     def defined(*arguments):
         return set(re.findall(r" [TDBR] (\w+)", harness.run("nm", "--defined-only", *arguments).stdout))
 
-    header = (harness.ROOT / "src/libmds/mds.h").read_text()
+    header = "".join(
+        (harness.ROOT / "src/libmds" / name).read_text() for name in ("mds.h", "rehearsal/rehearsal.h")
+    )
     assert defined("-D", LIBRARY) == set(re.findall(r"\b(mds_\w+)\(", header))
     assert re.findall(r"NEEDED +(lib\S+)", harness.run("objdump", "-p", LIBRARY).stdout) == ["libc.so.6"]
     # These are the static library too. A name that shows up here belongs in private-names.h.
-    names = defined(*harness.BUILD.glob("src/*/.libs/libmds_la-*.o"))
+    names = defined(*harness.BUILD.glob("src/**/.libs/libmds_la-*.o"))
     assert names and {name for name in names if not name.startswith("mds_")} == set()

@@ -293,7 +293,7 @@ def test_the_library_links_only_libc_and_exports_only_its_names():
     assert {name for name in needed if not name.startswith("ld-")} == {"libc.so.6"}
     libc = re.search(r"libc\.so\.6 => (\S+)", harness.run("ldd", LIBRARY).stdout)[1]
     assert "open" in symbols(LIBRARY)
-    assert symbols(LIBRARY) <= symbols(libc)
+    assert symbols(LIBRARY) - symbols(libc) == {"mdsfs_preload_rehearse", "mdsfs_preload_list_mappings"}
 
 
 class Served:

@@ -152,6 +152,38 @@ Test(schedule, an_append_is_all_or_nothing)
 	mds_schedule_free(schedule);
 }
 
+Test(schedule, ranges_are_stored_as_the_server_reads_them)
+{
+	struct tree tree = tree_make((const char *[]){NAMES, NULL});
+	uint32_t file = mds_lookup(tree.folder, "a/3");
+	struct mds_range good = {5 * GIB, 7, file}, empty = {0, 0, file}, folder = {0, 1, INDEX_ROOT};
+	struct mds_schedule *schedule;
+
+	cr_assert_eq(
+	    mds_schedule_create_ranges(&schedule, tree.folder, &(struct mds_schedule_options){.capacity = 3}),
+	    0);
+	cr_assert_eq(mds_schedule_epoch(schedule, 9), 0);
+	cr_assert_eq(mds_schedule_append(schedule, &file, 1), -EINVAL);
+	cr_assert_eq(mds_schedule_append_ranges(schedule, (struct mds_range[]){good, empty}, 2), -EINVAL);
+	cr_assert_eq(mds_schedule_append_ranges(schedule, (struct mds_range[]){good, folder}, 2), -ERANGE);
+	cr_assert_eq(mds_schedule_append_ranges(schedule, (struct mds_range[]){good, good, good}, 3),
+	             -ENOSPC);
+	cr_assert_eq(mds_schedule_append_ranges(schedule, &good, 1), 0);
+	mds_schedule_consume(schedule, 100);
+
+	const struct schedule_range expected[] = {{.offset = 9}, {5 * GIB, 7, file}};
+	cr_assert_eq(schedule->shared->version, SCHEDULE_VERSION_RANGES);
+	cr_assert_eq(schedule->shared->published, 2);
+	cr_assert_eq(schedule->shared->consumed, 2);
+	cr_assert_eq(memcmp(schedule_ranges(schedule->shared), expected, sizeof(expected)), 0);
+	mds_schedule_free(schedule);
+
+	cr_assert_eq(mds_schedule_create(&schedule, tree.folder, NULL), 0);
+	cr_assert_eq(mds_schedule_append_ranges(schedule, &good, 1), -EINVAL);
+	mds_schedule_free(schedule);
+	tree_remove(&tree);
+}
+
 Test(schedule, bad_options_are_refused)
 {
 	TREE(tree, NAMES);

@@ -1,0 +1,108 @@
+#include "libmds/rehearsal/mapping.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "libmds/rehearsal/take.h"
+#include "libmds/rehearsal/trap.h"
+
+#define MAX_MAPPINGS 65536 /* the kernel's usual limit */
+#define EMPTY (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+
+static struct mapping {
+	char *start, *end;
+	const struct file *file;
+	uint64_t offset;
+	char *first_touched, *end_of_touched; /* NULL if nothing is */
+} mappings[MAX_MAPPINGS];
+static size_t count;
+
+static struct mapping *mapping_at(const char *address)
+{
+	static size_t last;
+
+	for (size_t i = 0; i < count; i++) {
+		size_t at = (last + i) % count;
+
+		if (address >= mappings[at].start && address < mappings[at].end)
+			return &mappings[last = at];
+	}
+	return NULL;
+}
+
+static bool fill_page(char *address, uintptr_t stack)
+{
+	size_t size = (size_t)getpagesize();
+	char *page = address - (uintptr_t)address % size;
+	struct mapping *mapping = mapping_at(page);
+
+	if (!mapping || mprotect(page, size, PROT_READ | PROT_WRITE) < 0)
+		return false;
+	if (!mapping->first_touched || page < mapping->first_touched)
+		mapping->first_touched = page;
+	if (!mapping->end_of_touched || page >= mapping->end_of_touched)
+		mapping->end_of_touched = page + size;
+	const struct file *file = mapping->file;
+	uint64_t offset = mapping->offset + (uint64_t)(page - mapping->start);
+	if (offset >= file->size)
+		return true;
+	uint64_t length = min_u64(size, file->size - offset);
+	bool missed = !mds_take_is_allowed(file, offset, length);
+	mds_take_note_page(file, offset, length, stack, missed);
+	return missed || mds_file_read(file, page, length, offset) >= 0;
+}
+
+static void on_fault(int signal, siginfo_t *info, void *context)
+{
+	int saved = errno;
+
+	/* A crash is an expected way for a rehearsal to fail, and deserves no core dump. */
+	if (!mds_take_lock() || !fill_page(info->si_addr, mds_trap_stack(context)))
+		_exit(signal);
+	mds_take_unlock();
+	errno = saved;
+}
+
+int mds_mapping_catch_faults(void)
+{
+	struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_NODEFER};
+
+	/* An inherited alternate stack may be too small to read on. */
+	sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
+	return sigaction(SIGSEGV, &action, NULL) < 0 ? -errno : 0;
+}
+
+long mds_mapping_add(void *start, size_t length, int flags, const struct file *file, uint64_t offset)
+{
+	if (count == MAX_MAPPINGS)
+		return -ENOMEM;
+	char *address = mmap(start, length, PROT_NONE, EMPTY | (flags & MAP_FIXED), -1, 0);
+	if (address == MAP_FAILED)
+		return -errno;
+	mds_mapping_forget(address, length);
+	mappings[count++] =
+	    (struct mapping){.start = address, .end = address + length, .file = file, .offset = offset};
+	return (long)address;
+}
+
+/* What is left of a mapping that loses a part is forgotten too, and touching it ends the rehearser. */
+void mds_mapping_forget(const void *start, size_t length)
+{
+	for (size_t i = count; i-- > 0;)
+		if (mappings[i].start < (const char *)start + length && (const char *)start < mappings[i].end)
+			mappings[i] = mappings[--count];
+}
+
+void mds_mapping_reset(void)
+{
+	for (struct mapping *mapping = mappings; mapping < mappings + count; mapping++) {
+		if (mapping->first_touched &&
+		    mmap(mapping->first_touched, (size_t)(mapping->end_of_touched - mapping->first_touched),
+		         PROT_NONE, EMPTY | MAP_FIXED, -1, 0) == MAP_FAILED)
+			_exit(0);
+		mapping->first_touched = mapping->end_of_touched = NULL;
+	}
+}
