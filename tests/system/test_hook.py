@@ -19,9 +19,9 @@ SAMPLERS = """shuffle workers persistent spawned generator unbatched relative di
     python_shuffle keeps_position collective_first batch_sampler endless endless_generator early_break"""
 # How each case's files are learned.
 LEARNED = {
-    **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts"], SAMPLES),
+    **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts", "wrapped"], SAMPLES),
     **dict.fromkeys(["concat", "coco", "csv", "csv_read_image", "writes_files"], WATCHING),
-    **dict.fromkeys(["csv_opencv", "lazy_annotations"], WATCHING),
+    **dict.fromkeys(["csv_from_c", "csv_command", "lazy_annotations"], WATCHING),
     "timm": "from dataset.reader.samples",
     "ultralytics": "from dataset.im_files",
     "voc": "from dataset.images, with 1 more for each sample from dataset.",
@@ -34,11 +34,11 @@ NOT_LEARNED = {
     "collective_often": "talks to other ranks during the epoch",
     "large_shared_memory": "can't run in a copy of this process",
     "in_memory": "aren't seen to open any file in an mdsfs mount",
-    "iterable": "an IterableDataset has no sampler",
+    "iterable": "neither wraps a dataset with indices, nor opens a large file",
 }
 # These depend on nothing that differs between versions of PyTorch, so only one version runs them.
 ANY_VERSION = """relative repeated python_shuffle endless_generator validation two_mounts timm ultralytics coco csv
-    csv_with_mask csv_opencv lazy_annotations labels writes_files large_shared_memory in_memory""".split()
+    csv_with_mask csv_from_c csv_command lazy_annotations labels writes_files large_shared_memory in_memory""".split()
 
 
 def check_case(name, case):
@@ -55,7 +55,7 @@ def check_case(name, case):
     assert all(counts["opens"] > 20 and counts["misses"] <= allowed for counts in case["passes"])
     # In the second epoch everything is cached, so only the schedule can tell that the order was right.
     predicted = sum(row["predicted"] for row in case["schedules"] if row["epoch"] == 1)
-    assert name == "early_break" or predicted >= case["passes"][-1]["opens"] - 4
+    assert name in ("early_break", "wrapped") or predicted >= case["passes"][-1]["opens"] - 4
 
 
 def check_cases(tmp_path, python, mount, names):

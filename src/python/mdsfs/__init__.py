@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     from ._dataset import ImageFolder
     from ._loader import DataLoader
     from ._publish import publish
+    from ._ranges import publish_ranges
     from ._sampler import Sampler
     from ._stats import stats
 
-__all__ = ["DataLoader", "ImageFolder", "Sampler", "install", "publish", "stats"]
+__all__ = ["DataLoader", "ImageFolder", "Sampler", "install", "publish", "publish_ranges", "stats"]
 
 _MODULES = {
     "DataLoader": "_loader",
     "ImageFolder": "_dataset",
     "Sampler": "_sampler",
     "publish": "_publish",
+    "publish_ranges": "_ranges",
     "stats": "_stats",
 }
 

@@ -7,6 +7,7 @@ import functools
 import itertools
 import os
 import shutil
+import struct
 import weakref
 from array import array
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,8 @@ from typing import Any
 SONAME = "libmds.so.0"
 NO_FILE = 0xFFFFFFFF
 COMPANION = 1 << 30
+MAX_RANGE = 1 << 30  # a longer one must be cut up
+_RANGE = struct.Struct("QII")
 _ANY_FOLDER = 1
 _NO_SHUFFLE, _DROP_LAST = 1, 2
 
@@ -71,6 +74,21 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "mds_schedule_publish": (c_int, c_void_p),
     "mds_schedule_finish": (None, c_void_p),
     "mds_schedule_free": (None, c_void_p),
+    "mds_schedule_length": (c_uint64, c_void_p),
+    "mds_schedule_position": (c_uint64, c_void_p),
+    "mds_schedule_create_ranges": (c_int, c_void_p, c_void_p, c_void_p),
+    "mds_schedule_append_ranges": (c_int, c_void_p, c_void_p, c_size_t),
+    "mds_schedule_consume": (None, c_void_p, c_uint64),
+    "mds_schedule_window": (c_uint64, c_void_p),
+    "mds_schedule_arrived": (c_uint64, c_void_p),
+    "mds_schedule_set_rehearser": (None, c_void_p, c_int32),
+    "mds_rehearsal_watch_opens": (c_int,),
+    "mds_rehearsal_adopt_descriptor": (c_int, c_int, c_char_p, c_uint64),
+    "mds_rehearsal_adopt_mapping": (c_int, c_void_p, c_size_t, c_char_p, c_uint64),
+    "mds_rehearsal_watch_reads": (c_int,),
+    "mds_rehearsal_allow": (None, c_uint64, c_uint64, c_uint64, c_int),
+    "mds_rehearsal_begin": (None, c_int),
+    "mds_rehearsal_end": (c_size_t, c_void_p),
     "mds_withdraw": (c_int, c_void_p, c_uint32, c_char_p),
     "mds_report_batches": (None, c_void_p, c_uint32, c_uint64, c_uint64, c_uint64),
 }
@@ -182,6 +200,8 @@ class Folder:
 class Schedule:
     """Named by folder, rank and publisher. The mount drops it when process `owner` ends, unless that is 0."""
 
+    _CREATE = "mds_schedule_create"
+
     def __init__(
         self, folder: Folder, publisher: str, origin: str, rank: int = 0, world_size: int = 1, owner: int = 0
     ) -> None:
@@ -189,8 +209,16 @@ class Schedule:
         self._folder = folder  # must outlive the handle
         self._handle = c_void_p()
         options = _ScheduleOptions(publisher.encode(), os.fsencode(origin), rank, world_size, owner, 0)
-        _check(self._lib.mds_schedule_create(byref(self._handle), folder.handle, byref(options)))
+        _check(getattr(self._lib, self._CREATE)(byref(self._handle), folder.handle, byref(options)))
         _free_with(self, self._lib.mds_schedule_free, self._handle)
+
+    @property
+    def length(self) -> int:
+        return int(self._lib.mds_schedule_length(self._handle))
+
+    @property
+    def position(self) -> int:
+        return int(self._lib.mds_schedule_position(self._handle))
 
     def begin_epoch(self, epoch: int) -> None:
         _check(self._lib.mds_schedule_epoch(self._handle, epoch))
@@ -204,6 +232,29 @@ class Schedule:
 
     def finish(self) -> None:
         self._lib.mds_schedule_finish(self._handle)
+
+
+class RangeSchedule(Schedule):
+    _CREATE = "mds_schedule_create_ranges"
+
+    @property
+    def window(self) -> int:
+        return int(self._lib.mds_schedule_window(self._handle))
+
+    @property
+    def arrived(self) -> int:
+        return int(self._lib.mds_schedule_arrived(self._handle))
+
+    def append_ranges(self, ranges: list[tuple[int, int, int]]) -> None:
+        """Each is an offset, a length and a file."""
+        packed = b"".join(itertools.starmap(_RANGE.pack, ranges))
+        _check(self._lib.mds_schedule_append_ranges(self._handle, packed, len(ranges)))
+
+    def consume(self, count: int) -> None:
+        self._lib.mds_schedule_consume(self._handle, count)
+
+    def set_rehearser(self, pid: int) -> None:
+        self._lib.mds_schedule_set_rehearser(self._handle, pid)
 
 
 def sampler_order(

@@ -23,7 +23,7 @@ import mdsfs
 import numpy
 import shapes
 import torch
-from mdsfs._hook import watch
+from mdsfs._hook import iterables, watch
 from mdsfs._hook.forecast import fork_budget
 from shapes import folder
 from torch.utils import data
@@ -87,9 +87,11 @@ PREDICTABLE = {
     "csv": lambda at: load(shapes.Csv(at.root)),
     "csv_read_image": lambda at: load(shapes.CsvReadImage(at.root)),
     "csv_with_mask": lambda at: load(shapes.CsvWithMask(at.root)),
-    "csv_opencv": lambda at: load(shapes.CsvOpenCv(at.root)),
+    "csv_from_c": lambda at: load(shapes.CsvFromC(at.root)),
+    "csv_command": lambda at: load(shapes.CsvCommand(at.root)),
     "lazy_annotations": lambda at: load(shapes.LazyAnnotations(at.root), num_workers=1),
     "labels": lambda at: load(shapes.WithLabels(at.root)),
+    "wrapped": lambda at: load(shapes.Wrapper(at.root), shuffle=False),
     "writes_files": lambda at: load(shapes.WritesFiles(at.root, f"{at.scratch}/written")),
 }
 CASES = {
@@ -245,7 +247,7 @@ def main(plain, mount, second_mount, scratch, *names):
     mdsfs.install()
     observer = Observer([mount, second_mount])
     fork_budget.share = math.inf  # these epochs are far shorter than real ones
-    watch.PATIENCE_SECONDS = 60  # however busy the machine is
+    watch.PATIENCE_SECONDS = iterables.PATIENCE_SECONDS = 60  # however busy the machine is
     for name in names:
         gc.collect()
         forks = observer.forks

@@ -5,14 +5,13 @@ import json
 import multiprocessing
 import os
 import random
-import sys
-import types
+import subprocess
 from pathlib import Path
 
 import numpy
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader, Dataset, IterableDataset, Sampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, Sampler
 from torchvision.datasets import ImageFolder, VOCSegmentation
 from torchvision.io import read_image
 
@@ -169,7 +168,7 @@ class Timm(Dataset):
 
 
 class Ultralytics(Dataset):
-    """Has a list of paths, and opens them from C in a way that nothing can see."""
+    """Has a list of paths, and opens them from C."""
 
     def __init__(self, root):
         self.im_files = sorted(map(str, Path(root, "images").iterdir()))
@@ -222,20 +221,17 @@ class CsvReadImage(Csv):
         return read_image(str(self.image(index))).float().mean((1, 2)), index
 
 
-def imread(path):
-    """Opens from C, where the audit hook can't see it."""
-    return torch.from_file(path, False, 60, dtype=torch.uint8)[-3:].float()
+class CsvFromC(Csv):
+    def __getitem__(self, index):
+        return torch.from_file(str(self.image(index)), False, 60, dtype=torch.uint8)[-3:].float(), index
 
 
-class CsvOpenCv(Csv):
-    """As after `from cv2 import imread`, without the need to install OpenCV."""
-
-    def __init__(self, root):
-        super().__init__(root)
-        sys.modules["cv2"] = types.SimpleNamespace(imread=imread)
+class CsvCommand(Csv):
+    """Has another program read the file, as Whisper has ffmpeg."""
 
     def __getitem__(self, index):
-        return imread(str(self.image(index))), index
+        end = subprocess.run(["tail", "-c3", self.image(index)], capture_output=True, check=True).stdout
+        return torch.tensor(list(end)).float(), index
 
 
 class LazyAnnotations(Csv):
@@ -288,9 +284,21 @@ class WritesFiles(Csv):
         return {path.name: path.read_bytes().hex() for path in sorted(self.scratch.iterdir())}
 
 
-class Stream(IterableDataset):
+class Wrapper(IterableDataset):
+    """A dataset and its sampler, as detectron2 joins them."""
+
     def __init__(self, root):
         self.dataset = folder(root)
+        self.sampler = RandomSampler(self.dataset)
 
     def __iter__(self):
-        return (self.dataset[index] for index in range(len(self.dataset)))
+        for index in self.sampler:
+            yield self.dataset[index]
+
+
+class Stream(IterableDataset):
+    def __init__(self, root):
+        self.paths = sorted(Path(root, "images").iterdir())
+
+    def __iter__(self):
+        return ((pixels(Image.open(path)), 0) for path in self.paths)

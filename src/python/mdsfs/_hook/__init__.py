@@ -1,8 +1,9 @@
 """The hook: an unmodified training script publishes the order in which it will read. See docs/hook.md.
 
 In the training process, `loaders` wraps PyTorch's loader iterators, `watch` decides when to predict, and
-`waits` times the loop. Each prediction is a forked child, joined to its parent by a `forecast`. The child
-enters the `sandbox` and runs the `predictor`, which turns indices into `files` by watching `opens`.
+`waits` times the loop; for an IterableDataset, `iterables` decides. Each prediction is a forked child, joined
+to its parent by a `forecast`. The child enters the `sandbox` and runs the `predictor`, which turns indices
+into `files` or `ranges` by a `rehearsal` of the samples.
 
 This module only waits for PyTorch to be imported, and costs other programs nothing.
 """

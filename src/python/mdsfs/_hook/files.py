@@ -10,13 +10,18 @@ from .._mounts import Mounts
 from .._publish import innermost
 from . import patterns
 from .forecast import News
-from .opens import Opens
+from .opens import Opens, are_mostly_large
 from .patterns import Column, Pattern
+from .rehearsal import Access
 
 _CONFIRMATIONS = 8  # samples whose first open must agree with a path list
 _BLIND_TRIES = 3  # samples that may open nothing, before the dataset is taken to open nothing that we can see
 _EXAMPLES = 3  # samples that are really loaded, to see their other files
 _PREVIEWED = 64  # samples
+
+
+class LargeFiles(Exception):
+    """The samples open large files, of which they may read only parts."""
 
 
 def _spread(values: list[Any], count: int) -> list[Any]:
@@ -28,7 +33,7 @@ def _spread(values: list[Any], count: int) -> list[Any]:
 
 
 def _opens_one_file(dataset: Any) -> bool:
-    """True of torchvision's own ImageFolder, which saves loading examples in the commonest case."""
+    """True of torchvision's own ImageFolder, which saves trying samples in the commonest case."""
     parts = type(dataset).__getitem__, getattr(dataset, "loader", None)
     return all(getattr(part, "__module__", "") == "torchvision.datasets.folder" for part in parts)
 
@@ -42,15 +47,21 @@ class _Part:
         self.companions: list[Pattern] = []
         self._mounts, self._opens = mounts, opens
         self._columns = list(patterns.columns(dataset, len(dataset))) if hasattr(dataset, "__len__") else []
-        seen = self._own_first_opens(_spread(indices, _CONFIRMATIONS))
-        self.is_visible = bool(seen)
-        self._list = self._confirmed_list(seen) if seen else self._likely_list(indices[0])
+        self._list: Column | None = Column(("samples",), 0)
+        self.is_visible = _opens_one_file(dataset) and bool(
+            self._locate(self._apply(self._list, indices[0], ""))
+        )
+        if not self.is_visible:
+            seen = self._own_first_opens(_spread(indices, _CONFIRMATIONS))
+            self.is_visible = bool(seen)
+            self._list = self._confirmed_list(seen) if seen else None
 
     def paths(self, index: Any) -> list[str]:
         if self._list:
             first = self._apply(self._list, index, "")
         else:
-            first = self._opens.first(self.dataset, index) if self.is_visible else None
+            opened = self._opens.first(self.dataset, index) if self.is_visible else None
+            first = opened.path if opened else None
         if not first:
             return []
         if not self.companions:
@@ -64,15 +75,17 @@ class _Part:
             return None
 
     def method(self) -> str:
-        if not self._list and not self.is_visible:
+        if not self.is_visible:
             return ""
         text = f"from {self._list}" if self._list else "by watching what dataset[i] opens"
         sources = " and ".join(dict.fromkeys(map(str, self.companions)))
         return f"{text}, with {len(self.companions)} more for each sample from {sources}" if sources else text
 
     def learn_companions(self, indices: list[Any]) -> None:
-        examples = [(index, self._opens.all(self.dataset, index)) for index in _spread(indices, _EXAMPLES)]
-        examples = [(index, paths) for index, paths in examples if paths]
+        loaded = [(index, self._opens.all(self.dataset, index)) for index in _spread(indices, _EXAMPLES)]
+        if are_mostly_large([opens for _, opens in loaded]):
+            raise LargeFiles
+        examples = [(index, [opened.path for opened in opens]) for index, opens in loaded if opens]
         for index, (first, *others) in examples:
             for other in others:
                 if any(self._same(self._apply(known, index, first), other) for known in self.companions):
@@ -85,24 +98,26 @@ class _Part:
                 if best:
                     self.companions.append(best)
 
-    def _first_opens(self, indices: list[Any]) -> list[tuple[Any, str]]:
-        seen: list[tuple[Any, str]] = []
+    def _first_opens(self, indices: list[Any]) -> list[tuple[Any, Access]]:
+        seen: list[tuple[Any, Access]] = []
         for tries, index in enumerate(indices, 1):
-            path = self._opens.first(self.dataset, index)
-            if path:
-                seen.append((index, path))
+            opened = self._opens.first(self.dataset, index)
+            if opened:
+                seen.append((index, opened))
             elif tries >= _BLIND_TRIES and not seen:
                 break
+        if are_mostly_large([[opened] for _, opened in seen]):
+            raise LargeFiles
         return seen
 
-    def _own_first_opens(self, indices: list[Any]) -> list[tuple[Any, str]]:
+    def _own_first_opens(self, indices: list[Any]) -> list[tuple[Any, Access]]:
         """Looks past a file that every sample opens, such as annotations that are loaded on first use."""
         seen = self._first_opens(indices)
-        while len({repr(index) for index, _ in seen}) > 1 and len({path for _, path in seen}) == 1:
-            self._opens.ignored.add(seen[0][1])
+        while len({repr(index) for index, _ in seen}) > 1 and len({opened.key for _, opened in seen}) == 1:
+            self._opens.ignore(seen[0][1])
             behind = self._first_opens(indices)
             if not behind:  # it was a shard, which holds all of these samples
-                self._opens.ignored.remove(seen[0][1])
+                self._opens.ignore(seen[0][1], False)
                 break
             seen = behind
         return seen
@@ -119,15 +134,9 @@ class _Part:
     def _same(self, guess: str | None, path: str) -> bool:
         return guess == path or self._locate(guess) == self._locate(path)
 
-    def _confirmed_list(self, seen: list[tuple[Any, str]]) -> Column | None:
+    def _confirmed_list(self, seen: list[tuple[Any, Access]]) -> Column | None:
         for column in self._columns:
-            if all(self._same(self._apply(column, index, ""), path) for index, path in seen):
-                return column
-        return None
-
-    def _likely_list(self, index: Any) -> Column | None:
-        for column in self._columns:
-            if column.names[-1] in patterns.KNOWN_LISTS and self._locate(self._apply(column, index, "")):
+            if all(self._same(self._apply(column, index, ""), opened.path) for index, opened in seen):
                 return column
         return None
 

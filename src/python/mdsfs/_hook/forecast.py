@@ -1,6 +1,6 @@
 """A forked child that runs a sampler ahead, and the memory that it shares with the training process.
 
-The memory holds four counters, a ring with a fingerprint of each predicted batch, and a log of the child's
+The memory holds five counters, a ring with a fingerprint of each predicted batch, and a log of the child's
 news. Each word has one writer, and neither side ever waits for a lock. It takes no descriptor, so there is
 none for loader workers to inherit.
 """
@@ -20,10 +20,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 RING = 1 << 20
-DRAWN, PREDICTED, PUBLISHED, _LOGGED = range(RING, RING + 4)  # places among the words
-_LOG_START = (RING + 4) * 8
+DRAWN, PREDICTED, PUBLISHED, HAS_RANGES, _LOGGED = range(RING, RING + 5)  # places among the words
+_LOG_START = (RING + 5) * 8
 _LOG_SIZE = 4 << 20
 _POLL_SECONDS = 0.001
+# How long a pass's first batch is held back for its schedule, without which its files are fetched one by one.
+PATIENCE_SECONDS = 0.1
+# Ranges take a few round trips to learn, where a batch that didn't wait would take some for each sample.
+_RANGES_PATIENCE = 10  # times as long
 
 _unreaped: list[int] = []
 
@@ -32,7 +36,7 @@ class News(NamedTuple):
     """Something that the child found out."""
 
     mount_point: str = ""  # the dataset reads from this mount
-    method: str = ""  # how indices became files
+    method: str = ""  # what was learned, and how
     companions: tuple[int, list[Any]] | None = None  # by a dataset's id, for later children
     failure: str = ""
     lasting: bool = False  # another child would fail in the same way
@@ -92,28 +96,38 @@ class Forecast:
         self._pid = 0
 
     def start(self, run: Callable[[], None], patience: float) -> None:
-        """Calls `run` in a child, with every signal blocked: the script's handlers must never run there.
+        """Calls `run` in a child."""
+        if self.fork(patience):
+            try:
+                run()
+            finally:
+                os._exit(0)
 
-        Returns once the child has published its first samples or ended, or `patience` seconds after the call.
+    def fork(self, patience: float) -> bool:
+        """True in the child, where every signal is blocked: the script's handlers must never run there.
+
+        The parent goes on once the child has published its first samples or ended, or after `patience` seconds.
         """
-        deadline = time.monotonic() + patience
+        called = time.monotonic()
         _unreaped[:] = [pid for pid in _unreaped if not _has_ended(pid)]
         began, state = time.thread_time(), random.getstate()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        pid = -1
         try:
-            self._pid = os.fork()
-            if self._pid == 0:
-                try:
-                    random.setstate(state)  # the module seeds itself anew in a child
-                    run()
-                finally:
-                    os._exit(0)
+            self._pid = pid = os.fork()
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            if pid:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if pid == 0:
+            random.setstate(state)  # the module seeds itself anew in a child
+            return True
         fork_budget.spend(time.thread_time() - began)
-        while not self.words[PUBLISHED] and time.monotonic() < deadline and self.is_running():
+        while not self.words[PUBLISHED] and self.is_running():
+            if time.monotonic() - called >= patience * (_RANGES_PATIENCE if self.words[HAS_RANGES] else 1):
+                break
             time.sleep(_POLL_SECONDS)
-            fork_budget.spend(_POLL_SECONDS)
+            fork_budget.spend(0 if self.words[HAS_RANGES] else _POLL_SECONDS)
+        return False
 
     def is_running(self) -> bool:
         if self._pid and _has_ended(self._pid):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import sys
 import traceback
 import weakref
 from time import perf_counter_ns
 from types import FrameType, ModuleType
 from typing import Any
 
+from . import iterables, predictor
 from .waits import Waits
 from .watch import Watch
 
@@ -56,6 +59,23 @@ def _end_pass(watch: Watch, iterator: int, completed: bool) -> None:
                 raise
 
 
+def _patch_fetcher(fetcher: Any) -> None:
+    real_fetch = fetcher.fetch
+
+    @functools.wraps(real_fetch)
+    def fetch(self: Any, places: Any) -> Any:
+        if "_mdsfs_iteration" not in vars(self):
+            self._mdsfs_iteration = None
+            with contextlib.suppress(OSError):
+                self._mdsfs_iteration = None if predictor.is_child() else iterables.Iteration(self)
+        if self._mdsfs_iteration is None:
+            return real_fetch(self, places)
+        size = len(places) if self.auto_collation else 1
+        return self._mdsfs_iteration.fetch(self, size, lambda: real_fetch(self, places))
+
+    fetcher.fetch = fetch
+
+
 def patch(dataloader: ModuleType) -> None:
     base = dataloader._BaseDataLoaderIter
     if hasattr(base, "_mdsfs_watch"):
@@ -71,6 +91,8 @@ def patch(dataloader: ModuleType) -> None:
             if _is_from_signal_handler(error):
                 raise
             return  # not a DataLoader as we know them
+        if isinstance(loader.dataset, dataloader.IterableDataset):
+            iterables.count_pass(loader.dataset)
         weakref.finalize(self, _end_pass, self._mdsfs_watch, id(self), False)
 
     @functools.wraps(real_next_index)
@@ -101,5 +123,6 @@ def patch(dataloader: ModuleType) -> None:
         _waits.add(watch, asked, self._num_yielded == 1)
         return batch
 
+    _patch_fetcher(sys.modules["torch.utils.data._utils.fetch"]._IterableDatasetFetcher)
     base._mdsfs_watch = base._mdsfs_pass = None
     base.__init__, base._next_index, base.__next__ = init, next_index, next_batch

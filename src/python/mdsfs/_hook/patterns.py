@@ -13,10 +13,8 @@ import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Union
 
-# The usual names of path lists. Only these are believed when no open can be seen.
-KNOWN_LISTS = ("samples", "imgs", "im_files", "images", "img_files", "image_paths", "paths", "files")
 _MEMBER_DEPTH = 2
-_MOST_FIELDS = 32
+_MAX_FIELDS = 32
 
 
 def _as_text(value: Any) -> str:
@@ -99,14 +97,13 @@ def _fields(table: Any) -> list[Any]:
 
 
 def columns(owner: Any, length: int, names: tuple[str, ...] = ()) -> Iterator[Column]:
-    """Every field of every list of this length, in the dataset and its members; the usual names first."""
+    """Every field of every list of this length, in the dataset and its members."""
     members = getattr(owner, "__dict__", {})
     inner = []
-    for name in sorted(members, key=lambda name: (*KNOWN_LISTS, name).index(name)):
-        value = members[name]
+    for name, value in members.items():
         if isinstance(value, (list, tuple)) or type(value).__module__.startswith(("numpy", "pandas")):
             if getattr(value, "ndim", 1) and hasattr(value, "__len__") and len(value) == length > 0:
-                yield from (Column((*names, name), field) for field in _fields(value)[:_MOST_FIELDS])
+                yield from (Column((*names, name), field) for field in _fields(value)[:_MAX_FIELDS])
         elif len(names) < _MEMBER_DEPTH and not callable(value) and not isinstance(value, type(os)):
             inner.append(name)
     for name in inner:

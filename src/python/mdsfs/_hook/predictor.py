@@ -1,4 +1,4 @@
-"""The forked child: runs its copy of the sampler on, and publishes each sample's files."""
+"""The forked child: runs its copy of the sampler on, and publishes each sample's files or ranges."""
 
 from __future__ import annotations
 
@@ -9,36 +9,53 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from .._libmds import COMPANION, Folder, Schedule
+from .._libmds import COMPANION, Folder, RangeSchedule, Schedule
 from .._mounts import Mounts
-from . import sandbox
-from .files import Files
-from .forecast import DRAWN, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
-from .opens import Opens
+from . import rehearsal, sandbox
+from .files import Files, LargeFiles
+from .forecast import DRAWN, HAS_RANGES, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
+from .opens import Opens, are_mostly_large
+from .ranges import Hopeless, Ranges, Sample
+from .rehearsal import Inherited
+from .rehearser import Rehearser
 
 # In samples. The first chunk is small, so that fetching starts at once; each later one is four times as large.
 _FIRST_CHUNK, _LARGEST_CHUNK = 256, 16384
 _CHUNK_SECONDS = 0.25  # a slow sampler's chunks end sooner
-_DEADLINE_SECONDS = 60  # for one batch, or one sample
+DEADLINE_SECONDS = 60  # for one batch, or one sample
 _GIVE_UP_AFTER = 2048  # samples, if none of them has a file in a mount
+_PROBES = 3  # samples, to see whether they read a file that was open at the fork
+_BY_SAMPLER = "the order by running the sampler ahead, and the"
 
 _is_child = False
+_Kind = TypeVar("_Kind", bound=Schedule)
 
 
-class Task(NamedTuple):
-    iterator: Any  # PyTorch's _BaseDataLoaderIter
-    loader: Any  # None if it is gone
-    first_batch: Any
-    batches_before: int  # in this pass
-    epoch: int
-    companions: dict[int, list[Any]]
-    publisher: str
+class Publisher(NamedTuple):
+    name: str
     origin: str
     rank: int
     world_size: int
     owner: int
+
+    def schedule(self, kind: type[_Kind], root: Folder, forecast: Forecast) -> _Kind:
+        forecast.tell(News(mount_point=root.mount_point or ""))
+        return kind(root, *self)
+
+
+class Task(NamedTuple):
+    dataset: Any
+    batches: Iterator[Any]  # from the one that was drawn last
+    is_batched: bool
+    in_flight: int  # batches that are drawn before the first is read
+    share: int  # one in this many of the dataset's samples are this task's
+    loader: Any  # None if there is none
+    batches_before: int  # in this pass
+    epoch: int
+    companions: dict[int, list[Any]]
+    publisher: Publisher
 
 
 def is_child() -> bool:
@@ -65,18 +82,14 @@ def _generators_kept() -> Iterator[None]:
 
 
 class _Predictor:
-    def __init__(self, task: Task, forecast: Forecast) -> None:
-        self._task, self._forecast = task, forecast
-        self._mounts = Mounts()
-        dataset = task.iterator._dataset
-        self._files = Files(
-            dataset, self._mounts, Opens(self._mounts), task.companions, forecast.tell, self._preview
-        )
-        self._batches = itertools.chain([task.first_batch], task.iterator._sampler_iter)
+    def __init__(self, task: Task, forecast: Forecast, mounts: Mounts, inherited: Inherited) -> None:
+        self._task, self._forecast, self._mounts, self._inherited = task, forecast, mounts, inherited
+        self._files = Files(task.dataset, mounts, Opens(), task.companions, forecast.tell, self._preview)
+        self._rehearser = Rehearser(task.dataset, inherited)
         self._ended = False
         self._predicted = self._samples = 0
         # A whole epoch, so that the child of a finite sampler ends soon, and gives its memory back.
-        self._lead = _length(dataset) + _LARGEST_CHUNK
+        self._lead = (_length(task.dataset) + _LARGEST_CHUNK) // task.share
         self._epoch_length = _length(task.loader)  # in batches; an endless loader still has one
         self._schedules: dict[Folder, Schedule] = {}
         self._epochs: dict[Folder, int] = {}
@@ -85,10 +98,15 @@ class _Predictor:
         size = _FIRST_CHUNK
         while not self._ended:
             self._wait_for_the_loop()
-            epoch = self._epoch()
-            indices = self._draw(size)
-            with _generators_kept():
-                self._publish(indices, epoch)
+            first, epoch = self._predicted, self._epoch()
+            batches = self._draw(size)
+            indices = list(itertools.chain.from_iterable(batches))
+            try:
+                with _generators_kept():
+                    self._look_for_reads(indices if first == 0 else [])
+                    self._publish(indices, epoch)
+            except LargeFiles:
+                self._run_on_ranges(first, epoch, batches)
             self._forecast.words[PUBLISHED] = 1
             if not self._schedules and (self._ended or self._samples >= _GIVE_UP_AFTER):
                 self._forecast.tell(News(failure=self._files.obstacle(), lasting=self._samples > 0))
@@ -97,6 +115,40 @@ class _Predictor:
         for schedule in self._schedules.values():
             schedule.finish()
 
+    def _look_for_reads(self, indices: list[Any]) -> None:
+        """A file that is open already shows only in reads, which only a rehearser can try."""
+        if self._inherited and indices:
+            if are_mostly_large([take.accesses for take in self._rehearser.play(indices[:_PROBES])]):
+                raise LargeFiles
+            self._rehearser.stop()
+
+    def _run_on_ranges(self, first: int, epoch: int, batches: list[list[Any]]) -> None:
+        task, forecast = self._task, self._forecast
+
+        def ready() -> None:
+            forecast.tell(News(method=f"{_BY_SAMPLER} ranges by rehearsing dataset[i]"))
+            forecast.words[PUBLISHED] = 1
+
+        forecast.words[HAS_RANGES] = 1
+        ranges = Ranges(
+            task.dataset,
+            self._mounts,
+            self._rehearser,
+            lambda root: task.publisher.schedule(RangeSchedule, root, forecast),
+            task.in_flight,
+        )
+        samples = self._samples_from(first, epoch, batches)
+        ranges.run(samples, lambda: forecast.words[DRAWN] + 1 - task.in_flight, ready)
+
+    def _samples_from(self, first: int, epoch: int, batches: list[list[Any]]) -> Iterator[Sample]:
+        while True:
+            for number, batch in enumerate(batches, first):
+                yield from (Sample(number, epoch, index) for index in batch)
+            if self._ended:
+                return
+            first, epoch = self._predicted, self._epoch()
+            batches = self._draw(_FIRST_CHUNK)
+
     def _epoch(self) -> int:
         done = self._task.batches_before + self._predicted
         return self._task.epoch + (done // self._epoch_length if self._epoch_length else 0)
@@ -104,34 +156,34 @@ class _Predictor:
     def _wait_for_the_loop(self) -> None:
         lead = min(self._lead * self._predicted // max(self._samples, 1), RING // 2)
         while self._predicted - self._forecast.words[DRAWN] > max(lead, 2):
-            signal.alarm(_DEADLINE_SECONDS)
+            signal.alarm(DEADLINE_SECONDS)
             time.sleep(0.05)
 
-    def _draw(self, size: int) -> list[Any]:
-        """The next batches' indices, all from one epoch."""
+    def _draw(self, size: int) -> list[list[Any]]:
+        """The next batches, all from one epoch, as lists of indices."""
         words, epoch = self._forecast.words, self._epoch()
-        batched = self._task.iterator._auto_collation
-        indices: list[Any] = []
-        until = time.monotonic() + _CHUNK_SECONDS
-        signal.alarm(_DEADLINE_SECONDS)
+        batches: list[list[Any]] = []
+        count, until = 0, time.monotonic() + _CHUNK_SECONDS
+        signal.alarm(DEADLINE_SECONDS)
         try:
-            for batch in itertools.islice(self._batches, size):
+            for batch in itertools.islice(self._task.batches, size):
                 words[self._predicted % RING] = fingerprint(batch)
                 words[PREDICTED] = self._predicted = self._predicted + 1
-                if batched or type(batch) is list:
-                    indices.extend(batch.tolist() if hasattr(batch, "tolist") else batch)
+                if self._task.is_batched or type(batch) is list:
+                    batches.append(batch.tolist() if hasattr(batch, "tolist") else list(batch))
                 else:
-                    indices.append(batch)
-                if len(indices) >= size or self._epoch() != epoch or time.monotonic() > until:
+                    batches.append([batch])
+                count += len(batches[-1])
+                if count >= size or self._epoch() != epoch or time.monotonic() > until:
                     break
             else:
-                self._ended = not indices
+                self._ended = not count
         except sandbox.Refused as refusal:
             self._stop(f"its sampler {refusal}")
         except Exception as error:
             self._stop(f"running its sampler ahead raised {error!r}")
-        self._samples += len(indices)
-        return indices
+        self._samples += count
+        return batches
 
     def _stop(self, reason: str) -> None:
         self._ended = True
@@ -147,7 +199,7 @@ class _Predictor:
         entries: dict[Folder, list[int]] = {}
         for count, paths in enumerate(self._files.paths(indices)):
             if count % 16 == 0:
-                signal.alarm(_DEADLINE_SECONDS)
+                signal.alarm(DEADLINE_SECONDS)
             previous = None
             for root, file in filter(None, map(locate, paths)):
                 entries.setdefault(root, []).append(file | COMPANION if root is previous else file)
@@ -156,9 +208,7 @@ class _Predictor:
             self._append(root, files, epoch)
 
     def _new_schedule(self, root: Folder) -> Schedule:
-        task = self._task
-        self._forecast.tell(News(mount_point=root.mount_point or ""))
-        return Schedule(root, task.publisher, task.origin, task.rank, task.world_size, task.owner)
+        return self._task.publisher.schedule(Schedule, root, self._forecast)
 
     def _preview(self, paths: list[str]) -> None:
         """A stopgap, which the real schedule replaces by having the same name."""
@@ -180,15 +230,25 @@ class _Predictor:
         schedule.append(files)
         if is_new:
             schedule.publish()
-            self._forecast.tell(News(method=self._files.method()))
+            self._forecast.tell(News(method=f"{_BY_SAMPLER} files {self._files.method()}"))
+
+
+def enter(publisher: Publisher, forecast: Forecast, mounts: Mounts) -> Inherited:
+    """The first thing that a child does."""
+    global _is_child
+    _is_child = True
+    rehearsal.tell_preload_library()
+    inherited = Inherited(mounts)
+    sandbox.enter(publisher.owner, forecast.address, inherited.mappings)
+    signal.alarm(DEADLINE_SECONDS)
+    return inherited
 
 
 def run(task: Task, forecast: Forecast) -> None:
-    global _is_child
-    _is_child = True
     try:
-        sandbox.enter(parent=task.owner, shared_address=forecast.address)
-        signal.alarm(_DEADLINE_SECONDS)
-        _Predictor(task, forecast).run()
+        mounts = Mounts()
+        _Predictor(task, forecast, mounts, enter(task.publisher, forecast, mounts)).run()
+    except Hopeless as error:
+        forecast.tell(News(failure=str(error), lasting=True))
     except BaseException as error:
         forecast.tell(News(failure=str(error) if isinstance(error, OSError) else repr(error)))

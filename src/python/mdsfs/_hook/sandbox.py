@@ -18,6 +18,7 @@ import os
 import signal
 import stat
 import sys
+from collections.abc import Container, Iterator
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
@@ -49,14 +50,15 @@ _COLLECTIVES = (
 )
 
 _kept: list[object] = []  # what mustn't be finalised here
+_permits: list[bool] = []
 
 
 class Refused(BaseException):
     """Not an Exception, which the code that we are stopping might catch."""
 
 
-def enter(parent: int, shared_address: int) -> None:
-    """The mapping at `shared_address` stays shared."""
+def enter(parent: int, shared_address: int, in_mounts: Container[int]) -> None:
+    """The mapping at `shared_address` stays shared. Those `in_mounts` aren't copied, which would fetch them."""
     libc = ctypes.CDLL(None, use_errno=True)
     gc.freeze()  # the parent's garbage has finalisers, which are the parent's to run
     sys.settrace(None)
@@ -64,12 +66,36 @@ def enter(parent: int, shared_address: int) -> None:
     _end_with(parent, libc)
     _reset_signals(libc)
     null = _drop_descriptors()
-    _unshare_memory(libc, shared_address)
+    _unshare_memory(libc, shared_address, in_mounts)
     _refuse_collectives()
     _block_writes_in_kernel(libc)
     _block_writes_in_python(null)
     # OpenMP's threads didn't come along, and the next parallel operation would wait for them for ever.
     sys.modules["torch"].set_num_threads(1)
+
+
+def fork() -> int:
+    """For the hook's own use, inside the sandbox. The child ends with this process."""
+    parent, libc = os.getpid(), ctypes.CDLL(None)
+    with _permitted():
+        pid = os.fork()
+    if pid == 0:
+        _end_with(parent, libc)
+    return pid
+
+
+def kill(child: int) -> None:
+    with _permitted():
+        os.kill(child, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def _permitted() -> Iterator[None]:
+    _permits.append(True)
+    try:
+        yield
+    finally:
+        _permits.pop()
 
 
 def _end_with(parent: int, libc: ctypes.CDLL) -> None:
@@ -130,7 +156,7 @@ def _shared_mappings() -> list[tuple[int, int, bytes]]:
     return sorted(mappings)
 
 
-def _unshare_memory(libc: ctypes.CDLL, spared: int) -> None:
+def _unshare_memory(libc: ctypes.CDLL, spared: int, in_mounts: Container[int]) -> None:
     """Counters, locks and small tensors become private copies. Writing to anything larger ends the child."""
     libc.mmap.restype = ctypes.c_void_p
     budget = _COPY_BUDGET
@@ -141,7 +167,7 @@ def _unshare_memory(libc: ctypes.CDLL, spared: int) -> None:
         is_device = name.startswith((b"/dev/", b"anon_inode:")) and not name.startswith(
             (b"/dev/shm", b"/dev/zero")
         )
-        if size > budget or is_device:
+        if size > budget or is_device or start in in_mounts:
             failed = libc.mprotect(*span, mmap.PROT_READ) != 0
         else:
             budget -= size
@@ -178,6 +204,14 @@ def _block_writes_in_kernel(libc: ctypes.CDLL) -> None:
     libc.syscall(word(_LANDLOCK_RESTRICT_SELF), word(ruleset), word(0))
 
 
+def _open_arguments(command: Any) -> None:
+    """A program such as ffmpeg can't run here, but a rehearsal still sees the files that it would be given."""
+    for argument in command if isinstance(command, (list, tuple)) else ():
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            if os.path.isfile(argument):
+                os.close(os.open(argument, os.O_RDONLY))
+
+
 def _block_writes_in_python(null: int) -> None:
     """What open() and mkdir() would make is thrown away, so that a dataset with a log still gets to its sample."""
     real_open = io.open
@@ -189,7 +223,9 @@ def _block_writes_in_python(null: int) -> None:
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         writes = event == "open" and not isinstance(arguments[0], int) and arguments[2] & _WRITE_FLAGS
-        if writes or event in _FORBIDDEN_EVENTS:
+        if event == "subprocess.Popen":
+            _open_arguments(arguments[1])
+        if writes or (event in _FORBIDDEN_EVENTS and not _permits):
             raise PermissionError(errno.EPERM, f"{event} isn't allowed while mdsfs looks ahead")
 
     sys.dont_write_bytecode = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 import weakref
@@ -11,17 +12,15 @@ from typing import Any
 
 from .. import _libmds
 from .._mounts import Mounts
-from .._publish import own_rank
+from .._rank import own_rank
 from . import predictor
-from .forecast import DRAWN, PREDICTED, RING, Forecast, fingerprint, fork_budget
+from .announce import Announcement
+from .forecast import DRAWN, HAS_RANGES, PATIENCE_SECONDS, PREDICTED, RING, Forecast, fingerprint, fork_budget
 
-_MOST_UNCHECKED = 16  # real batches that are kept until the child gets to them
+_MAX_UNCHECKED = 16  # real batches that are kept until the child gets to them
 _CATCH_UP_EVERY = 64  # batches
-# How long a pass's first batch is held back for its schedule, without which its files are fetched one by one.
-PATIENCE_SECONDS = 0.1
 
 _alive: weakref.WeakSet[Watch] = weakref.WeakSet()
-_said: set[tuple[int, str]] = set()
 
 
 def _sampler_of(loader: Any) -> Any:
@@ -48,13 +47,13 @@ class Watch:
         self._number: int = min(set(range(len(_alive) + 1)) - {watch._number for watch in _alive})
         self._publisher = f"hook:{self._pid}:{self._number}"
         self._loader = weakref.ref(loader)
-        self._dataset_id = id(loader.dataset)
         self._name = f"{type(loader.dataset).__name__}, {type(_sampler_of(loader)).__name__}"
         # Workers' first batches are drawn before the model runs, so even a hopeless prediction gets those right.
-        self._proof = loader.num_workers * (loader.prefetch_factor or 0) + 4
+        self._in_flight = max(loader.num_workers * (loader.prefetch_factor or 0), 1)
+        self._proof = self._in_flight + 4
         self._companions: dict[int, list[Any]] = {}
         self._method = ""
-        self._announced = False
+        self._line = Announcement(loader.dataset, self._name)
 
         self._iterator = 0  # the id of the pass's loader iterator
         self._epoch = -1
@@ -100,20 +99,20 @@ class Watch:
             self._succeed()
         self._drop_forecast(withdraw=not completed)
         if self._failure:
-            self._say_failure(self._failure)
+            self._line.fail(self._failure)
         elif completed:
-            self._say_failure("its first epoch was over too soon")
+            self._line.fail("its first epoch was over too soon")
         elif self._loader() is None:
             self.end_loader()
 
     def end_loader(self) -> None:
         """Until now, a longer pass might have had better news than those that were broken off."""
         if self.active and self._drawn and not self._iterator:
-            self._say_failure("the loop left it too soon")
+            self._line.fail("the loop left it too soon")
 
     def give_up(self, reason: str) -> None:
         self.active = False
-        self._say_failure(reason)
+        self._line.fail(reason)
         with contextlib.suppress(Exception):
             self._drop_forecast(withdraw=True)
 
@@ -128,7 +127,7 @@ class Watch:
         if getattr(_sampler_of(loader), "publishes_schedule", False):
             self.active = False
         elif isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset):
-            self.give_up("an IterableDataset has no sampler")
+            self.active = False  # each of its workers predicts for itself
         if not self.active:
             self._find_roots(loader.dataset)
 
@@ -152,17 +151,18 @@ class Watch:
 
     def _fork(self, iterator: Any, batch: Any) -> None:
         task = predictor.Task(
-            iterator=iterator,
+            dataset=iterator._dataset,
+            batches=itertools.chain([batch], iterator._sampler_iter),
+            is_batched=iterator._auto_collation,
+            in_flight=self._in_flight,
+            share=1,
             loader=self._loader(),
-            first_batch=batch,
             batches_before=self._drawn - 1,
             epoch=self._epoch,
             companions=self._companions,
-            publisher=self._publisher,
-            origin=f"hook: {self._name}",
-            rank=self.rank,
-            world_size=self._world_size,
-            owner=os.getpid(),
+            publisher=predictor.Publisher(
+                self._publisher, f"hook: {self._name}", self.rank, self._world_size, os.getpid()
+            ),
         )
         forecast = Forecast()
         self._forecast, self._forked_at, self._confirmed = forecast, self._drawn, 0
@@ -174,12 +174,12 @@ class Watch:
         # This runs for every batch. Once all is well, or the loop has outrun the child, most need no more.
         if number % _CATCH_UP_EVERY:
             if number >= words[PREDICTED]:
-                if len(self._unchecked) >= _MOST_UNCHECKED:
+                if len(self._unchecked) >= _MAX_UNCHECKED:
                     return
-            elif self._announced and self._confirmed > self._proof:
+            elif self._line.is_made and self._confirmed > self._proof:
                 if words[number % RING] == fingerprint(batch):
                     return
-        if len(self._unchecked) < _MOST_UNCHECKED or number < words[PREDICTED]:
+        if len(self._unchecked) < _MAX_UNCHECKED or number < words[PREDICTED]:
             self._unchecked.append((number, fingerprint(batch)))
         running = forecast.is_running()
         self._catch_up(forecast)
@@ -209,7 +209,7 @@ class Watch:
 
     def _succeed(self) -> None:
         self._failure, self._failures = "", 0
-        self._say(f"learned the order by running the sampler ahead, and the files {self._method}")
+        self._line.make(f"learned {self._method}")
 
     def _fail(self, reason: str) -> None:
         """A prediction that held for a while is replaced at once: an endless sampler has begun another epoch."""
@@ -221,7 +221,7 @@ class Watch:
         self._failures += 1
         self._skip = 4**self._failures - 4
         if self._failures > 1:
-            self._say_failure(reason)
+            self._line.fail(reason)
 
     def _drop_forecast(self, withdraw: bool) -> None:
         forecast, self._forecast = self._forecast, None
@@ -229,22 +229,7 @@ class Watch:
         if forecast is None:
             return
         forecast.stop()
-        for root in self.roots.values() if withdraw else ():
+        # Only the child could tell the mount that its last ranges have been read.
+        for root in self.roots.values() if withdraw or forecast.words[HAS_RANGES] else ():
             with contextlib.suppress(OSError):
                 root.withdraw(self.rank, self._publisher)
-
-    def _say_failure(self, reason: str) -> None:
-        self._say(f"couldn't learn what it will read: {reason}; the run goes on")
-
-    def _say(self, text: str) -> None:
-        if self._announced:
-            return
-        self._announced = True
-        line = f"({self._name}): {text}"
-        if os.environ.get("MDSFS_QUIET", "0") not in ("", "0") or (self._dataset_id, line) in _said:
-            return
-        _said.add((self._dataset_id, line))
-        rank = f"rank {self.rank}, " if self._world_size > 1 else ""
-        with contextlib.suppress(Exception):  # stderr may be closed, or None
-            sys.stderr.write(f"mdsfs: {rank}loader {line}\n")
-            sys.stderr.flush()

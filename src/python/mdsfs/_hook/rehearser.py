@@ -1,0 +1,115 @@
+"""A fork of the copy that rehearses samples. A miss may crash a library or spoil its state, so this one is
+thrown away, and forked anew from the copy, which has never met a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import pickle
+import signal
+from collections.abc import Callable
+from typing import IO, Any
+
+from . import rehearsal, sandbox
+from .rehearsal import Inherited, Mode, Take
+
+_DEADLINE_SECONDS = 20  # for one take
+_ADVICE_BYTES = 128 << 10  # the kernel cuts longer advice short
+
+
+class _Descriptor(int):
+    def __del__(self) -> None:
+        os.close(self)
+
+
+@functools.lru_cache(maxsize=256)
+def _descriptor(path: str) -> _Descriptor:
+    return _Descriptor(os.open(path, os.O_RDONLY))
+
+
+def _warm(path: str, offset: int, length: int) -> None:
+    """Brings a range into the kernel's page cache. A fault there would read all around it too."""
+    with contextlib.suppress(OSError):
+        for start in range(offset, offset + length, _ADVICE_BYTES):
+            size = min(_ADVICE_BYTES, offset + length - start)
+            os.posix_fadvise(_descriptor(path), start, size, os.POSIX_FADV_WILLNEED)
+
+
+def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[bytes]) -> None:
+    inherited.watch_reads()
+    while True:
+        ranges, indices = pickle.load(requests)
+        for path, offset, length in ranges:
+            _warm(path, offset, length)
+        for index in indices:
+            signal.alarm(_DEADLINE_SECONDS)
+            pickle.dump(rehearsal.play(dataset, index, Mode.RANGES), replies)
+            replies.flush()
+        signal.alarm(0)
+
+
+class Rehearser:
+    def __init__(self, dataset: Any, inherited: Inherited) -> None:
+        self.pid = 0
+        self.restarts = 0
+        self.on_start: Callable[[int], None] = lambda _pid: None
+        self._dataset, self._inherited = dataset, inherited
+        self._is_fresh = True
+
+    def warm(self, ranges: list[tuple[str, int, int]]) -> None:
+        """Each is a path, an offset and a length, and must have arrived. Doesn't wait."""
+        self._send(ranges, [])
+
+    def play(self, indices: list[Any]) -> list[Take]:
+        """A take for each."""
+        takes: list[Take] = []
+        while len(takes) < len(indices):
+            self._send([], indices[len(takes) :])
+            while self.pid and len(takes) < len(indices):
+                takes += self._receive()
+        return takes
+
+    def stop(self) -> None:
+        if self.pid:
+            sandbox.kill(self.pid)
+            with contextlib.suppress(OSError):
+                self._requests.close()
+            self._replies.close()
+            os.waitpid(self.pid, 0)
+            self.pid = 0
+
+    def _send(self, ranges: list[tuple[str, int, int]], indices: list[Any]) -> None:
+        if not self.pid:
+            self._start()
+        with contextlib.suppress(BrokenPipeError):  # the next reply shows that
+            pickle.dump((ranges, indices), self._requests)
+            self._requests.flush()
+
+    def _receive(self) -> list[Take]:
+        """Nothing if an earlier take may be to blame for this one's failure."""
+        was_fresh, self._is_fresh = self._is_fresh, False
+        try:
+            take: Take = pickle.load(self._replies)
+        except (EOFError, pickle.UnpicklingError):
+            take = Take([], "a crash")
+        if take.error:
+            self.stop()
+            self.restarts += 1
+        return [take] if was_fresh or not take.error else []
+
+    def _start(self) -> None:
+        rehearsal.watch_opens()
+        (requests, to_child), (from_child, replies) = os.pipe(), os.pipe()
+        self.pid = sandbox.fork()
+        if self.pid == 0:
+            try:
+                os.close(to_child)
+                _serve(self._dataset, self._inherited, os.fdopen(requests, "rb"), os.fdopen(replies, "wb"))
+            finally:
+                os._exit(0)
+        os.close(requests)
+        os.close(replies)
+        self._requests, self._replies = os.fdopen(to_child, "wb"), os.fdopen(from_child, "rb")
+        self._is_fresh = True
+        self.on_start(self.pid)
