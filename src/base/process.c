@@ -25,6 +25,8 @@ int process_status(pid_t thread, struct process_status *status)
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0 || file_read_all(fd, &text) < 0 || !text.size)
 		return -ESRCH;
+	sscanf(text.data, "Name:%*1[\t]%15[^\n]", status->name);
+	status->process = (pid_t)strtol(field(&text, "\nTgid:"), NULL, 10);
 	status->state = *field(&text, "\nState:\t");
 	status->pending =
 	    strtoull(field(&text, "\nSigPnd:"), NULL, 16) | strtoull(field(&text, "\nShdPnd:"), NULL, 16);

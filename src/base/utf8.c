@@ -53,15 +53,6 @@ void utf8_add(struct buffer *out, uint32_t code)
 		buffer_add_le(out, 0x80 | (code >> 6 * more & 0x3f), 1);
 }
 
-void utf8_add_unit(struct buffer *out, uint32_t unit, uint32_t *pending)
-{
-	if (*pending && unit >> 10 == 0x37)
-		unit = 0x10000 + ((*pending & 0x3ff) << 10) + (unit & 0x3ff);
-	*pending = unit >> 10 == 0x36 ? unit : 0;
-	if (!*pending)
-		utf8_add(out, unit);
-}
-
 void utf8_add_saved(struct buffer *out, const void *data, size_t size)
 {
 	struct cursor in = cursor_make(data, size);
@@ -72,7 +63,13 @@ void utf8_add_saved(struct buffer *out, const void *data, size_t size)
 		buffer_add(out, data, size);
 		return;
 	}
-	while (in.left >= 2)
-		utf8_add_unit(out, (uint32_t)(mark == 0xfeff ? cursor_be(&in, 2) : cursor_le(&in, 2)),
-		              &pending);
+	while (in.left >= 2) {
+		uint32_t unit = (uint32_t)(mark == 0xfeff ? cursor_be(&in, 2) : cursor_le(&in, 2));
+
+		if (pending && unit >> 10 == 0x37) /* a pair of surrogates is one character */
+			unit = 0x10000 + ((pending & 0x3ff) << 10) + (unit & 0x3ff);
+		pending = unit >> 10 == 0x36 ? unit : 0;
+		if (!pending)
+			utf8_add(out, unit);
+	}
 }

@@ -12,7 +12,5 @@ size_t utf8_decode(const char *text, uint32_t *code);
 size_t utf8_prefix(const char *text, size_t length);
 
 void utf8_add(struct buffer *out, uint32_t code);
-/* The same, but a pair of UTF-16 surrogates makes one character. `pending` starts at 0. */
-void utf8_add_unit(struct buffer *out, uint32_t unit, uint32_t *pending);
 /* Adds a file's text, which is converted if it starts with a UTF-16 byte order mark, as PowerShell's does. */
 void utf8_add_saved(struct buffer *out, const void *data, size_t size);

@@ -27,15 +27,9 @@ struct timeline {
 	struct bin bins[RECORD_POINTS + 1];
 };
 
-enum unit {
-	UNIT_COUNT,
-	UNIT_BYTES,
-	UNIT_SHARE,
-};
-
 struct series {
 	const char *label, *colour;
-	double (*value)(const struct bin *bin);
+	double (*value)(const struct totals *during); /* of a bin */
 };
 
 struct chart {
@@ -45,54 +39,24 @@ struct chart {
 	struct series series[MAX_SERIES + 1];
 };
 
-static double samples(const struct bin *bin)
+static double late(const struct totals *t)
 {
-	return (double)totals_rate(totals_samples(&bin->during), bin->during.time);
+	return totals_share(t->outcomes[OPEN_LATE], totals_opens(t));
 }
 
-static double served(const struct bin *bin)
+static double misses(const struct totals *t)
 {
-	return (double)totals_rate(bin->during.bytes_served, bin->during.time);
+	return totals_share(t->outcomes[OPEN_MISS], totals_opens(t));
 }
 
-static double fetched(const struct bin *bin)
+static double lead(const struct totals *during)
 {
-	return (double)totals_rate(bin->during.bytes_fetched, bin->during.time);
+	return (double)container_of(during, const struct bin, during)->lead;
 }
 
-static double blocked(const struct bin *bin)
+static double cached(const struct totals *during)
 {
-	return totals_blocked_share(&bin->during);
-}
-
-static double starved(const struct bin *bin)
-{
-	return totals_starved_share(&bin->during);
-}
-
-static double hits(const struct bin *bin)
-{
-	return totals_hit_rate(&bin->during);
-}
-
-static double late(const struct bin *bin)
-{
-	return totals_share(bin->during.outcomes[OPEN_LATE], totals_opens(&bin->during));
-}
-
-static double misses(const struct bin *bin)
-{
-	return totals_share(bin->during.outcomes[OPEN_MISS], totals_opens(&bin->during));
-}
-
-static double lead(const struct bin *bin)
-{
-	return (double)bin->lead;
-}
-
-static double cached(const struct bin *bin)
-{
-	return (double)bin->cache_bytes;
+	return (double)container_of(during, const struct bin, during)->cache_bytes;
 }
 
 static void build_timeline(struct timeline *line, const struct record_counts *c)
@@ -123,15 +87,6 @@ static double x_of(const struct timeline *line, uint64_t time)
 	return WIDTH * totals_share(minus_u64(time, line->start), line->end - line->start);
 }
 
-static struct units_text value_text(enum unit unit, double value)
-{
-	if (unit == UNIT_SHARE)
-		return table_percent(value);
-	uint64_t whole = (uint64_t)fmin(value, 0x1p62);
-
-	return unit == UNIT_BYTES ? units_size(whole) : units_count(whole);
-}
-
 /* "1:05", or from an hour on "2:01:05". */
 static struct units_text clock_text(uint64_t time)
 {
@@ -156,7 +111,7 @@ static double top_of(const struct chart *chart, const struct timeline *line)
 		return 1;
 	for (const struct series *series = chart->series; series->value; series++)
 		for (size_t i = 0; i < line->count; i++)
-			highest = fmax(highest, series->value(&line->bins[i]));
+			highest = fmax(highest, series->value(&line->bins[i].during));
 	while (chart->unit == UNIT_BYTES && highest > 1024 * unit)
 		unit *= 1024;
 	while (highest > 10 * unit)
@@ -174,7 +129,7 @@ static double y_of(const struct chart *chart, const struct series *series, const
 	double value = 0;
 
 	for (const struct series *part = chart->stacked ? chart->series : series; part <= series; part++)
-		value += part->value(bin);
+		value += part->value(&bin->during);
 	return HEIGHT * (1 - fmin(value / top, 1));
 }
 
@@ -220,7 +175,7 @@ static void add_tooltips(struct buffer *out, const struct chart *chart, const st
 		              clock_text(bin->start - line->start).text);
 		for (const struct series *series = chart->series; series->value; series++)
 			buffer_printf(out, "\n%s: %s", series->label,
-			              value_text(chart->unit, series->value(bin)).text);
+			              table_value(chart->unit, series->value(&bin->during)).text);
 		buffer_add_text(out, "</title></rect>");
 	}
 }
@@ -251,8 +206,8 @@ static void add_chart(struct buffer *out, const struct chart *chart, const struc
 		buffer_printf(out, "<span class=\"key %s\">%s</span>", chart->series[count].colour,
 		              chart->series[count].label);
 	buffer_printf(out, "</figcaption><div class=\"y\"><span>%s</span><span>%s</span><span>0</span></div>",
-	              value_text(chart->unit, top).text,
-	              chart->unit == UNIT_SHARE ? "50%" : value_text(chart->unit, top / 2).text);
+	              table_value(chart->unit, top).text,
+	              chart->unit == UNIT_SHARE ? "50%" : table_value(chart->unit, top / 2).text);
 	buffer_printf(
 	    out,
 	    "<svg role=\"img\" aria-label=\"%s\" viewBox=\"0 0 %.0f %.0f\" preserveAspectRatio=\"none\">"
@@ -269,18 +224,18 @@ static void add_chart(struct buffer *out, const struct chart *chart, const struc
 
 void chart_add_history(struct buffer *out, const struct record *r)
 {
-	struct series loop = {"training loop", "red", r->counts.total.batches ? starved : NULL};
+	struct series loop = {"training loop", "red", r->counts.total.batches ? totals_starved_share : NULL};
 	const struct chart charts[] = {
-	    {"Samples a second", UNIT_COUNT, false, {{"read", "blue", samples}}},
+	    {"Samples a second", UNIT_COUNT, false, {{"read", "blue", totals_sample_rate}}},
 	    {"Throughput, each second",
 	     UNIT_BYTES,
 	     false,
-	     {{"used", "blue", served}, {"fetched", "violet", fetched}}},
-	    {"Time spent waiting", UNIT_SHARE, false, {{"readers", "amber", blocked}, loop}},
+	     {{"used", "blue", totals_served_rate}, {"fetched", "violet", totals_fetched_rate}}},
+	    {"Time spent waiting", UNIT_SHARE, false, {{"readers", "amber", totals_blocked_share}, loop}},
 	    {"Opens",
 	     UNIT_SHARE,
 	     true,
-	     {{"hits", "green", hits}, {"late", "amber", late}, {"misses", "red", misses}}},
+	     {{"hits", "green", totals_hit_rate}, {"late", "amber", late}, {"misses", "red", misses}}},
 	    {"Lead", UNIT_COUNT, false, {{"samples ahead, for the rank with fewest", "green", lead}}},
 	    {"Cache", UNIT_BYTES, false, {{"on disk", "violet", cached}}},
 	};

@@ -12,12 +12,6 @@ static bool is_control(uint32_t code)
 	       (code >= 0x2066 && code <= 0x2069);
 }
 
-static void add_unprintable(struct buffer *out, enum escape_for medium, const char *bytes, size_t length)
-{
-	for (size_t i = 0; i < length; i++)
-		buffer_printf(out, "%s\\x%02x", medium == ESCAPE_LABEL ? "\\" : "", (unsigned char)bytes[i]);
-}
-
 void escape_add(struct buffer *out, enum escape_for medium, const char *text, size_t limit)
 {
 	const char *at = text;
@@ -27,11 +21,12 @@ void escape_add(struct buffer *out, enum escape_for medium, const char *text, si
 		uint32_t code;
 		size_t length = utf8_decode(at, &code);
 
-		if (length == 0)
-			add_unprintable(out, medium, at, ++length);
-		else if (is_control(code))
-			add_unprintable(out, medium, at, length);
-		else if (medium == ESCAPE_LABEL && (code == '"' || code == '\\'))
+		if (length == 0 || is_control(code)) {
+			length = max_u64(length, 1);
+			for (size_t i = 0; i < length; i++)
+				buffer_printf(out, "%s\\x%02x", medium == ESCAPE_LABEL ? "\\" : "",
+				              (uint8_t)at[i]);
+		} else if (medium == ESCAPE_LABEL && (code == '"' || code == '\\'))
 			buffer_printf(out, "\\%c", *at);
 		else if (medium == ESCAPE_HTML && strchr("<>&\"'", *at))
 			buffer_printf(out, "&#%u;", code);

@@ -319,6 +319,7 @@ void figures_init(struct figures *figures, const struct record *record)
 	figures->reader_count = record_readers(record, UINT64_MAX, figures->readers);
 	figures->schedule_count = record_schedules(record, figures->schedules);
 	figures->rank_count = record_ranks(record, figures->ranks);
+	figures_row(figures, figure_groups, 0, &figures->top);
 }
 
 bool figures_row(const struct figures *figures, const struct figure_group *group, size_t index,

@@ -38,6 +38,7 @@ struct figures {
 	const struct record *record;
 	struct verdict verdict;
 	char verdict_text[384];
+	struct figure_row top;
 	size_t reader_count, schedule_count, rank_count;
 	const struct record_reader *readers[RECORD_READERS];
 	const struct record_schedule *schedules[METRICS_MAX_SCHEDULES];
@@ -46,8 +47,7 @@ struct figures {
 
 struct figure_group {
 	const char *key;
-	const char
-	    *prefix; /* of its Prometheus names; NULL if its rows come and go too fast for time series */
+	const char *prefix; /* of its Prometheus names; NULL if its rows come and go too fast */
 	enum figure_shape shape;
 	size_t budget; /* of a list: the most bytes that it may take in the xattr */
 	/* Adds row `index`'s figures to an empty row. False if there is no such row. */

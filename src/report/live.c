@@ -67,36 +67,10 @@ static struct verdict recent_verdict(const struct live *live)
 	return verdict;
 }
 
-static double samples_rate(const struct totals *t)
-{
-	return (double)totals_rate(totals_samples(t), t->time);
-}
-
-static double served_rate(const struct totals *t)
-{
-	return (double)totals_rate(t->bytes_served, t->time);
-}
-
-static double fetched_rate(const struct totals *t)
-{
-	return (double)totals_rate(t->bytes_fetched, t->time);
-}
-
-static struct units_text count_text(double value)
-{
-	return units_count((uint64_t)value);
-}
-
-static struct units_text size_text(double value)
-{
-	return units_size((uint64_t)value);
-}
-
 struct graph {
 	const char *label;
 	double (*value)(const struct totals *t);
-	struct units_text (*text)(double value);
-	bool rate; /* else a share */
+	enum unit unit;
 	enum ink ink;
 };
 
@@ -119,10 +93,10 @@ static void draw_graph(struct terminal *t, const struct live *live, const struct
 		values[i] = graph->value(&step);
 		top = fmax(top, values[i]);
 	}
-	bool known = graph->rate || totals_samples(&last) + last.reads > 0;
+	bool rate = graph->unit != UNIT_SHARE, known = rate || totals_samples(&last) + last.reads > 0;
 
-	draw_value(t, graph->label, known ? graph->text(graph->value(&last)).text : "-",
-	           graph->rate ? "/s" : "");
+	draw_value(t, graph->label, known ? table_value(graph->unit, graph->value(&last)).text : "-",
+	           rate ? "/s" : "");
 	terminal_spark(t, graph->ink, values, count, top);
 	terminal_end_line(t);
 }
@@ -130,13 +104,13 @@ static void draw_graph(struct terminal *t, const struct live *live, const struct
 static void draw_graphs(struct terminal *t, const struct live *live)
 {
 	static const struct graph graphs[] = {
-	    {"Samples", samples_rate, count_text, true, INK_BLUE},
-	    {"Used", served_rate, size_text, true, INK_BLUE},
-	    {"Fetched", fetched_rate, size_text, true, INK_VIOLET},
-	    {"Hits", totals_hit_rate, table_percent, false, INK_GOOD},
-	    {"Blocked", totals_blocked_share, table_percent, false, INK_BAD},
+	    {"Samples", totals_sample_rate, UNIT_COUNT, INK_BLUE},
+	    {"Used", totals_served_rate, UNIT_BYTES, INK_BLUE},
+	    {"Fetched", totals_fetched_rate, UNIT_BYTES, INK_VIOLET},
+	    {"Hits", totals_hit_rate, UNIT_SHARE, INK_GOOD},
+	    {"Blocked", totals_blocked_share, UNIT_SHARE, INK_BAD},
 	};
-	static const struct graph starved = {"Starved", totals_starved_share, table_percent, false, INK_BAD};
+	static const struct graph starved = {"Starved", totals_starved_share, UNIT_SHARE, INK_BAD};
 
 	for (size_t i = 0; i < ARRAY_SIZE(graphs); i++)
 		draw_graph(t, live, &graphs[i]);
@@ -247,10 +221,11 @@ void live_add_line(const struct live *live, struct buffer *out)
 	const struct record *r = live->now;
 	struct totals step = step_to(live, LIVE_FRAMES - 1);
 
-	buffer_printf(
-	    out, "%9.1f %9.0f %12.1f %13.1f %5.1f %8.1f %6.1f %7" PRIu64 " %7zu  %s\n",
-	    (double)r->counts.total.time / (double)SECOND, samples_rate(&step),
-	    served_rate(&step) / (double)MIB, fetched_rate(&step) / (double)MIB, 100 * totals_hit_rate(&step),
-	    100 * totals_blocked_share(&step), 100 * cache_fill(&r->values), r->counts.latest.lead,
-	    record_readers(r, max_u64(READER_SPAN, live->interval), readers), recent_verdict(live).word);
+	buffer_printf(out, "%9.1f %9.0f %12.1f %13.1f %5.1f %8.1f %6.1f %7" PRIu64 " %7zu  %s\n",
+	              (double)r->counts.total.time / (double)SECOND, totals_sample_rate(&step),
+	              totals_served_rate(&step) / (double)MIB, totals_fetched_rate(&step) / (double)MIB,
+	              100 * totals_hit_rate(&step), 100 * totals_blocked_share(&step),
+	              100 * cache_fill(&r->values), r->counts.latest.lead,
+	              record_readers(r, max_u64(READER_SPAN, live->interval), readers),
+	              recent_verdict(live).word);
 }

@@ -232,12 +232,12 @@ static void end_trial(struct trial *s)
 		free(s->flights[i].request.data);
 }
 
-static int run_trial(const struct trial *settings, const char *runtime_folder, uint64_t duration,
-                     struct speedtest *speedtest)
+static int run_trial(const struct source_options *options, const char *runtime_folder, uint64_t duration,
+                     const volatile sig_atomic_t *stop, struct speedtest *speedtest, struct error *error)
 {
 	AUTO_FREE struct trial *s = mem_new(struct trial);
 
-	*s = *settings;
+	*s = (struct trial){.options = options, .stop = stop, .error = error};
 	int status = loop_new(NULL, &s->loop, s->error);
 
 	if (status < 0)
@@ -264,22 +264,16 @@ static int run_trial(const struct trial *settings, const char *runtime_folder, u
 int speedtest_run(const struct source_options *options, uint64_t duration, const volatile sig_atomic_t *stop,
                   struct speedtest *speedtest, struct error *error)
 {
-	AUTO_FREE struct trial *settings = mem_new(struct trial);
 	char runtime_folder[] = "/tmp/mdsfs-doctor-XXXXXX"; /* not TMPDIR: a socket's path must be short */
 
 	*speedtest = (struct speedtest){0};
-	settings->options = options;
-	settings->stop = stop;
-	settings->error = error;
 	if (!mkdtemp(runtime_folder))
 		return error_set(error, -errno, "can't make a folder in /tmp: %s", strerror(errno));
-	int status = run_trial(settings, runtime_folder, duration, speedtest);
+	int status = run_trial(options, runtime_folder, duration, stop, speedtest, error);
 
 	if (status == -EKEYREJECTED) {
-		int login = source_login(options, runtime_folder, error);
-
-		if (login == 0)
-			status = run_trial(settings, runtime_folder, duration, speedtest);
+		if (source_login(options, runtime_folder, error) == 0)
+			status = run_trial(options, runtime_folder, duration, stop, speedtest, error);
 		source_logout(options, runtime_folder);
 	}
 	file_remove_tree(AT_FDCWD, runtime_folder);

@@ -1,16 +1,13 @@
 #include "report/table.h"
 
-#include <stdarg.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "report/figures.h"
 
-#define TABLE(list)                                                                                          \
-	{                                                                                                    \
-		.headings = (list), .columns = ARRAY_SIZE(list)                                              \
-	}
+#define TABLE(list) ((struct table){.headings = (list), .columns = ARRAY_SIZE(list)})
 
 void table_free(struct table *table)
 {
@@ -29,6 +26,15 @@ struct units_text table_percent(double share)
 		         : share > 0.999 ? 99.9
 		                         : 100 * share);
 	return out;
+}
+
+struct units_text table_value(enum unit unit, double value)
+{
+	if (unit == UNIT_SHARE)
+		return table_percent(value);
+	uint64_t whole = (uint64_t)fmin(value, 0x1p62);
+
+	return unit == UNIT_BYTES ? units_size(whole) : units_count(whole);
 }
 
 static struct table_cell *add_text(struct table *table, const char *text)

@@ -53,6 +53,13 @@ struct table table_of_queues(const struct record *r);
 struct table table_of_readers(const struct record *r, const struct record *earlier, uint64_t within,
                               size_t limit);
 
+enum unit {
+	UNIT_COUNT,
+	UNIT_BYTES,
+	UNIT_SHARE,
+};
+
+struct units_text table_value(enum unit unit, double value);
 /* "98.5%": never 0% or 100% unless it is exactly that. */
 struct units_text table_percent(double share);
 /* "12.0 MiB used, 30.0 MiB fetched (2.50x)" */

@@ -3,42 +3,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/file.h"
+#include "base/process.h"
 
 #define SAMPLE_INTERVAL (450 * MILLISECOND) /* every second tick */
-
-/* Only for files that take none of the process's locks: it may hold them while it waits for our answer. */
-static bool read_proc(uint32_t thread, const char *file, char *text, size_t size)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%u/%s", thread, file);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
-
-	text[length > 0 ? length : 0] = '\0';
-	return length > 0;
-}
-
-static void identify(uint32_t thread, struct record_reader *reader)
-{
-	static const char name_label[] = "Name:\t", process_label[] = "\nTgid:";
-	char status[256];
-
-	reader->pid = thread;
-	if (!read_proc(thread, "status", status, sizeof(status)))
-		return;
-	const char *process = strstr(status, process_label);
-
-	if (process && strncmp(status, name_label, strlen(name_label)) == 0) {
-		const char *name = status + strlen(name_label);
-
-		reader->pid = (uint32_t)strtoul(process + strlen(process_label), NULL, 10);
-		snprintf(reader->name, sizeof(reader->name), "%.*s", (int)strcspn(name, "\n"), name);
-	}
-}
 
 static uint32_t find_row(struct record_counts *counts, const struct record_reader *newcomer)
 {
@@ -60,11 +29,13 @@ struct record_reader *readers_look_up(struct readers *readers, struct record_cou
 {
 	struct reader_thread *set = readers->threads[thread % READERS_SETS], *oldest = set;
 	struct record_reader newcomer = {.seen = max_u64(now, 1)};
+	struct process_status status;
 
 	for (struct reader_thread *known = set; known < set + READERS_WAYS; known++)
 		if (known->expires < oldest->expires)
 			oldest = known;
-	identify(thread, &newcomer);
+	newcomer.pid = process_status((pid_t)thread, &status) == 0 ? (uint32_t)status.process : thread;
+	snprintf(newcomer.name, sizeof(newcomer.name), "%s", status.name);
 	*oldest = (struct reader_thread){
 	    .thread = thread,
 	    .pid = newcomer.pid,
@@ -88,9 +59,13 @@ static uint64_t cpu_time_of(uint32_t pid)
 /* Time on a CPU or in line for one: on a crowded machine, CPU time alone makes a busy worker look idle. */
 static uint64_t runnable_time_of(uint32_t thread)
 {
-	char text[96], *rest;
+	char path[40], text[96] = "", *rest;
 
-	if (!read_proc(thread, "schedstat", text, sizeof(text)))
+	/* This file takes none of the process's locks, which it may hold while it waits for our answer. */
+	snprintf(path, sizeof(path), "/proc/%u/schedstat", thread);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0 || read(fd, text, sizeof(text) - 1) <= 0)
 		return 0;
 	uint64_t running = strtoull(text, &rest, 10);
 

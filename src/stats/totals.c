@@ -81,3 +81,18 @@ double totals_amplification(const struct totals *t)
 {
 	return t->bytes_served ? (double)t->bytes_fetched / (double)t->bytes_served : 0;
 }
+
+double totals_sample_rate(const struct totals *t)
+{
+	return (double)totals_rate(totals_samples(t), t->time);
+}
+
+double totals_served_rate(const struct totals *t)
+{
+	return (double)totals_rate(t->bytes_served, t->time);
+}
+
+double totals_fetched_rate(const struct totals *t)
+{
+	return (double)totals_rate(t->bytes_fetched, t->time);
+}

@@ -46,6 +46,10 @@ uint64_t totals_waited(const struct totals *t);
 /* The time that readers were blocked on a fetch, and the part of it that was spent at the shared tier. */
 uint64_t totals_fetch_wait(const struct totals *t);
 uint64_t totals_tier_wait(const struct totals *t);
+/* For each second. */
+double totals_sample_rate(const struct totals *t);
+double totals_served_rate(const struct totals *t);
+double totals_fetched_rate(const struct totals *t);
 double totals_hit_rate(const struct totals *t);
 /* The share of their time that readers were blocked on us, and that training loops waited for batches. */
 double totals_blocked_share(const struct totals *t);
