@@ -79,9 +79,8 @@ static char *simplify(const char *path, size_t end)
 }
 
 /* As realpath, but each step can be seen at once, and a failure leaves the rest of the path as it is. */
-static void *follow_links(void *argument)
+static void follow_links(struct search *search)
 {
-	struct search *search = argument;
 	struct statfs system;
 
 	for (size_t end = 0, steps = 0; search->path[end] && steps < MAX_LINKS;) {
@@ -100,6 +99,11 @@ static void *follow_links(void *argument)
 		steps++;
 	}
 	search->remote = statfs(search->path, &system) < 0 || !root_is_local(&system);
+}
+
+static void *search_thread(void *search)
+{
+	follow_links(search);
 	let_go(search);
 	return NULL;
 }
@@ -118,10 +122,12 @@ int root_find(struct root *root, const char *address, uint64_t timeout)
 	snprintf(search->path, sizeof(search->path), "%s", root->path);
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec += (time_t)divide_up(timeout, SECOND);
-	if (thread_start(&thread, follow_links, search) < 0)
+	if (thread_start(&thread, search_thread, search) < 0) {
 		follow_links(search);
-	else
+		search->half_done = true;
+	} else {
 		late = pthread_timedjoin_np(thread, NULL, &deadline) != 0;
+	}
 
 	pthread_mutex_lock(&search->lock);
 	root->real_path = mem_string(search->path);
