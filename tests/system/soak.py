@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import random
+import shutil
 import signal
 import tempfile
 import threading
@@ -11,6 +12,7 @@ import time
 from pathlib import Path
 
 import harness
+from harness.servers import parent_of, suspended
 
 MIB = 1 << 20
 
@@ -63,6 +65,19 @@ def make_faults(sshd, link, tree, generator):
         with contextlib.suppress(ProcessLookupError):
             os.kill(m.stats()["pid"], signal.SIGKILL)
 
+    def stop_server(m):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(m.stats()["pid"], signal.SIGSTOP)
+        m.stats()  # which the next server answers
+
+    def suspend_daemon(m):
+        server = m.stats()["pid"]
+        with contextlib.suppress(FileNotFoundError), suspended([server, parent_of(server)]):
+            time.sleep(generator.random() / 3)
+
+    def delete_runtime_folder(m):
+        shutil.rmtree(Path(m.xattr("control")).parent, ignore_errors=True)
+
     def kill_ssh(m):
         harness.servers.kill_all(harness.servers.descendants(m.stats()["pid"]))
 
@@ -76,6 +91,14 @@ def make_faults(sshd, link, tree, generator):
             if generator.random() < 0.3:
                 path.unlink(missing_ok=True)
 
+    def delete_cache(m):
+        shutil.rmtree(m.cache, ignore_errors=True)  # full by now: it holds half of the data
+
+    def clean_cache(m):
+        """As a cleaner of temporary files does: whatever is old, and then the folders that are empty."""
+        old = ["(", "-type", "f", "!", "-newermt", "1 second ago", "-o", "-type", "d", "-empty", ")"]
+        harness.run("find", m.cache, "-mindepth", 1, *old, "-delete", check=False)
+
     def publish_any_order(m):
         order = harness.shuffled_order(tree, generator.random())
         harness.publish(m.dir, order, "--rank", generator.randrange(4), "--world-size", 4)
@@ -85,9 +108,14 @@ def make_faults(sshd, link, tree, generator):
 
     return [
         kill_server,
+        stop_server,
+        suspend_daemon,
+        delete_runtime_folder,
         kill_ssh,
         stall_link,
         delete_cached_files,
+        delete_cache,
+        clean_cache,
         publish_any_order,
         warm,
         lambda _: link.drop(),
@@ -122,7 +150,7 @@ def soak(folder, faults, seed):
         readers.go_on(200)
         for m in mounts:
             deaths = [line for line in m.log().splitlines() if "starting another" in line]
-            assert all("signal 9" in line for line in deaths), m.log()
+            assert all("signal 9" in line or "was stopped" in line for line in deaths), m.log()
     harness.mdsfs("cache", "verify", "--cache-dir", folder / "cache")
     return readers.reads
 

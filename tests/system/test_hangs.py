@@ -1,6 +1,5 @@
 """Nothing hangs: not a server that is stopped or stuck, a file system that is silent, or a suspended job."""
 
-import contextlib
 import ctypes
 import os
 import signal
@@ -10,6 +9,7 @@ from pathlib import Path
 import harness
 import pytest
 from harness import PYTHON, assert_same_tree, make_tree, wait_for
+from harness.servers import parent_of, suspended
 
 PTRACE_ATTACH = 16
 FIRST, SECOND = "folder0/00000.bin", "folder1/00001.bin"
@@ -30,16 +30,6 @@ def far(mount, sshd, relay, tree):
     return m
 
 
-def signal_all(pids, number):
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
-
-
-def parent_of(pid):
-    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-
-
 def thread_states(pid):
     paths = Path(f"/proc/{pid}/task").glob("*/stat")
     return {path.read_text().rpartition(")")[2].split()[0] for path in paths}
@@ -48,15 +38,6 @@ def thread_states(pid):
 def daemon_of(m):
     server = m.stats()["pid"]
     return [server, parent_of(server)]
-
-
-@contextlib.contextmanager
-def suspended(pids):
-    signal_all(pids, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        signal_all(pids, signal.SIGCONT)
 
 
 def compare(m, tree, path):

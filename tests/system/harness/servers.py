@@ -39,7 +39,20 @@ def descendants(ancestor):
     return found
 
 
-def kill_all(pids):
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+def kill_all(pids, number=signal.SIGKILL):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
+
+
+@contextlib.contextmanager
+def suspended(pids):
+    kill_all(pids, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        kill_all(pids, signal.SIGCONT)
