@@ -253,7 +253,8 @@ static bool is_same_daemon(const struct view *view)
 		return now.st_ino == view->socket.st_ino &&
 		       now.st_mtim.tv_sec == view->socket.st_mtim.tv_sec &&
 		       now.st_mtim.tv_nsec == view->socket.st_mtim.tv_nsec;
-	return true;
+	int owner = control_spare_owner(view->client.socket_path);
+	return owner < 0 || owner == view->client.shared->supervisor;
 }
 
 bool view_was_replaced(const struct view *view)

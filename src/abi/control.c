@@ -1,11 +1,14 @@
 #include "abi/control.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#define BACKLOG 4096
 #define FIXED_SIZE offsetof(struct control_message, text)
 
 union rights {
@@ -13,22 +16,111 @@ union rights {
 	char space[CMSG_SPACE(CONTROL_MAX_FDS * sizeof(int))];
 };
 
-static int connect_with(const char *socket_path, int flags)
+/* Returns the address's size, or -errno. */
+static int make_address(struct sockaddr_un *address, const char *socket_path, bool spare)
 {
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	size_t length = strlen(socket_path);
+	size_t length = strlen(socket_path), start = spare ? 1 + sizeof(ino_t) : 0;
+	struct stat mounts;
 
-	if (length >= sizeof(address.sun_path))
+	*address = (struct sockaddr_un){.sun_family = AF_UNIX};
+	if (start + length >= sizeof(address->sun_path))
 		return -ENAMETOOLONG;
-	memcpy(address.sun_path, socket_path, length);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
+	memcpy(address->sun_path + start, socket_path, length);
+	/* Containers may share the abstract names and mean different folders by one path. */
+	if (spare && stat("/proc/self/ns/mnt", &mounts) < 0)
+		return -errno;
+	if (spare)
+		memcpy(address->sun_path + 1, &mounts.st_ino, sizeof(ino_t));
+	return (int)(offsetof(struct sockaddr_un, sun_path) + start + length + 1);
+}
+
+int control_listen(const char *socket_path, bool spare)
+{
+	struct sockaddr_un address;
+	int size = make_address(&address, socket_path, spare);
+
+	if (size < 0)
+		return size;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
-	if (TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof(address))) == 0)
+	if (bind(fd, (struct sockaddr *)&address, (socklen_t)size) == 0 &&
+	    (spare || chmod(socket_path, 0600) == 0) && listen(fd, BACKLOG) == 0)
 		return fd;
 	int status = -errno;
 	close(fd);
 	return status;
+}
+
+int control_peer(int socket)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid()
+	           ? peer.pid
+	           : -EACCES;
+}
+
+int control_check_folder(const char *path)
+{
+	struct stat info;
+
+	if (lstat(path, &info) < 0)
+		return -errno;
+	return S_ISDIR(info.st_mode) && info.st_uid == geteuid() && !(info.st_mode & (S_IWGRP | S_IWOTH))
+	           ? 0
+	           : -EACCES;
+}
+
+static int connect_to(const char *socket_path, bool spare, int flags)
+{
+	struct sockaddr_un address;
+	int size = make_address(&address, socket_path, spare);
+
+	if (size < 0)
+		return size;
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
+	if (fd < 0)
+		return -errno;
+	int status = TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, (socklen_t)size)) < 0
+	                 ? -errno
+	                 : control_peer(fd);
+	if (status >= 0)
+		return fd;
+	close(fd);
+	return status;
+}
+
+static int connect_with(const char *socket_path, int flags)
+{
+	const char *slash = strrchr(socket_path, '/');
+	char folder[CONTROL_PATH_SIZE] = "";
+
+	if (!slash || (size_t)(slash - socket_path) >= sizeof(folder))
+		return -EINVAL;
+	memcpy(folder, socket_path, (size_t)(slash - socket_path));
+	int status = control_check_folder(folder);
+	if (status == 0)
+		status = connect_to(socket_path, false, flags);
+	if (status != -ENOENT)
+		return status;
+	/* Anybody may have taken that name, so don't wait for room in its backlog. */
+	int fd = connect_to(socket_path, true, SOCK_NONBLOCK);
+	if (fd >= 0 && !(flags & SOCK_NONBLOCK))
+		fcntl(fd, F_SETFL, 0);
+	return fd < 0 ? status : fd;
+}
+
+int control_spare_owner(const char *socket_path)
+{
+	int fd = connect_to(socket_path, true, SOCK_NONBLOCK);
+
+	if (fd < 0)
+		return fd;
+	int owner = control_peer(fd);
+	close(fd);
+	return owner;
 }
 
 int control_connect(const char *socket_path)

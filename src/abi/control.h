@@ -1,11 +1,16 @@
 /* A mount's control socket (SOCK_SEQPACKET), which only its user can reach.
  *
+ * The same daemon also listens at a spare, abstract address, which serves if the path is deleted. Each end
+ * checks the other's user, because a path may come from anybody's xattr, and an abstract address has no
+ * permissions.
+ *
  * A client sends a request and waits for its reply before it sends the next. When the server is restarted,
  * connections break with -ECONNRESET, and new ones wait for the next server: every request can be repeated.
  * These functions allocate nothing and need only libc, so libmds and the preload library use them too.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -61,6 +66,9 @@ enum control_op {
 	CONTROL_BEGIN_CHANGES,
 	/* Copies up the first values[1] bytes of node values[0], which shows at the path in fds[0]. */
 	CONTROL_COPY,
+	/* From a launcher. Reply: fds[0] holds the daemon's options, as lines of NAME=VALUE; fds[1], if it
+	 * ends with its last holder, is a hold on it. */
+	CONTROL_JOIN,
 };
 
 struct control_message {
@@ -72,7 +80,18 @@ struct control_message {
 	char text[1024];          /* NUL-terminated; in a failed reply, the sentence for the user, or "" */
 };
 
-/* Returns a blocking, close-on-exec socket, or -errno. */
+/* Returns a non-blocking listener, at the path or at its spare address; or -errno. */
+int control_listen(const char *socket_path, bool spare);
+/* 0 if this is a folder that only our user can write to; or -EACCES, or another -errno. */
+int control_check_folder(const char *path);
+/* The process at the other end of any local socket (0 if it is out of sight), or -EACCES if it is another
+ * user's. */
+int control_peer(int socket);
+/* The supervisor that listens at the spare address, or -errno. */
+int control_spare_owner(const char *socket_path);
+
+/* Returns a blocking, close-on-exec socket, or -errno: -EACCES unless its folder and its daemon are our
+ * user's. */
 int control_connect(const char *socket_path);
 /* `flags` are for sendmsg and recvmsg, such as MSG_DONTWAIT. Neither raises SIGPIPE or gives up on EINTR. */
 int control_send(int socket, const struct control_message *message, int flags);

@@ -108,10 +108,21 @@ uint32_t index_find(const struct index *index, uint32_t folder, const char *path
 
 size_t index_path(const struct index *index, uint32_t node, char path[INDEX_PATH_SIZE])
 {
+	uint64_t names_size =
+	    index->header ? index->header->names_size : UINT64_MAX; /* none while it is being built */
 	size_t length = 0;
 
-	for (uint32_t at = node; at != INDEX_ROOT; at = index->nodes[at].parent)
-		length += index->nodes[at].name_length + (size_t)(at != node);
+	path[0] = '\0';
+	for (uint32_t at = node; at != INDEX_ROOT; at = index->nodes[at].parent) {
+		if (at >= index->count)
+			return 0;
+		const struct index_node *record = &index->nodes[at];
+
+		length += record->name_length + (size_t)1;
+		if (length > INDEX_PATH_SIZE || (uint64_t)record->name + record->name_length > names_size)
+			return 0;
+	}
+	length -= length > 0;
 	path[length] = '\0';
 	size_t end = length;
 	for (uint32_t at = node; at != INDEX_ROOT; at = index->nodes[at].parent) {

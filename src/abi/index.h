@@ -114,7 +114,8 @@ uint32_t index_child(const struct index *index, uint32_t folder, const char *nam
 /* Follows a relative path, with "." and "..", from `folder`. INDEX_NONE if it is missing or leaves the root.
  */
 uint32_t index_find(const struct index *index, uint32_t folder, const char *path);
-/* Writes the path from the root ("" for the root), and returns its length. */
+/* Writes the path from the root ("" for the root), and returns its length. Also "" if a damaged index
+ * has no such path, or one that doesn't fit. */
 size_t index_path(const struct index *index, uint32_t node, char path[INDEX_PATH_SIZE]);
 /* The same, but "" for an INDEX_SOURCE node: what source_read takes. */
 size_t index_source_path(const struct index *index, uint32_t node, char path[INDEX_PATH_SIZE]);

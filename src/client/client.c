@@ -4,7 +4,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
+#include <unistd.h>
+
+/* Anybody can put our xattrs on a folder of an ordinary file system. This asks past the preload library,
+ * which gives them for folders that the kernel doesn't have. */
+static bool is_forged(const char *path)
+{
+	struct statfs system;
+
+	return syscall(SYS_statfs, path, &system) == 0 && system.f_type != CLIENT_FUSE_MAGIC &&
+	       syscall(SYS_getxattr, path, CONTROL_XATTR, NULL, 0) >= 0;
+}
 
 int client_find(struct client *client, const char *path, struct error *error)
 {
@@ -14,9 +27,12 @@ int client_find(struct client *client, const char *path, struct error *error)
 	if (getxattr(path, CONTROL_XATTR, client->socket_path, sizeof(client->socket_path) - 1) > 0 &&
 	    getxattr(path, CONTROL_NODE_XATTR, number, sizeof(number) - 1) > 0) {
 		client->node = (uint32_t)strtoul(number, NULL, 10);
-		return 0;
+		if (!is_forged(path))
+			return 0;
+		errno = ENODATA;
 	}
 	int cause = errno;
+	*client = (struct client){0};
 	if (cause == ENOTCONN || cause == ECONNABORTED)
 		return error_set(error, -ENOTCONN, "%s: its mdsfs has ended; run mdsfs mount again", path);
 	if (cause == ENODATA || cause == ENOTSUP)
@@ -37,6 +53,11 @@ int client_call(const struct client *client, const struct control_message *reque
 	if (status == -EPROTO)
 		return error_set(error, status,
 		                 "this mount is served by another version of mdsfs; mount it again");
+	if (status == -EACCES)
+		return error_set(error, status,
+		                 "the mount at %s is another user's, or others can write to that folder; run "
+		                 "this as the user who mounted it",
+		                 client->socket_path);
 	return error_set(error, status,
 	                 "can't talk to the mount at %s: %s; run this as the user who mounted it",
 	                 client->socket_path, strerror(-status));

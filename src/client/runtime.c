@@ -49,11 +49,26 @@ static char *runtime_root(void)
 	return chosen && chosen[0] == '/' ? mem_string(chosen) : mem_printf("%s/mdsfs-%u", parent, geteuid());
 }
 
+static int make_root(const char *root, struct error *error)
+{
+	int status = file_make_folders(root, 0700);
+
+	if (status < 0)
+		return error_set(error, status,
+		                 "can't make %s: %s; set MDSFS_RUNTIME_DIR to a folder of your own", root,
+		                 strerror(-status));
+	if (control_check_folder(root) < 0)
+		return error_set(
+		    error, -EACCES,
+		    "%s isn't yours alone; set MDSFS_RUNTIME_DIR to a folder that only you can write to",
+		    root);
+	return 0;
+}
+
 int runtime_locate(const char *mount_point, struct runtime *runtime, struct error *error)
 {
 	AUTO_FREE char *typed = mem_string(mount_point), *root = runtime_root();
 	int status = resolve(typed, runtime->mount_point);
-	struct stat info;
 
 	if (status < 0)
 		return error_set(error, status, "'%s': %s; name an empty folder to mount on", mount_point,
@@ -65,16 +80,15 @@ int runtime_locate(const char *mount_point, struct runtime *runtime, struct erro
 		                 "%s is too long a path for a socket; set MDSFS_RUNTIME_DIR to a shorter one",
 		                 root);
 	snprintf(runtime->socket_path, sizeof(runtime->socket_path), "%s/control", runtime->folder);
-	status = file_make_folders(root, 0700);
-	if (status < 0)
-		return error_set(error, status,
-		                 "can't make %s: %s; set MDSFS_RUNTIME_DIR to a folder of your own", root,
-		                 strerror(-status));
-	if (lstat(root, &info) < 0 || !S_ISDIR(info.st_mode) || info.st_uid != geteuid() ||
-	    info.st_mode & S_IWOTH)
-		return error_set(error, -EACCES,
-		                 "%s isn't yours alone; set MDSFS_RUNTIME_DIR to a folder that is", root);
-	return 0;
+	return make_root(root, error);
+}
+
+void runtime_restore(const struct runtime *runtime)
+{
+	AUTO_FREE char *root = runtime_root();
+
+	if (make_root(root, NULL) == 0)
+		mkdir(runtime->folder, 0700);
 }
 
 int runtime_open(const struct runtime *runtime, const char *name, int flags)
@@ -94,6 +108,8 @@ static int lock_in_folder(const struct runtime *runtime, const char *name, int f
 
 		if (mkdir(runtime->folder, 0700) < 0 && errno != EEXIST)
 			return -errno;
+		if (control_check_folder(runtime->folder) == -EACCES)
+			return -EACCES;
 		int fd = runtime_open(runtime, name, flags);
 		if (fd == -ENOENT)
 			continue;
@@ -112,7 +128,8 @@ static int lock_in_folder(const struct runtime *runtime, const char *name, int f
 
 static int folder_error(const struct runtime *runtime, int status, struct error *error)
 {
-	return error_set(error, status, "%s: %s; set MDSFS_RUNTIME_DIR to a folder on a local disk",
+	return error_set(error, status,
+	                 "%s: %s; set MDSFS_RUNTIME_DIR to a folder of your own on a local disk",
 	                 runtime->folder, strerror(-status));
 }
 
@@ -123,7 +140,8 @@ int runtime_claim(const struct runtime *runtime, struct error *error)
 	/* runtime_is_claimed takes the lock for an instant. */
 	for (int attempt = 0; attempt < 5 && fd == -EWOULDBLOCK; attempt++) {
 		clock_sleep((uint64_t)attempt * 2 * MILLISECOND);
-		fd = lock_in_folder(runtime, ".", O_RDONLY | O_DIRECTORY, LOCK_EX | LOCK_NB);
+		if (control_spare_owner(runtime->socket_path) < 0)
+			fd = lock_in_folder(runtime, ".", O_RDONLY | O_DIRECTORY, LOCK_EX | LOCK_NB);
 	}
 	if (fd == -EWOULDBLOCK)
 		return error_set(
@@ -145,7 +163,8 @@ bool runtime_is_claimed(const struct runtime *runtime)
 {
 	AUTO_CLOSE int fd = runtime_open(runtime, ".", O_RDONLY | O_DIRECTORY);
 
-	return fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
+	return (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0) ||
+	       control_spare_owner(runtime->socket_path) >= 0;
 }
 
 int runtime_hold(const struct runtime *runtime, struct error *error)

@@ -1,7 +1,8 @@
 /* A mount's runtime folder, which holds its socket and its locks. For commands and the daemon, not for
  * guests.
  *
- * The daemon's processes hold a lock on the folder itself, so a folder that can be locked is a leftover.
+ * The daemon's processes hold a lock on the folder itself, so a folder that can be locked is a leftover,
+ * unless it was deleted under a daemon that still answers at its spare address.
  */
 #pragma once
 
@@ -26,6 +27,8 @@ struct runtime {
 
 /* Never touches DIR itself, which may be a dead mount. */
 int runtime_locate(const char *mount_point, struct runtime *runtime, struct error *error);
+/* Makes the folder again, empty, if it was deleted and that can be done safely. */
+void runtime_restore(const struct runtime *runtime);
 
 /* Returns a descriptor that holds the folder's lock, having cleared what a dead daemon left; or -EALREADY. */
 int runtime_claim(const struct runtime *runtime, struct error *error);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -11,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "client/client.h"
 #include "daemon/mountpoint.h"
@@ -92,8 +94,69 @@ static int hash_identity(const struct daemon_options *options, const struct runt
 	return status;
 }
 
-/* Waits until another launcher's daemon serves. -EAGAIN if it ends instead. */
-static int join(const struct daemon_options *options, const struct runtime *runtime, struct error *error)
+static void describe_group(const struct option_spec *spec, const void *target, struct buffer *out)
+{
+	for (; spec->name; spec++) {
+		const void *field = (const char *)target + spec->offset;
+
+		if (spec->type == OPTION_FLAG)
+			buffer_printf(out, "%s=%d\n", spec->name, *(const bool *)field);
+		else if (spec->type != OPTION_TEXT && spec->type != OPTION_TEXTS)
+			buffer_printf(out, "%s=%" PRIu64 "\n", spec->name, *(const uint64_t *)field);
+		else if (spec->type == OPTION_TEXT)
+			buffer_printf(out, "%s=%s\n", spec->name,
+			              *(char *const *)field ? *(char *const *)field : "");
+	}
+}
+
+/* Those that shape the listing are left out: the index records them. */
+void daemon_describe_options(const struct daemon_options *options, struct buffer *out)
+{
+	buffer_add_text(out, "\n");
+	describe_group(daemon_option_specs, options, out);
+	describe_group(source_option_specs, &options->source, out);
+}
+
+/* Of those that we weren't given, only two change which files there are. */
+static void warn_of_ignored_options(const struct daemon_options *options, const char *mount_point, int fd)
+{
+	AUTO_BUFFER struct buffer ours = {0}, theirs = {0}, defaults = {0}, ignored = {0};
+
+	daemon_describe_options(options, &ours);
+	daemon_describe_options(&(struct daemon_options)DAEMON_DEFAULTS, &defaults);
+	file_read_all(fd, &theirs);
+	for (char *rest = ours.data + 1, *line; theirs.size && *(line = strsep(&rest, "\n")) && rest;) {
+		AUTO_FREE char *whole = mem_printf("\n%s\n", line);
+		bool matters =
+		    !strstr(defaults.data, whole) || !strcmp(line, "index=") || !strcmp(line, "manifest=");
+
+		if (matters && !strstr(theirs.data, whole))
+			buffer_printf(&ignored, "%s--%.*s", ignored.size ? ", " : "", (int)strcspn(line, "="),
+			              line);
+	}
+	if (ignored.size)
+		log_line("warning: %s is already being served, and keeps its own %s; for yours to hold, "
+		         "choose another folder",
+		         mount_point, ignored.data);
+}
+
+/* Returns 1 if `hold` is now one that the daemon gave. */
+static int take_hold(const struct daemon_options *options, const struct client *client, int hold)
+{
+	struct control_message reply;
+	int status = client_call(client, &(struct control_message){.code = CONTROL_JOIN}, &reply, NULL);
+
+	if (status < 0)
+		return status == -EOPNOTSUPP ? 0 : -EAGAIN;
+	warn_of_ignored_options(options, client->shared->mount_point, reply.fds[0]);
+	status = reply.fd_count == 2 && dup3(reply.fds[1], hold, O_CLOEXEC) >= 0;
+	control_close_fds(&reply);
+	return status;
+}
+
+/* Waits until another launcher's daemon serves. -EAGAIN if it ends instead; otherwise as take_hold. */
+static int join(const struct daemon_options *options, const struct runtime *runtime, int hold,
+                struct error *error)
 {
 	struct client client = {0};
 	uint64_t source = 0;
@@ -113,6 +176,8 @@ static int join(const struct daemon_options *options, const struct runtime *runt
 		    error, -EEXIST,
 		    "%s is already serving this source with other listing options; choose another folder",
 		    runtime->mount_point);
+	if (status == 0)
+		status = take_hold(options, &client, hold);
 	client_detach(&client);
 	return status;
 }
@@ -136,7 +201,9 @@ int daemon_hold(const struct daemon_options *options, struct error *error)
 			return hold;
 		status = runtime_is_claimed(&runtime) ? -EALREADY : daemon_start(&transient, error);
 		if (status == -EALREADY)
-			status = join(options, &runtime, error);
+			status = join(options, &runtime, hold, error);
+		if (status > 0)
+			return hold;
 		/* The daemon that we joined may be the successor of one that took our hold away with it. */
 		struct stat info;
 		if (status == 0 &&
@@ -150,13 +217,16 @@ int daemon_hold(const struct daemon_options *options, struct error *error)
 	return status;
 }
 
-/* The folder goes last of all, and with it the lock. */
+/* The folder goes last of all, and with it the lock. If that was deleted early, the spare address tells. */
 static bool wait_for_end(const struct runtime *runtime, bool unless_held)
 {
 	AUTO_CLOSE int folder = runtime_open(runtime, ".", O_RDONLY | O_DIRECTORY);
+	bool locked = folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) < 0;
+	int owner = control_spare_owner(runtime->socket_path);
 
 	for (uint64_t deadline = clock_now() + END_TIMEOUT;
-	     folder >= 0 && flock(folder, LOCK_SH | LOCK_NB) < 0;) {
+	     locked ? flock(folder, LOCK_SH | LOCK_NB) < 0
+	            : owner >= 0 && control_spare_owner(runtime->socket_path) == owner;) {
 		if (clock_now() > deadline || (unless_held && runtime_has_holders(runtime)))
 			return false;
 		control_notify(

@@ -1,8 +1,10 @@
 /* The server's side of the control socket. */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -17,10 +19,17 @@
 #define ACCEPT_PAUSE (5 * MILLISECOND)
 #define MAX_CONNECTIONS 16384
 
-struct service {
-	struct server *server;
+struct listener {
+	struct service *service;
+	int fd;
+	bool spare;
 	struct loop_watch *watch;
 	struct loop_timer resume;
+};
+
+struct service {
+	struct server *server;
+	struct listener listeners[LISTENERS];
 	struct list connections;
 	uint64_t count, max_count; /* of connections: fetching, caching and replying need descriptors too */
 	bool refreshing, forgetting;
@@ -275,6 +284,22 @@ static void reconnect(struct connection *c, bool wake)
 	send_reply(c, &reply);
 }
 
+/* The hold that the launcher took by its path is on another file, if the runtime folder was deleted. */
+static void join(struct connection *c)
+{
+	const struct mount_state *state = c->service->server->state;
+	AUTO_BUFFER struct buffer text = {0};
+	AUTO_FREE char *holders = mem_printf("/proc/self/fd/%d", state->holders);
+
+	daemon_describe_options(state->options, &text);
+	AUTO_CLOSE int options = file_from_memory("mdsfs-reply", text.data, text.size);
+	AUTO_CLOSE int hold = open(holders, O_RDWR | O_CLOEXEC);
+	if (options < 0 || (state->holders >= 0 && flock(hold, LOCK_SH | LOCK_NB) < 0))
+		reply_with(c, -EAGAIN, NULL, -1);
+	else
+		send_reply(c, &(struct control_message){.fd_count = 1 + (hold >= 0), .fds = {options, hold}});
+}
+
 static void dispatch(struct connection *c, const struct control_message *request)
 {
 	struct server *server = c->service->server;
@@ -336,6 +361,9 @@ static void dispatch(struct connection *c, const struct control_message *request
 	case CONTROL_COPY:
 		start_change(c, request, fd);
 		break;
+	case CONTROL_JOIN:
+		join(c);
+		break;
 	case CONTROL_UNMOUNT:
 		server->stopping = true;
 		break;
@@ -373,21 +401,24 @@ static bool is_our_user(int fd)
 
 static void take_connection(void *context, unsigned events UNUSED)
 {
-	struct service *service = context;
+	struct listener *listener = context;
+	struct service *service = listener->service;
 	struct server *server = service->server;
 	bool full = service->count >= service->max_count;
-	int fd = full ? -1 : accept4(server->state->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int fd = full ? -1 : accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (full || (fd < 0 && errno != EAGAIN)) {
 		/* Out of descriptors: the rest wait their turn in the backlog. */
-		loop_watch_remove(service->watch);
-		service->watch = NULL;
-		loop_timer_start(server->loop, &service->resume, ACCEPT_PAUSE);
+		loop_watch_remove(listener->watch);
+		listener->watch = NULL;
+		loop_timer_start(server->loop, &listener->resume, ACCEPT_PAUSE);
 	}
 	if (fd < 0 || !is_our_user(fd)) {
 		file_close_variable(&fd);
 		return;
 	}
+	if (listener->spare)
+		runtime_restore(&server->state->runtime);
 	struct connection *c = mem_new(struct connection);
 	c->service = service;
 	list_init(&c->change.link);
@@ -400,10 +431,10 @@ static void take_connection(void *context, unsigned events UNUSED)
 
 static void watch_listener(struct loop_timer *timer)
 {
-	struct service *service = container_of(timer, struct service, resume);
+	struct listener *listener = container_of(timer, struct listener, resume);
 
-	service->watch = loop_watch_add(service->server->loop, service->server->state->listener, POLLIN,
-	                                take_connection, service);
+	listener->watch =
+	    loop_watch_add(listener->service->server->loop, listener->fd, POLLIN, take_connection, listener);
 }
 
 struct service *service_new(struct server *server)
@@ -414,9 +445,15 @@ struct service *service_new(struct server *server)
 	getrlimit(RLIMIT_NOFILE, &descriptors);
 	service->max_count = clamp_u64(descriptors.rlim_cur / 4, 1, MAX_CONNECTIONS);
 	service->server = server;
-	service->resume.fire = watch_listener;
 	list_init(&service->connections);
-	watch_listener(&service->resume);
+	for (int i = 0; i < LISTENERS; i++) {
+		service->listeners[i] = (struct listener){.service = service,
+		                                          .fd = server->state->listeners[i],
+		                                          .spare = i > 0,
+		                                          .resume.fire = watch_listener};
+		if (service->listeners[i].fd >= 0)
+			watch_listener(&service->listeners[i].resume);
+	}
 	return service;
 }
 
@@ -434,8 +471,10 @@ void service_free(struct service *service)
 {
 	if (!service)
 		return;
-	loop_watch_remove(service->watch);
-	loop_timer_stop(service->server->loop, &service->resume);
+	for (int i = 0; i < LISTENERS; i++) {
+		loop_watch_remove(service->listeners[i].watch);
+		loop_timer_stop(service->server->loop, &service->listeners[i].resume);
+	}
 	list_for_each (link, &service->connections)
 		hang_up(container_of(link, struct connection, link));
 	free(service);

@@ -7,7 +7,6 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/vfs.h>
 
 #include "base/file.h"
@@ -94,22 +93,6 @@ static int check_mount_point(const struct mount_state *state, struct error *erro
 	                         path);
 }
 
-static int listen_on(const char *path)
-{
-	struct sockaddr_un address = {.sun_family = AF_UNIX};
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	if (fd < 0)
-		return -errno;
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
-	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) == 0 && chmod(path, 0600) == 0 &&
-	    listen(fd, 4096) == 0)
-		return fd;
-	int status = -errno;
-	close(fd);
-	return status;
-}
-
 static int make_shared(struct mount_state *state)
 {
 	state->shared_fd = memfd_create("mdsfs-shared", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -149,7 +132,7 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	*state = (struct mount_state){.options = options,
 	                              .lock = -1,
 	                              .holders = -1,
-	                              .listener = -1,
+	                              .listeners = {-1, -1},
 	                              .shared_fd = -1,
 	                              .index_fd = -1,
 	                              .fuse_fd = -1};
@@ -173,7 +156,8 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	    options->transient ? runtime_open(&state->runtime, RUNTIME_TRANSIENT, O_WRONLY | O_CREAT) : -1;
 	if (options->transient)
 		state->holders = runtime_open(&state->runtime, RUNTIME_HOLDERS, O_RDWR | O_CREAT);
-	status = state->listener = listen_on(state->runtime.socket_path);
+	status = state->listeners[0] = control_listen(state->runtime.socket_path, false);
+	state->listeners[1] = control_listen(state->runtime.socket_path, true);
 	if (status >= 0)
 		status = make_shared(state);
 	if (status == -ENOMEM)
@@ -223,7 +207,8 @@ void state_close(struct mount_state *state)
 	if (state->remove_folder)
 		rmdir(state->runtime.mount_point);
 	/* Closing these wouldn't do, while an old server that is held in the kernel has them too. */
-	shutdown(state->listener, SHUT_RDWR);
+	for (int i = 0; i < LISTENERS; i++)
+		shutdown(state->listeners[i], SHUT_RDWR);
 	if (state->shared)
 		atomic_fetch_add(&state->shared->generation,
 		                 1); /* so that readers look again, and find us gone */

@@ -9,6 +9,8 @@
 #include "engine/follow.h"
 #include "stats/metrics.h"
 
+#define LISTENERS 2 /* at the socket's path, and at its spare address if that could be had */
+
 struct front_journal;
 
 struct mount_state {
@@ -17,7 +19,8 @@ struct mount_state {
 	char *log_path; /* NULL: stderr */
 	bool remove_folder;
 	int lock, holders; /* `holders` is RUNTIME_HOLDERS, of a transient daemon */
-	int listener, shared_fd;
+	int listeners[LISTENERS];
+	int shared_fd;
 	struct shared *shared;
 	struct metrics *metrics;
 	struct front_journal *journal;
@@ -56,6 +59,9 @@ bool state_is_released(const struct mount_state *state);
 /* The signals that both processes block and read, and whether one of them ends the mount now. */
 sigset_t state_signals(void);
 bool state_ends_on(const struct mount_state *state, int signal);
+
+/* For CONTROL_JOIN. */
+void daemon_describe_options(const struct daemon_options *options, struct buffer *out);
 
 /* Supervises servers until the mount ends. `starter` gets one control_message, with the start's result; with
  * -1, this is the foreground. */

@@ -7,11 +7,15 @@
 #define client_detach mds_private_client_detach
 #define client_find mds_private_client_find
 #define control_call mds_private_control_call
+#define control_check_folder mds_private_control_check_folder
 #define control_close_fds mds_private_control_close_fds
 #define control_connect mds_private_control_connect
+#define control_listen mds_private_control_listen
 #define control_notify mds_private_control_notify
+#define control_peer mds_private_control_peer
 #define control_receive mds_private_control_receive
 #define control_send mds_private_control_send
+#define control_spare_owner mds_private_control_spare_owner
 #define error_set mds_private_error_set
 #define index_child mds_private_index_child
 #define index_find mds_private_index_find

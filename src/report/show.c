@@ -17,7 +17,7 @@ int show_find(struct client *client, const char *path, struct error *error)
 	struct runtime runtime;
 
 	if ((status != -ENODEV && status != -ENOENT) || runtime_locate(path, &runtime, NULL) < 0 ||
-	    access(runtime.socket_path, F_OK) < 0)
+	    !runtime_is_claimed(&runtime))
 		return status;
 	memcpy(client->socket_path, runtime.socket_path, sizeof(client->socket_path));
 	return 0;

@@ -1,7 +1,9 @@
 """A dataset lasts as long as its job, whatever happens to the launcher or the runtime folder; an index, no longer."""
 
 import os
+import shutil
 import signal
+import time
 
 import harness
 import pytest
@@ -53,6 +55,53 @@ def test_a_job_that_outlives_its_launcher_keeps_its_dataset(
     wait_for(lambda: "done" in job.stdout())
     assert job.stdout().split() == ["ready", "a", "b", "1", "done"]
     wait_for(lambda: not sandbox.processes() and not harness.is_mounted(ds), "the daemon to end")
+
+
+def test_a_launcher_that_joins_is_told_of_options_that_do_not_hold(source, ds, paused_job):
+    launcher = [MDSFS, "run", source, ds, "--no-fuse", "--quiet"]
+    paused_job([*launcher, "--cache-size", "1G", "--no-fill"], "true")
+    assert harness.run(*launcher, "--cache-size", "1024M", "--", "true").stderr == ""
+    warning = harness.run(
+        *launcher, "--cache-size", "2G", "--no-fill", "--timeout", "9s", "--", "true"
+    ).stderr
+    assert "keeps its own --cache-size, --timeout;" in warning
+    refused = harness.run(*launcher, "--exclude", "b", "--", "true", check=False)
+    assert refused.returncode == 1 and "other listing options" in refused.stderr
+
+
+def test_a_job_reads_on_when_the_runtime_folder_is_deleted(launcher, ds, paused_job, sandbox, tmp_path):
+    job = paused_job(launcher, f"cat {ds}/a/one; cd {ds}/b; ls; {MDSFS} refresh {ds}")
+    shutil.rmtree(sandbox.runtime_dir)
+    (tmp_path / "go").touch()
+    assert job.wait().stdout.split()[:5] == ["ready", "1", "two", "2", "files:"]
+    wait_for(lambda: not sandbox.processes() and not harness.is_mounted(ds), "the daemon to end")
+
+
+def test_a_launcher_joins_and_holds_a_daemon_whose_folder_is_deleted(
+    launcher, ds, paused_job, sandbox, tmp_path
+):
+    server = f"getfattr --only-values -n user.mdsfs.pid {ds}; echo"
+    first = paused_job(launcher, server)
+    shutil.rmtree(sandbox.runtime_dir)
+    second = paused_job(launcher, f"{server}; cat {ds}/b/two", go="go2")
+    (tmp_path / "go").touch()
+    pid = first.wait().stdout.split()[1]
+    time.sleep(0.7)  # in which a daemon with no holder would end
+    (tmp_path / "go2").touch()
+    assert second.wait().stdout.split() == ["ready", pid, "2", "done"]
+    wait_for(lambda: not sandbox.processes() and not harness.is_mounted(ds), "the daemon to end")
+
+
+def test_a_mount_is_still_managed_when_the_runtime_folder_is_deleted(mount, source, sandbox):
+    m = mount(source, "--no-fill", may_restart=True)
+    shutil.rmtree(sandbox.runtime_dir)
+    os.kill(m.stats()["pid"], signal.SIGKILL)
+    for command in "warm", "refresh", "stats":
+        m.command(command)
+    assert "already" in mount(source, dir=m.dir, check=False).result.stderr
+    m.unmount()
+    assert os.listdir(sandbox.runtime_dir) == []
+    wait_for(lambda: not sandbox.processes())
 
 
 def test_old_indexes_are_let_go_but_not_under_an_open_folder(launcher, source, ds):

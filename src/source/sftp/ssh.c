@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "abi/control.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
@@ -145,7 +146,9 @@ bool ssh_has_master(const struct ssh *ssh)
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	memcpy(address.sun_path, ssh->master, strlen(ssh->master));
-	return fd >= 0 && (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 || errno == EAGAIN);
+	/* A runtime folder that was deleted may have been made again by somebody else. */
+	return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+	       control_peer(fd) >= 0;
 }
 
 static void add_master_path(struct words *words, const struct ssh *ssh)
