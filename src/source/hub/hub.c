@@ -23,13 +23,12 @@ struct hub {
 	struct repository repository;
 	int64_t mtime;          /* the commit's, which stands for every file's */
 	struct hub_pages pages; /* the folders that no listing has asked for yet */
-	struct list waiting;    /* listings of those */
-	struct loop_timer answer;
+	unsigned deferred;      /* listings that wait for the loop's next turn */
 };
 
 /* A probe or a listing. */
 struct task {
-	struct list link;
+	struct loop_job job;
 	struct hub *hub;
 	struct source_list *list;
 	char *folder; /* in the repository */
@@ -54,13 +53,11 @@ static struct task *new_task(struct source *source, struct source_list *list, co
 	task->folder = text_join_path(task->hub->repository.address.path, path);
 	task->request =
 	    (struct http_request){.timeout = http_time_left(list->deadline), .coding = HTTP_COMPRESSED};
-	list_init(&task->link);
 	return task;
 }
 
 static void finish(struct task *task, int status, const char *why)
 {
-	list_remove(&task->link);
 	if (status < 0)
 		source_list_fail(task->hub->http.source.name, task->list, task->list->path, status, why);
 	else
@@ -210,32 +207,30 @@ static void on_page(struct http_request *request, int status, const char *why)
 	}
 }
 
-static void on_answer(struct loop_timer *timer)
+static void start_listing(struct loop_job *job)
 {
-	struct hub *hub = container_of(timer, struct hub, answer);
+	struct task *task = container_of(job, struct task, job);
+	struct hub *hub = task->hub;
 
-	while (!list_empty(&hub->waiting)) {
-		struct task *task = list_first(&hub->waiting, struct task, link);
-
-		list_remove(&task->link);
-		if (hub_pages_hold(&hub->pages, task->folder)) {
-			report_folder(task);
-			continue;
-		}
-		repository_api(&hub->repository, "tree/", &task->url);
-		url_encode(&task->url, hub->repository.commit);
-		repository_add_path(&hub->repository, task->list->path, &task->url);
-		buffer_add_text(&task->url, "?recursive=true&expand=false");
-		ask(task, on_page);
+	hub->deferred--;
+	if (hub_pages_hold(&hub->pages, task->folder)) {
+		report_folder(task);
+		return;
 	}
+	repository_api(&hub->repository, "tree/", &task->url);
+	url_encode(&task->url, hub->repository.commit);
+	repository_add_path(&hub->repository, task->list->path, &task->url);
+	buffer_add_text(&task->url, "?recursive=true&expand=false");
+	ask(task, on_page);
 }
 
 static void hub_list(struct source *source, struct source_list *list)
 {
-	struct hub *hub = hub_of(source);
+	struct task *task = new_task(source, list, list->path);
 
-	list_append(&hub->waiting, &new_task(source, list, list->path)->link);
-	loop_timer_start(hub->http.reader.loop, &hub->answer, 0);
+	task->hub->deferred++;
+	task->job.done = start_listing;
+	loop_post(task->hub->http.reader.loop, &task->job);
 }
 
 static void hub_close(struct source *source)
@@ -244,10 +239,9 @@ static void hub_close(struct source *source)
 
 	while (hub->http.reader.client) {
 		http_client_close(hub->http.reader.client);
-		loop_timer_stop(hub->http.reader.loop, &hub->answer);
-		if (list_empty(&hub->waiting))
+		if (!hub->deferred)
 			break;
-		on_answer(&hub->answer);
+		loop_run_once(hub->http.reader.loop);
 	}
 	http_source_free(&hub->http);
 	hub_pages_free(&hub->pages);
@@ -261,8 +255,6 @@ static int hub_open(const struct source_config *config, struct source **source, 
 	struct repository *repository = &hub->repository;
 	int status = repository_open(repository, config, error);
 
-	list_init(&hub->waiting);
-	hub->answer.fire = on_answer;
 	if (status == 0) {
 		char *name = hub_address_text(&repository->address);
 

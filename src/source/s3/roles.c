@@ -271,7 +271,7 @@ int roles_of_instance(const struct role_settings *settings, struct aws_keys *key
 		return error_set(error, -ENODATA,
 		                 "the metadata service gave no token; in a container, raise the instance's "
 		                 "hop limit to 2");
-	if (status < 0)
+	if (status != 0)
 		return error_set(error, -ENODATA, "the metadata service: %s", error->text);
 	answer.data[strcspn(answer.data, "\r\n")] = '\0';
 	url_encode(url, answer.data);
