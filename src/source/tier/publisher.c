@@ -5,9 +5,7 @@
 #include "base/clock.h"
 #include "base/mem.h"
 
-#define LARGE (32 * MIB)
 #define MAX_SEALED_BYTES (256 * MIB)
-#define TICK (100 * MILLISECOND)
 
 /* A segment with this many pieces goes out at this age, or after a pause. */
 #define MANY_PIECES 384
@@ -91,7 +89,7 @@ static void seal(struct publisher *p)
 	segment_parse_table(segment->data.data + size - table, table, size, &segment->pieces);
 	list_append(&p->sealed, &segment->link);
 	p->sealed_bytes += size;
-	p->awaited = false;
+	p->awaited &= p->fetching > 0;
 	send_next(p);
 }
 
@@ -99,16 +97,16 @@ static void seal(struct publisher *p)
 static uint64_t pause_needed(const struct publisher *p)
 {
 	if (p->open.pieces >= MANY_PIECES)
-		return p->awaited ? TICK : SHORT_PAUSE;
+		return p->awaited ? 0 : SHORT_PAUSE;
 	if (p->credit < SMALL_COST)
 		return LONG_PAUSE;
-	return p->awaited ? TICK : p->credit >= 2 * SMALL_COST ? SHORT_PAUSE : PAUSE;
+	return p->awaited ? 0 : p->credit >= 2 * SMALL_COST ? SHORT_PAUSE : PAUSE;
 }
 
 static void tick(struct loop_timer *timer)
 {
 	struct publisher *p = container_of(timer, struct publisher, timer);
-	uint64_t now = clock_now(), due = p->added_at + pause_needed(p);
+	uint64_t now = clock_now(), due = p->fetching ? UINT64_MAX : p->added_at + pause_needed(p);
 
 	if (p->open.pieces >= MANY_PIECES)
 		due = min_u64(due, p->opened_at + MAX_AGE);
@@ -126,7 +124,7 @@ bool publisher_is_working(const struct publisher *p)
 	return !p->stopped && storage_is_writable(p->view->storage) && !quota_is_full(&p->quota);
 }
 
-void publisher_add(struct publisher *p, struct segment_key key, struct segment_span range, const void *data)
+static void add(struct publisher *p, struct segment_key key, struct segment_span range, const void *data)
 {
 	while (range.length && publisher_is_working(p)) {
 		struct storage *storage = p->view->storage;
@@ -139,7 +137,7 @@ void publisher_add(struct publisher *p, struct segment_key key, struct segment_s
 		p->added_at = clock_now();
 		if (!p->open.pieces) {
 			p->opened_at = p->added_at;
-			loop_timer_start(storage->loop, &p->timer, TICK);
+			loop_timer_start(storage->loop, &p->timer, SHORT_PAUSE);
 		}
 		uint64_t length = segment_add(&p->open, key, range, data);
 
@@ -147,16 +145,36 @@ void publisher_add(struct publisher *p, struct segment_key key, struct segment_s
 		data = (const char *)data + length;
 		range = (struct segment_span){range.offset + length, range.length - length};
 		if (p->open.pieces == SEGMENT_MAX_PIECES ||
-		    p->open.data.size >= min_u64(LARGE, storage->stats->limit / 16))
+		    p->open.data.size >= min_u64(storage->segment_size, storage->stats->limit / 16))
 			seal(p);
 	}
 }
 
+static void publish_if_awaited(struct publisher *p)
+{
+	if (p->awaited && p->open.pieces && !p->fetching)
+		loop_timer_start(p->view->storage->loop, &p->timer, 0);
+}
+
+void publisher_expect(struct publisher *p)
+{
+	p->fetching++;
+}
+
+void publisher_add(struct publisher *p, struct segment_key key, struct segment_span range, const void *data)
+{
+	p->fetching--;
+	if (data)
+		add(p, key, range, data);
+	publish_if_awaited(p);
+}
+
 void publisher_end_epoch(struct publisher *p)
 {
-	if (!p->awaited && p->open.pieces)
-		loop_timer_start(p->view->storage->loop, &p->timer, 0);
+	if (p->awaited || (!p->open.pieces && !p->fetching))
+		return;
 	p->awaited = true;
+	publish_if_awaited(p);
 }
 
 void publisher_stop(struct publisher *p)

@@ -74,11 +74,11 @@ static void source_answered(struct source_read *read, int status, const char *wh
 	struct part *part = container_of(read, struct part, read);
 	struct reading *reading = part->reading;
 
-	if (status == 0) {
-		publisher_add(reading->context->publisher, reading->key, part->range, read->data);
-		if (read->background)
-			fill_share_renew(reading->context->fill);
-	} else if (reading->status == 0) {
+	publisher_add(reading->context->publisher, reading->key, part->range,
+	              status == 0 ? read->data : NULL);
+	if (status == 0 && read->background)
+		fill_share_renew(reading->context->fill);
+	if (status < 0 && reading->status == 0) {
 		reading->status = status;
 		reading->why = mem_string(why ? why : "");
 	}
@@ -130,6 +130,7 @@ static void read_source(struct part *part)
 	part->read.deadline += min_u64(now - reading->asked_at, UINT64_MAX - part->read.deadline);
 	if (!reading->source_since)
 		reading->source_since = now;
+	publisher_expect(reading->context->publisher);
 	source_read(reading->context->source, &part->read);
 }
 

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/units.h"
+#include "source/tier/segment.h"
 #include "source/types.h"
 
 #define MAX_TIMEOUT (5 * SECOND)
@@ -18,10 +19,6 @@
 #define MIN_BYTES_A_SECOND (4 * MIB)
 #define MAX_BACKOFF (300 * SECOND)
 #define MAX_WRITE_BACKOFF (60 * SECOND)
-
-/* Readers wait only for reads, so the rest may take this many times as long. */
-static const unsigned timeouts[] = {
-    [STORAGE_READ] = 1, [STORAGE_PUT] = 4, [STORAGE_REMOVE] = 4, [STORAGE_LIST] = 12};
 
 #define TIER(name, kind, field, value, help) OPTION(name, kind, struct tier_options, field, value, help)
 
@@ -77,6 +74,7 @@ void storage_init(struct storage *storage, const struct storage_type *type, cons
 	    .type = type,
 	    .loop = config->loop,
 	    .stats = config->stats,
+	    .segment_size = SEGMENT_MAX_SIZE / 2,
 	    .timeout = min_u64(config->source_options->timeout / 2, MAX_TIMEOUT),
 	};
 	list_init(&storage->pending);
@@ -198,10 +196,18 @@ static void time_out(struct loop_timer *timer)
 	give_up(container_of(timer, struct storage_request, timer), -ETIMEDOUT, "it is too slow to answer");
 }
 
+/* A reader waits only for reads, and a mount for its empty marker. The rest may take long. */
+static uint64_t timeouts_for(const struct storage_request *request)
+{
+	if (request->op == STORAGE_READ)
+		return 1;
+	return request->op == STORAGE_PUT && !request->length ? 4 : 12;
+}
+
 static void submit(struct storage *storage, struct storage_request model, storage_done *done, void *context)
 {
 	struct storage_request *request = mem_zero(1, storage->type->request_size);
-	uint64_t timeout = storage->timeout * timeouts[model.op];
+	uint64_t timeout = storage->timeout * timeouts_for(&model);
 
 	*request = model;
 	request->storage = storage;

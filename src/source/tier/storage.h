@@ -44,7 +44,8 @@ struct storage {
 	struct tier_stats *stats;
 	char *identity; /* of its root, as a source there would have it; storage_close frees it */
 	uint64_t timeout;
-	bool silent; /* the caller reports `stats->problem` itself */
+	uint64_t segment_size; /* at which a segment is published at once */
+	bool silent;           /* the caller reports `stats->problem` itself */
 
 	/* Not for back ends. */
 	struct list pending;

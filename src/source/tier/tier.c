@@ -9,13 +9,10 @@
 #include "base/clock.h"
 #include "base/digits.h"
 #include "base/mem.h"
+#include "source/tier/boundary.h"
 #include "source/tier/election.h"
 #include "source/tier/reading.h"
 
-/* At an epoch's end, what the next one lacks is mostly on its way from other nodes. Such reads are held back
- * for this long in all, and then not again for a while, in case it isn't. */
-#define MAX_HOLD (5 * SECOND)
-#define HOLD_PAUSE (5 * SECOND)
 /* Well below the time after which the supervisor kills a server that is ending. */
 #define MAX_CLOSING (3 * SECOND)
 
@@ -26,11 +23,11 @@ struct tier {
 	struct publisher publisher;
 	struct election election;
 	struct fill_share fill;
+	struct boundary boundary;
 	struct reading_context context;
 
 	struct list arrived, waiting, started; /* readings */
 	struct loop_timer arrival, review;
-	uint64_t hold_until;
 	bool closing;
 };
 
@@ -50,23 +47,6 @@ static void review_soon(struct tier *t)
 	loop_timer_start(t->view.storage->loop, &t->review, 0);
 }
 
-static bool hold_for_other_nodes(struct tier *t)
-{
-	uint64_t now = clock_now();
-
-	if (!t->hold_until || now > t->hold_until + HOLD_PAUSE)
-		t->hold_until = now + MAX_HOLD;
-	return now < t->hold_until;
-}
-
-static void end_hold(struct tier *t)
-{
-	if (t->hold_until > clock_now()) {
-		t->hold_until = clock_now();
-		review_soon(t);
-	}
-}
-
 /* For a read that the tier can't answer whole: 0 to start it, -EINPROGRESS to wait, or -EAGAIN to refuse it.
  */
 static int judge_miss(struct tier *t, struct reading *reading)
@@ -74,17 +54,14 @@ static int judge_miss(struct tier *t, struct reading *reading)
 	const struct source_read *request = reading->request;
 
 	view_refresh(&t->view, false);
-	if (view_is_stale(&t->view) && clock_now() - reading->asked_at < t->storage->timeout)
+	if (view_is_stale(&t->view) &&
+	    !(reading->urgent_since && clock_now() - reading->urgent_since >= t->storage->timeout))
 		return -EINPROGRESS;
-	if (reading->urgent_since) {
-		end_hold(t);
-		return 0;
-	}
 	if (!publisher_is_working(&t->publisher))
 		return 0;
-	if (request->background)
+	if (request->background && !reading->urgent_since)
 		return fill_share_claim(&t->fill, reading->key, request->offset) ? 0 : -EAGAIN;
-	return request->next_epoch && hold_for_other_nodes(t) ? -EINPROGRESS : 0;
+	return boundary_holds(&t->boundary, request->next_epoch, reading->urgent_since) ? -EINPROGRESS : 0;
 }
 
 static void dispatch(struct tier *t, struct list *readings)
@@ -110,8 +87,6 @@ static void dispatch(struct tier *t, struct list *readings)
 			reading_start(reading);
 		}
 	}
-	if (!list_empty(&t->waiting) && !t->review.armed && t->hold_until > clock_now())
-		loop_timer_start(t->storage->loop, &t->review, t->hold_until - clock_now());
 }
 
 static void on_arrival(struct loop_timer *timer)
@@ -209,6 +184,7 @@ static void tier_close(struct source *source)
 	view_stop(&t->view);
 	election_stop(&t->election);
 	fill_share_stop(&t->fill);
+	boundary_stop(&t->boundary);
 	publisher_stop(&t->publisher);
 	loop_timer_start(loop, &limit, MAX_CLOSING);
 	while (limit.armed && !storage_is_idle(t->storage) && !storage_is_down(t->storage))
@@ -245,6 +221,7 @@ struct source *tier_layer(struct source *inner, struct storage *storage, uint64_
 	view_init(&t->view);
 	publisher_init(&t->publisher, &t->view, limit);
 	fill_share_init(&t->fill, &t->view);
+	boundary_init(&t->boundary, &t->publisher);
 	t->context =
 	    (struct reading_context){inner, &t->view, &t->publisher, &t->fill, storage->stats, dataset};
 	list_init(&t->arrived);

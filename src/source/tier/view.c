@@ -113,13 +113,13 @@ void view_add(struct view *view, const struct tier_object *object, const struct 
 	enter_pieces(view, segment, pieces);
 }
 
-static void schedule(struct view *view, bool at_once)
+static void schedule(struct view *view)
 {
-	uint64_t now = clock_now(), due = at_once || !view->started ? now : view->started + view->interval;
+	uint64_t now = clock_now(), due = view->at_once ? now : view->started + view->interval;
 
 	if (view->wanted && !view->listing && !view->tables_loading && !view->stopped &&
-	    (at_once || !view->timer.armed))
-		loop_timer_start(view->storage->loop, &view->timer, max_u64(due, now) - now);
+	    (view->at_once || !view->timer.armed))
+		loop_timer_start(view->storage->loop, &view->timer, minus_u64(due, now));
 }
 
 static void stop_waiting(struct view *view)
@@ -150,8 +150,9 @@ static void load_tables(struct view *view)
 		             object->tag, false, table_came, read);
 	}
 	if (!view->tables_loading) {
-		stop_waiting(view);
-		schedule(view, false);
+		if (!view->at_once)
+			stop_waiting(view);
+		schedule(view);
 	}
 }
 
@@ -279,7 +280,7 @@ static void start_listing(struct loop_timer *timer)
 {
 	struct view *view = container_of(timer, struct view, timer);
 
-	view->wanted = false;
+	view->wanted = view->at_once = false;
 	view->listing = true;
 	view->started = clock_now();
 	storage_list(view->storage, view->dataset, listed, view);
@@ -302,13 +303,14 @@ void view_refresh(struct view *view, bool at_once)
 
 	if (view->stopped || (down && (busy || !storage_may_retry(view->storage))))
 		return;
-	if (!down && !busy && !view->wanted &&
-	    (at_once || !view->listed_at || clock_now() - view->listed_at > 2 * view->interval)) {
+	bool old = !view->listed_at || clock_now() - view->listed_at > 2 * view->interval;
+	if (!down && !view->stale && (at_once || (old && !busy && !view->wanted))) {
 		view->stale = true;
 		loop_timer_start(view->storage->loop, &view->wait_timer, view->storage->timeout);
 	}
 	view->wanted = true;
-	schedule(view, at_once);
+	view->at_once |= at_once;
+	schedule(view);
 }
 
 bool view_is_stale(const struct view *view)

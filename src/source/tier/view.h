@@ -34,7 +34,7 @@ struct view {
 	uint32_t next_table, tables_loading;
 	uint64_t started, interval;
 	struct loop_timer timer, wait_timer;
-	bool listing, wanted, stale, stopped;
+	bool listing, wanted, at_once, stale, stopped;
 };
 
 /* The caller has zeroed it, and filled in the first part. */
@@ -46,7 +46,7 @@ void view_free(struct view *view);
 
 /* Has a listing begin after this moment: as soon as one is due, or `at_once`. */
 void view_refresh(struct view *view, bool at_once);
-/* Whether the view is so old that a miss should wait for the refresh, which `changed` will then follow. */
+/* Whether the view is so old, or a listing was so wanted `at_once`, that a miss should wait for `changed`. */
 bool view_is_stale(const struct view *view);
 
 /* The segment that a catalog_match names, for reading. */

@@ -1,0 +1,21 @@
+/* The end of an epoch, when what the next one lacks is mostly what other nodes have only just fetched.
+ *
+ * Misses for the next epoch are held back, until this node has fetched nothing for a few seconds. If that
+ * epoch begins first, every miss is held for one last moment. Either way a fresh listing ends the hold, and
+ * there is no other for a while, in case nobody else is fetching.
+ */
+#pragma once
+
+#include "source/tier/publisher.h"
+
+struct boundary {
+	struct publisher *publisher;
+	struct loop_timer timer; /* armed during a hold */
+	uint64_t ended_at;
+	bool last_moment;
+};
+
+void boundary_init(struct boundary *boundary, struct publisher *publisher);
+/* Whether this miss is to wait for the view to change, and then be judged again. */
+bool boundary_holds(struct boundary *boundary, bool next_epoch, bool urgent);
+void boundary_stop(struct boundary *boundary);
