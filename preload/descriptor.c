@@ -179,6 +179,9 @@ static uint64_t recognise_folder(char *path, const struct stat *real)
 		return entry;
 	struct mount *mount = skeleton_strip(path) ? mount_holding(path) : NULL;
 	const struct view *view = mount ? mount_view(mount) : NULL;
+	/* Once there are changes a folder is known by its path, so any folder's node will do. */
+	if (view && view_changes(view)->present)
+		return entry_for(mount, INDEX_ROOT);
 	uint32_t node =
 	    view ? index_find(&view->client.index, INDEX_ROOT, path + mount->point.length) : INDEX_NONE;
 

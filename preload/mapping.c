@@ -1,6 +1,7 @@
 #include "preload/mapping.h"
 
 #include "preload/cached.h"
+#include "preload/deferred.h"
 #include "preload/fault.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
@@ -273,7 +274,10 @@ static bool resolve(int signal, char *address)
 
 	if (is_repeated(signal, page, &seen))
 		return false;
-	if (!seen.view || (signal == SIGBUS ? fill(&seen, page) : give_away(page)))
+	bool writes_file = seen.flags & MAP_SHARED && seen.protection & PROT_WRITE;
+	if (writes_file && deferred_fault(seen.view, seen.node, signal == SIGSEGV))
+		return true;
+	if (!seen.view || (signal == SIGBUS ? fill(&seen, page) : !writes_file && give_away(page)))
 		return true;
 	last.page = NULL;
 	return false;

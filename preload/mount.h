@@ -6,6 +6,7 @@
 #include "abi/environment.h"
 #include "abi/object.h"
 #include "client/client.h"
+#include "client/overlay.h"
 
 struct mount_path {
 	const char *text; /* NULL if there is none */
@@ -87,6 +88,16 @@ int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
 static inline const struct index_node *view_node(const struct view *view, uint32_t node)
 {
 	return &view->client.index.nodes[node];
+}
+
+static inline struct changes_state *view_changes(const struct view *view)
+{
+	return &view->client.shared->changes;
+}
+
+static inline struct overlay view_overlay(const struct view *view)
+{
+	return (struct overlay){&view->client.index, view_changes(view)};
 }
 
 static inline bool view_is_folder(const struct view *view, uint32_t node)

@@ -57,6 +57,15 @@ int request_descriptor(const struct view *view, enum control_op op, struct exten
 	return message.code < 0 ? message.code : -ENODATA;
 }
 
+int request_change(const struct view *view, const struct control_message *request)
+{
+	struct control_message reply;
+	int status =
+	    view_was_replaced(view) ? -ENOTCONN : control_call(view->client.socket_path, request, &reply);
+
+	return status == -ECONNREFUSED ? -ENOTCONN : status == -ECONNRESET ? -EIO : status;
+}
+
 void request_wake(const struct view *view)
 {
 	control_notify(view->client.socket_path, &(struct control_message){.code = CONTROL_WAKE});

@@ -52,7 +52,7 @@ static void enter(struct target *target, const struct view *view, uint32_t node)
 	target->view = view;
 	target->node = node;
 	target->error = view ? 0 : ENOTCONN;
-	target->creatable = false;
+	target->creatable = target->changed = false;
 }
 
 /* Follows `path` through the index, from the target's node. Returns NULL, or what remains after a ".." that
@@ -114,20 +114,107 @@ static bool walk_down(struct walk *walk, const char *name, size_t length)
 	return true;
 }
 
-/* From the target's node. True if the path ends in its mount; otherwise the walk goes on above that. */
-static bool walk_index(struct walk *walk)
+/* Goes on from the folder above the mount. */
+static bool walk_out(struct walk *walk, const char *rest)
 {
 	struct target *target = walk->target;
-	const char *rest = descend(target, walk->rest);
 
-	if (!rest)
-		return true;
-	target->inside = false;
+	target->inside = target->changed = false;
 	walk->diverted |= !mount_has_fuse(target->view->mount);
 	walk->rest = rest;
 	walk_from(walk, target->view->mount->point.text);
 	walk_up(walk);
 	return false;
+}
+
+/* From the target's node. True if the path ends in its mount; otherwise the walk goes on above that. */
+static bool walk_index(struct walk *walk)
+{
+	const char *rest = descend(walk->target, walk->rest);
+
+	return !rest || walk_out(walk, rest);
+}
+
+/* Puts the text of the link that was just taken in front of the rest. 0 or -errno. */
+static int walk_splice(struct walk *walk, const char *text, size_t length)
+{
+	size_t rest = strlen(walk->rest);
+
+	if (++walk->links > MAX_LINKS || length + rest >= PATH_MAX)
+		return -ELOOP;
+	memmove(walk->spliced + length, walk->rest, rest + 1);
+	walk->rest = memcpy(walk->spliced, text, length);
+	if (text[0] == '/')
+		walk_from(walk, "/");
+	else
+		walk_up(walk);
+	return 0;
+}
+
+/* A link in the changes folder means what it would at its place in the mount. 0 or -errno. */
+OWN_FRAME static int walk_changed_link(struct walk *walk)
+{
+	struct target *target = walk->target;
+	char text[PATH_MAX] = INDEX_BROKEN_TARGET;
+	ssize_t length = target->entry.own ? kernel_readlink(AT_FDCWD, target->buffer, text, sizeof(text))
+	                                   : (ssize_t)strlen(text);
+	int status = length < 0 ? -errno : target_name(target);
+
+	walk->length = strlen(target->buffer);
+	walk->diverted = true;
+	return status < 0 ? status : walk_splice(walk, text, (size_t)length);
+}
+
+/* Hands a changed file over to libc. Under FUSE, one with a name of the source's is the kernel's. */
+static void expose(struct target *target)
+{
+	const struct overlay_entry *entry = &target->entry;
+
+	if (target->keeps_entry || target->error || !entry->own || entry->type == S_IFDIR)
+		return;
+	if (mount_has_fuse(target->view->mount) && entry->covered != INDEX_NONE)
+		target->error = -target_name(target);
+	target->inside = target->error;
+	target->path = target->buffer;
+	target->settled = true;
+}
+
+/* As walk_index, through a mount that has changes, from the path in the buffer. */
+static bool walk_changes(struct walk *walk)
+{
+	struct target *target = walk->target;
+	struct overlay_entry *entry = &target->entry;
+	int status = overlay_find(entry, view_overlay(target->view), target->buffer,
+	                          target->buffer + target->view->mount->point.length);
+	bool named = false;
+
+	target->changed = true;
+	while (status == 0 && entry->type && *walk->rest) {
+		const char *name = skip_slashes(walk->rest), *end = strchrnul(name, '/');
+		size_t length = (size_t)(end - name);
+
+		walk->rest = end;
+		named = length && !is_dots(name, length, 1) && !is_dots(name, length, 2);
+		if (entry->type != S_IFDIR)
+			status = -ENOTDIR;
+		else if (named)
+			status = overlay_step(entry, name, length);
+		else if (length == 2 && !*overlay_relative(entry))
+			return walk_out(walk, end);
+		else if (length == 2)
+			status = overlay_up(entry);
+		if (status == 0 && entry->type == S_IFLNK &&
+		    (*end || !(target->flags & AT_SYMLINK_NOFOLLOW)) &&
+		    (status = walk_changed_link(walk)) == 0)
+			return target->inside = target->changed = false;
+	}
+	target->node = entry->node;
+	target->error = status < 0 ? -status : entry->type ? 0 : ENOENT;
+	target->creatable = status == 0 && !entry->type && named && !*skip_slashes(walk->rest);
+	walk->diverted = false;
+	walk->rest = "";
+	expose(target);
+	return true;
 }
 
 /* True if the walk is over. */
@@ -138,6 +225,8 @@ static bool walk_mount(struct walk *walk, struct mount *mount)
 	if (!view && mount_has_fuse(mount))
 		return true;
 	enter(walk->target, view, INDEX_ROOT);
+	if (view && view_changes(view)->present)
+		return walk_changes(walk);
 	descend(walk->target, walk->target->buffer + mount->point.length);
 	return walk_index(walk);
 }
@@ -147,19 +236,10 @@ static int walk_link(struct walk *walk)
 {
 	char text[PATH_MAX];
 	int length = descriptor_read_link(walk->target->buffer, text);
-	size_t rest = strlen(walk->rest);
 
 	if (length < 0)
 		return length == -EINVAL ? 0 : length;
-	if (++walk->links > MAX_LINKS || (size_t)length + rest >= PATH_MAX)
-		return -ELOOP;
-	memmove(walk->spliced + length, walk->rest, rest + 1);
-	walk->rest = memcpy(walk->spliced, text, (size_t)length);
-	if (text[0] == '/')
-		walk_from(walk, "/");
-	else
-		walk_up(walk);
-	return 0;
+	return walk_splice(walk, text, (size_t)length);
 }
 
 static enum walk_end walk_on(struct walk *walk, bool follow_links)
@@ -171,6 +251,8 @@ static enum walk_end walk_on(struct walk *walk, bool follow_links)
 
 		if (mount && walk_mount(walk, mount))
 			return WALK_DONE;
+		if (mount && mount_holding(target->buffer))
+			continue;
 		const char *name = skip_slashes(walk->rest), *end = strchrnul(name, '/');
 		size_t length = (size_t)(end - name);
 		if (!length)
@@ -213,10 +295,12 @@ static bool walk_start(struct walk *walk, struct target *target)
 		if (kind == CWD_LOST)
 			return false;
 		walk->diverted = kind == CWD_STAND_IN;
-	} else if ((view = descriptor_find_folder(target->folder, &node))) {
+	} else if ((view = descriptor_find_folder(target->folder, &node)) &&
+	           !(view_changes(view)->present && view_is_folder(view, node))) {
 		enter(target, view, node);
 		return !walk_index(walk);
 	} else {
+		walk->diverted = view;
 		descriptor_link(target->folder, link);
 		if (descriptor_read_link(link, target->buffer) <= 0 || target->buffer[0] != '/')
 			return false;
@@ -293,6 +377,20 @@ bool target_is_descriptor_link(const char *path)
 	return strncmp(path, "/proc/", 6) == 0 && (strstr(path, "/fd/") || strstr(path, "/cwd"));
 }
 
+OWN_FRAME static void find_among_changes(struct target *target, const struct mount *mount, const char *rest)
+{
+	KEEP_ERRNO;
+	struct walk walk;
+
+	walk.target = target;
+	walk.rest = rest;
+	walk.diverted = true;
+	walk.links = 0;
+	walk_from(&walk, mount->point.text);
+	walk_on(&walk, true);
+	walk_finish(&walk);
+}
+
 /* The common case: an absolute path that starts with a mount's, and stays in it. */
 static bool find_directly(struct target *target)
 {
@@ -301,6 +399,10 @@ static bool find_directly(struct target *target)
 
 		rest = rest ? rest : mount_path_below(mount->alias, target->path);
 		const struct view *view = rest ? mount_view(mount) : NULL;
+		if (view && view_changes(view)->present) {
+			find_among_changes(target, mount, rest);
+			return true;
+		}
 		if (view) {
 			enter(target, view, INDEX_ROOT);
 			target->inside = !descend(target, rest);
@@ -335,7 +437,7 @@ OWN_FRAME static void find_by_walking(struct target *target, size_t mentioned, b
 			return;
 		if (walk_link(&walk) == 0)
 			walk_on(&walk, true);
-		if (!target->inside && !walk.diverted)
+		if (!target->view && !walk.diverted)
 			note_dead_end(key);
 	}
 	walk_finish(&walk);
@@ -343,8 +445,9 @@ OWN_FRAME static void find_by_walking(struct target *target, size_t mentioned, b
 
 static void clear(struct target *target, int folder, const char *path, int flags)
 {
-	target->inside = false;
-	target->path = path;
+	target->inside = target->changed = target->keeps_entry = false;
+	target->view = NULL;
+	target->path = target->given = path;
 	target->folder = folder;
 	target->flags = flags;
 	target->not_link = flags & AT_SYMLINK_NOFOLLOW;
@@ -357,8 +460,13 @@ void target_of_descriptor(struct target *target, int fd)
 	const struct view *view = descriptor_find(fd, NULL, &node);
 
 	clear(target, fd, "", 0);
-	if (view)
+	if (view && view_changes(view)->present && view_is_folder(view, node)) {
+		target->path = ".";
+		find_by_walking(target, 0, false);
+		target->path = "";
+	} else if (view) {
 		enter(target, view, node);
+	}
 }
 
 static void find_empty_path(struct target *target)
@@ -374,9 +482,10 @@ static void find_empty_path(struct target *target)
 	target->path = path;
 }
 
-void target_find(struct target *target, int folder, const char *path, int flags)
+static void find(struct target *target, int folder, const char *path, int flags, bool keeps_entry)
 {
 	clear(target, folder, path, flags);
+	target->keeps_entry = keeps_entry;
 	if (!mounts.count)
 		return;
 	if (!path || !*path) {
@@ -391,6 +500,11 @@ void target_find(struct target *target, int folder, const char *path, int flags)
 	    path[0] == '/' && (path[1] == 'd' || path[1] == 'p') && target_is_descriptor_link(path);
 	if (mentioned || by_descriptor || !starts_outside(target))
 		find_by_walking(target, mentioned, by_descriptor);
+}
+
+void target_find(struct target *target, int folder, const char *path, int flags)
+{
+	find(target, folder, path, flags, false);
 }
 
 static bool names_part_of_a_mount_point(const char *name)
@@ -431,6 +545,8 @@ OWN_FRAME static bool find_behind_links(struct target *target, uint64_t key)
 		target->path = memcpy(path, original, strlen(original) + 1);
 	bool started = walk_start(&walk, target);
 	enum walk_end end = started ? walk_on(&walk, true) : WALK_DONE;
+	if (target->changed && target->entry.own && !*walk.rest && !walk.diverted)
+		return true; /* perhaps as a changed file, which counts as outside */
 	target->path = original;
 	if (target->inside || !started)
 		return target->inside;
@@ -459,14 +575,88 @@ OWN_FRAME static bool parent_is_covered(const struct target *target)
 	return kernel_stat(target->folder, parent, &real, 0) == 0 && mount_covering(&real);
 }
 
-void target_find_new(struct target *target, int folder, const char *path, int flags)
+static void look_behind_cover(struct target *target)
 {
-	target_find(target, folder, path, flags);
 	if (mounts.any_covering && !target->inside && !target->settled && parent_is_covered(target)) {
 		KEEP_ERRNO;
 
 		find_behind_links(target, 0);
 	}
+}
+
+void target_find_new(struct target *target, int folder, const char *path, int flags)
+{
+	find(target, folder, path, flags, false);
+	look_behind_cover(target);
+}
+
+void target_find_entry(struct target *target, int folder, const char *path, int flags, bool creates)
+{
+	find(target, folder, path, flags, true);
+	if (creates)
+		look_behind_cover(target);
+}
+
+void target_find_again(struct target *target)
+{
+	KEEP_ERRNO;
+	const char *given = target->given;
+	char link[DESCRIPTOR_LINK_SIZE];
+
+	if (given && *given) {
+		find(target, target->folder, given, target->flags, true);
+		if (!target->inside)
+			find_behind_links(target, 0);
+		return;
+	}
+	descriptor_link(target->folder, link);
+	find(target, AT_FDCWD, target->folder == AT_FDCWD ? "." : link, 0, true);
+	target->given = target->path = "";
+}
+
+mode_t target_type(const struct target *target)
+{
+	if (target->changed)
+		return target->entry.type;
+	return view_is_folder(target->view, target->node) ? S_IFDIR
+	       : view_is_link(target->view, target->node) ? S_IFLNK
+	                                                  : S_IFREG;
+}
+
+void target_stat(const struct target *target, struct stat *out)
+{
+	if (!target->changed || !target->entry.own) {
+		view_stat(target->view, target->node, out);
+		return;
+	}
+	overlay_stat(&target->entry, out);
+	out->st_dev = target->view->device;
+	out->st_uid = target->view->owner;
+	out->st_gid = target->view->group;
+}
+
+int target_name(struct target *target)
+{
+	struct mount_path point = target->view->mount->point;
+
+	if (!target->changed)
+		return view_path(target->view, target->node, target->buffer) < 0 ? -ENAMETOOLONG : 0;
+	const char *relative = overlay_relative(&target->entry);
+	size_t length = strlen(relative);
+	if (point.length + length >= PATH_MAX)
+		return -ENAMETOOLONG;
+	memmove(target->buffer + point.length, relative, length + 1);
+	memcpy(target->buffer, point.text, point.length);
+	return 0;
+}
+
+int target_kernel_path(struct target *target)
+{
+	int status = target_name(target);
+
+	return status < 0 || mount_has_fuse(target->view->mount)
+	           ? status
+	           : skeleton_make(target->view->mount, target->buffer);
 }
 
 bool target_prefers_lstat(const struct target *target)
@@ -509,7 +699,12 @@ bool target_uncover(struct target *target, const struct stat *real)
 {
 	struct mount *mount = mount_covering(real);
 
-	if (mount)
-		enter(target, mount_view(mount), INDEX_ROOT);
-	return mount;
+	if (!mount)
+		return false;
+	const struct view *view = mount_view(mount);
+	if (view && view_changes(view)->present)
+		find_among_changes(target, mount, "");
+	else
+		enter(target, view, INDEX_ROOT);
+	return true;
 }

@@ -3,6 +3,8 @@
  * Most paths are decided by their text, with no system call. One that enters a mount through a symbolic link
  * can't be. Under FUSE the kernel serves it; with no FUSE the kernel says ENOENT, and only then do we follow
  * its links ourselves.
+ *
+ * A file or link in the changes folder is an ordinary one, so it counts as outside, at its real path.
  */
 #pragma once
 
@@ -17,11 +19,15 @@ struct target {
 	int error;
 	bool creatable; /* ENOENT, but only the last name is missing */
 	const struct view *view;
-	uint32_t node;
+	uint32_t node; /* INDEX_NONE for what the source doesn't have */
+	bool changed;  /* the mount has changes, and `entry`, whose path is in the buffer, says more */
+	struct overlay_entry entry;
 	/* If outside, what to give to libc: the caller's path, or an absolute one that avoids our mounts. */
 	const char *path;
 
+	const char *given;
 	int folder, flags;
+	bool keeps_entry;
 	bool settled;  /* looking again would find nothing new */
 	bool not_link; /* the last name is known not to be a link */
 	char buffer[PATH_MAX];
@@ -31,6 +37,10 @@ struct target {
 void target_find(struct target *target, int folder, const char *path, int flags);
 /* For a name that may be created. Behind a link to the real folder that a mount hides, that wouldn't fail. */
 void target_find_new(struct target *target, int folder, const char *path, int flags);
+/* The same, but a changed file is inside too. */
+void target_find_entry(struct target *target, int folder, const char *path, int flags, bool creates);
+/* Makes an inside target one from target_find_entry, as things are now. */
+void target_find_again(struct target *target);
 void target_of_descriptor(struct target *target, int fd);
 /* After libc failed on an outside target: follows its links if that may help. True if it has changed. */
 bool target_reconsider(struct target *target);
@@ -46,6 +56,15 @@ void target_forget_links(void);
 bool target_uncover(struct target *target, const struct stat *real);
 /* Whether a path is one of the kernel's links to a descriptor or a working directory, or goes through one. */
 bool target_is_descriptor_link(const char *path);
+
+/* For an inside target that exists. */
+mode_t target_type(const struct target *target);
+void target_stat(const struct target *target, struct stat *out);
+/* These put an absolute path into an inside target's buffer, in place of its entry's, and return 0 or -errno:
+ * the one that the program knows, or the one that the kernel does. With no FUSE that is a stand-in, made if
+ * need be. */
+int target_name(struct target *target);
+int target_kernel_path(struct target *target);
 
 /* The body of most hooks. Evaluates `ours` if the target is inside and `theirs` if it is outside, and gives
  * the result. `failure` is how that says that errno was set. */

@@ -2,6 +2,7 @@
  */
 #include <stdarg.h>
 
+#include "preload/deferred.h"
 #include "preload/descriptor.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
@@ -19,11 +20,14 @@ static void *map(void *(*next)(void *, size_t, int, int, int, off_t), void *addr
 
 	/* The kernel has checked everything else by the time it finds that a folder can't be mapped. */
 	const struct view *view =
-	    start == MAP_FAILED && errno == ENODEV ? descriptor_find_stand_in(fd, &node) : NULL;
+	    start == MAP_FAILED && (errno == ENODEV || (errno == EACCES && deferred_access(fd) == O_RDWR))
+	        ? descriptor_find_stand_in(fd, &node)
+	        : NULL;
 	if (!view)
 		return start;
 	errno = errno_before;
-	return mapping_map(view, node, address, length, protection, flags, fd, offset);
+	return mapping_map(deferred_follow(fd) ? NULL : view, node, address, length, protection, flags, fd,
+	                   offset);
 }
 
 #define MAP_HOOK(mmap)                                                                                       \

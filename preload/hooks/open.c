@@ -2,8 +2,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "preload/change.h"
+#include "preload/deferred.h"
 #include "preload/descriptor.h"
-#include "preload/fetch.h"
 #include "preload/kernel.h"
 
 static bool takes_mode(int flags)
@@ -15,10 +16,7 @@ static void find_for_open(struct target *target, int folder, const char *path, i
 {
 	int how = flags & (O_NOFOLLOW | O_EXCL) ? AT_SYMLINK_NOFOLLOW : 0;
 
-	if (flags & O_CREAT)
-		target_find_new(target, folder, path, how);
-	else
-		target_find(target, folder, path, how);
+	target_find_entry(target, folder, path, how, flags & O_CREAT);
 }
 
 #define MODE_AFTER(flags)                                                                                    \
@@ -36,7 +34,7 @@ static void find_for_open(struct target *target, int folder, const char *path, i
 		return kernel_open(folder, path, flags, mode);                                               \
 	struct target target;                                                                                \
 	find_for_open(&target, folder, path, flags);                                                         \
-	return TARGET_ROUTE(&target, -1, hook_result(fetch_open(&target, flags)),                            \
+	return TARGET_ROUTE(&target, -1, hook_result(change_open(&target, flags, mode)),                     \
 	                    descriptor_note_foreign(call))
 
 /* The names that start with underscores are what _FORTIFY_SOURCE compiles a call into. */
@@ -72,17 +70,31 @@ static int stream_flags(const char *mode)
 {
 	if (mode[0] != 'r' && mode[0] != 'w' && mode[0] != 'a')
 		return -EINVAL;
-	int flags = mode[0] == 'r' ? O_RDONLY : O_RDWR | O_CREAT;
+	int flags = mode[0] == 'r' ? O_RDONLY : O_WRONLY | O_CREAT | (mode[0] == 'a' ? O_APPEND : O_TRUNC);
 	for (const char *at = mode + 1; *at && *at != ','; at++)
-		flags |= *at == '+' ? O_RDWR : *at == 'e' ? O_CLOEXEC : *at == 'x' ? O_EXCL : 0;
+		flags = *at == '+' ? (flags & ~O_ACCMODE) | O_RDWR
+		                   : flags | (*at == 'e'   ? O_CLOEXEC
+		                              : *at == 'x' ? O_EXCL
+		                                           : 0);
 	return flags;
 }
 
-static int open_for_stream(const struct target *target, const char *mode)
+static int open_for_stream(struct target *target, const char *mode)
 {
 	int flags = stream_flags(mode);
+	int fd = flags < 0 ? flags : change_open(target, flags, DEFFILEMODE);
 
-	return flags < 0 ? flags : fetch_open(target, flags);
+	if (fd >= 0 && (flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND))
+		kernel_seek(fd, 0, SEEK_END);
+	return fd;
+}
+
+/* The file exists by now, so the mode's "x" would fail. */
+static const char *plain_mode(const char *mode)
+{
+	if (!strchr(mode, 'x'))
+		return mode;
+	return strchr(mode, '+') ? "w+" : "w";
 }
 
 static void discard(int fd)
@@ -92,7 +104,7 @@ static void discard(int fd)
 	kernel_close(descriptor_forget(fd));
 }
 
-static FILE *open_stream(const struct target *target, const char *mode)
+static FILE *open_stream(struct target *target, const char *mode)
 {
 	int fd = open_for_stream(target, mode);
 
@@ -146,12 +158,16 @@ static FILE *reopen_stream(FILE *(*next)(const char *, const char *, FILE *), co
 	if (!target.inside)
 		return note_foreign_stream(next(target.path, mode, stream));
 	int fd = open_for_stream(&target, mode);
+	if (fd >= 0 && deferred_access(fd) && !deferred_write(fd)) {
+		discard(fd);
+		fd = -errno;
+	}
 	if (fd < 0) {
 		next("", "r", stream);
 		return hook_fail_pointer(-fd);
 	}
 	descriptor_link(fd, link);
-	stream = next(link, mode, stream);
+	stream = next(link, plain_mode(mode), stream);
 	/* The stream opened the file afresh, and only our descriptor pins it. */
 	if (stream)
 		dup3(fd, stream_descriptor(stream), stream_flags(mode) & O_CLOEXEC);

@@ -21,9 +21,7 @@ static bool find_stand_in(struct target *target)
 	int status = -target->error;
 
 	if (status == 0)
-		status = view_is_folder(target->view, target->node)
-		             ? skeleton_kernel_path(target->view, target->node, target->buffer)
-		             : -ENOTDIR;
+		status = target_type(target) == S_IFDIR ? target_kernel_path(target) : -ENOTDIR;
 	return hook_result(status) == 0;
 }
 
@@ -83,9 +81,9 @@ HOOK(char *, get_current_dir_name, void)
 
 static char *real_path_inside(struct target *target, char *out)
 {
-	int length = target->error ? -target->error : view_path(target->view, target->node, target->buffer);
+	int status = target->error ? -target->error : target_name(target);
 
-	return length < 0 ? hook_fail_pointer(-length) : give_path(target->buffer, out, out ? PATH_MAX : 0);
+	return status < 0 ? hook_fail_pointer(-status) : give_path(target->buffer, out, out ? PATH_MAX : 0);
 }
 
 static char *without_skeleton(char *path)
@@ -99,7 +97,7 @@ HOOK(char *, realpath, const char *path, char *out)
 {
 	struct target target;
 
-	target_find(&target, AT_FDCWD, path, 0);
+	target_find_entry(&target, AT_FDCWD, path, 0, false);
 	return TARGET_ROUTE(&target, NULL, real_path_inside(&target, out),
 	                    without_skeleton(NEXT(realpath)(target.path, out)));
 }
@@ -130,7 +128,7 @@ OWN_FRAME static ssize_t amend_link(ssize_t result, struct target *target, char 
 
 static ssize_t read_link_inside(const struct target *target, char *out, size_t size)
 {
-	if (target->error || !view_is_link(target->view, target->node))
+	if (target->error || target_type(target) != S_IFLNK)
 		return hook_fail(target->error ? target->error : EINVAL);
 	size = min_u64(size, sizeof(INDEX_BROKEN_TARGET) - 1);
 	memcpy(out, INDEX_BROKEN_TARGET, size);

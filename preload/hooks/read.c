@@ -3,6 +3,7 @@
 #include <sys/uio.h>
 
 #include "preload/data.h"
+#include "preload/deferred.h"
 #include "preload/descriptor.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
@@ -54,8 +55,11 @@ static ssize_t read_stand_in(int fd, const struct iovec *parts, int count, off_t
 	uint32_t node;
 	const struct view *view = descriptor_find_stand_in(fd, &node);
 
-	if (!view)
-		return -1;
+	/* The file may have been copied: by another process, or by another thread since the call. */
+	if (!view || (view_changes(view)->present && deferred_follow(fd))) {
+		errno = errno_before;
+		return syscall(SYS_preadv2, fd, parts, count, offset, 0L, 0);
+	}
 	ssize_t length = offset == DATA_AT_POSITION ? read_at_position(fd, view, node, parts, count)
 	                                            : read_at(view, node, parts, count, (uint64_t)offset);
 	errno = length < 0 ? (int)-length : errno_before;
@@ -131,7 +135,7 @@ off_t data_seek(int fd, off_t offset, int whence)
 	const struct view *view =
 	    needs_size && mounts.any_without_fuse ? descriptor_find(fd, NULL, &node) : NULL;
 
-	if (!view || view_is_folder(view, node))
+	if (!view || view_is_folder(view, node) || deferred_follow(fd))
 		return hook_ready ? NEXT(lseek)(fd, offset, whence) : kernel_seek(fd, offset, whence);
 	off_t size = (off_t)view_node(view, node)->size;
 	if (whence != SEEK_END)
@@ -177,7 +181,8 @@ static ssize_t copy_stand_in(int in, off_t *in_offset, int out, off_t *out_offse
 
 #define COPY(in, in_offset, out, out_offset, size, call)                                                     \
 	const int errno_before = errno;                                                                      \
-	ssize_t length = (call);                                                                             \
+	deferred_follow(in);                                                                                 \
+	ssize_t length = DEFERRED_RETRY(out, call);                                                          \
 	return length >= 0 || (errno != EISDIR && errno != EINVAL)                                           \
 	           ? length                                                                                  \
 	           : copy_stand_in(in, in_offset, out, out_offset, size, errno_before)

@@ -145,12 +145,12 @@ GLOB_HOOK(glob64)
 typedef int old_visitor(const char *, const struct stat *, int);
 typedef int visitor(const char *, const struct stat *, int, struct FTW *);
 
-/* A walk of part of a mount, which has no links, loops or other file systems in it. */
+/* A walk of part of a mount. */
 struct tree {
 	old_visitor *visit_old; /* ftw's, or else */
 	visitor *visit;         /* nftw's */
 	int flags;
-	int start; /* with FTW_CHDIR, the working directory that `path` is relative to */
+	int start; /* what `path` is relative to */
 	char path[PATH_MAX];
 };
 
@@ -180,34 +180,49 @@ static bool asks(const struct tree *tree, int result, int action)
 	return tree->flags & FTW_ACTIONRETVAL && result == action;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): no deeper than INDEX_MAX_DEPTH */
-static int visit_node(struct tree *tree, const struct view *view, uint32_t node, struct FTW place)
-{
-	const struct index *index = &view->client.index;
-	size_t length = strlen(tree->path);
-	struct stat info;
+static int visit_path(struct tree *tree, struct FTW place);
 
-	view_stat(view, node, &info);
-	if (view_is_link(view, node))
-		return report(tree, &info, tree->flags & FTW_PHYS ? FTW_SL : FTW_NS, place);
-	if (!view_is_folder(view, node))
-		return report(tree, &info, FTW_F, place);
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than a path can be long */
+static int visit_children(struct tree *tree, int level)
+{
+	size_t length = strlen(tree->path);
+	struct dirent **entries;
+	int count = scan(tree->start, tree->path, &entries, NULL, NULL), result = count < 0 ? -1 : 0;
+
+	for (int i = 0; i < count; free(entries[i++])) {
+		const char *name = entries[i]->d_name;
+
+		if (result || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+			continue;
+		if (length + 1 + strlen(name) >= PATH_MAX) {
+			result = hook_fail(ENAMETOOLONG);
+			continue;
+		}
+		stpcpy(stpcpy(tree->path + length, "/"), name);
+		result = visit_path(tree, (struct FTW){(int)length + 1, level + 1});
+		result = asks(tree, result, FTW_SKIP_SUBTREE) ? 0 : result;
+	}
+	if (count >= 0)
+		free(entries);
+	tree->path[length] = '\0';
+	return asks(tree, result, FTW_SKIP_SIBLINGS) ? 0 : result;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static int visit_path(struct tree *tree, struct FTW place)
+{
+	struct stat info = {0};
+
+	if (fstatat(tree->start, tree->path, &info, tree->flags & FTW_PHYS ? AT_SYMLINK_NOFOLLOW : 0) < 0) {
+		fstatat(tree->start, tree->path, &info, AT_SYMLINK_NOFOLLOW);
+		return report(tree, &info, FTW_NS, place);
+	}
+	if (!S_ISDIR(info.st_mode))
+		return report(tree, &info, S_ISLNK(info.st_mode) ? FTW_SL : FTW_F, place);
 	int result = tree->flags & FTW_DEPTH ? 0 : report(tree, &info, FTW_D, place);
 	if (result)
 		return asks(tree, result, FTW_SKIP_SUBTREE) ? 0 : result;
-	for (uint64_t i = 0; !result && i < view_node(view, node)->size; i++) {
-		uint32_t child = index_children(index, node)[i];
-		size_t name_length = view_node(view, child)->name_length;
-
-		if (length + 1 + name_length >= PATH_MAX)
-			return hook_fail(ENAMETOOLONG);
-		tree->path[length] = '/';
-		*(char *)mempcpy(tree->path + length + 1, index_name(index, child), name_length) = '\0';
-		result = visit_node(tree, view, child, (struct FTW){(int)length + 1, place.level + 1});
-		result = asks(tree, result, FTW_SKIP_SUBTREE) ? 0 : result;
-	}
-	tree->path[length] = '\0';
-	result = asks(tree, result, FTW_SKIP_SIBLINGS) ? 0 : result;
+	result = visit_children(tree, place.level);
 	return !result && tree->flags & FTW_DEPTH ? report(tree, &info, FTW_DP, place) : result;
 }
 
@@ -221,10 +236,10 @@ static int visit_tree(struct tree *tree, const struct target *root, const char *
 		length--;
 	*(char *)mempcpy(tree->path, path, length) = '\0';
 	const char *slash = strrchr(tree->path, '/');
+	tree->start = AT_FDCWD;
 	if (tree->flags & FTW_CHDIR && (tree->start = open(".", O_PATH | O_CLOEXEC)) < 0)
 		return -1;
-	int result = visit_node(tree, root->view, root->node,
-	                        (struct FTW){slash ? (int)(slash - tree->path) + 1 : 0, 0});
+	int result = visit_path(tree, (struct FTW){slash ? (int)(slash - tree->path) + 1 : 0, 0});
 	if (tree->flags & FTW_CHDIR) {
 		KEEP_ERRNO;
 		go_to(tree, 0);

@@ -3,6 +3,7 @@
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
+#include "preload/deferred.h"
 #include "preload/descriptor.h"
 #include "preload/kernel.h"
 #include "preload/skeleton.h"
@@ -12,14 +13,25 @@ static int stat_inside(const struct target *target, struct stat *out)
 {
 	if (target->error)
 		return hook_fail(target->error);
-	view_stat(target->view, target->node, out);
+	target_stat(target, out);
 	return 0;
 }
 
 static int amend_outside(int result, struct target *target, struct stat *out)
 {
-	return result == 0 && mounts.any_covering && target_uncover(target, out) ? stat_inside(target, out)
-	                                                                         : result;
+	if (result != 0)
+		return result;
+	deferred_keep_identity(&out->st_dev, &out->st_ino);
+	return mounts.any_covering && target_uncover(target, out) ? stat_inside(target, out) : 0;
+}
+
+OWN_FRAME static void stat_changed_folder(int fd, struct stat *out)
+{
+	struct target target;
+
+	target_of_descriptor(&target, fd);
+	if (target.inside && !target.error)
+		target_stat(&target, out);
 }
 
 /* cp, tar and others refuse a file whose fstat differs from its stat. */
@@ -27,9 +39,14 @@ static int amend_descriptor(int result, int fd, struct stat *out)
 {
 	uint32_t node;
 	const struct view *view = result == 0 ? descriptor_find(fd, out, &node) : NULL;
+	bool changed = view && view_changes(view)->present;
 
-	if (view)
+	if (changed && view_is_folder(view, node))
+		stat_changed_folder(fd, out);
+	else if (view && !(changed && S_ISDIR(out->st_mode) && deferred_follow(fd)))
 		view_stat(view, node, out);
+	else if (result == 0 && (!view || (result = kernel_fstat(fd, out)) == 0))
+		deferred_keep_identity(&out->st_dev, &out->st_ino);
 	return result;
 }
 
@@ -147,11 +164,15 @@ static int statx_inside(const struct target *target, struct statx *out)
 
 static int amend_statx(int result, struct target *target, struct statx *out)
 {
-	if (result != 0 || !mounts.any_covering)
+	if (result != 0)
 		return result;
 	struct stat real = {.st_mode = out->stx_mode,
 	                    .st_ino = out->stx_ino,
 	                    .st_dev = makedev(out->stx_dev_major, out->stx_dev_minor)};
+	deferred_keep_identity(&real.st_dev, &real.st_ino);
+	out->stx_ino = real.st_ino;
+	out->stx_dev_major = major(real.st_dev);
+	out->stx_dev_minor = minor(real.st_dev);
 	return target_uncover(target, &real) ? statx_inside(target, out) : 0;
 }
 
@@ -159,6 +180,8 @@ HOOK(int, statx, int folder, const char *path, int flags, unsigned mask, struct 
 {
 	struct target target;
 
+	if (means_descriptor(folder, path, flags))
+		deferred_follow(folder);
 	target_find(&target, folder, path, flags);
 	return TARGET_ROUTE(&target, -1, statx_inside(&target, out),
 	                    amend_statx(NEXT(statx)(folder, target.path, flags, mask, out), &target, out));
@@ -171,9 +194,11 @@ static int access_inside(const struct target *target, int mode)
 		return hook_fail(EINVAL);
 	if (target->error)
 		return hook_fail(target->error);
-	if (mode & W_OK)
+	if (target->changed && target->entry.own)
+		return (int)syscall(SYS_faccessat, AT_FDCWD, target->entry.path, mode);
+	if (mode & W_OK && !view_changes(target->view)->writable)
 		return hook_fail(EROFS);
-	return mode & X_OK && !view_is_folder(target->view, target->node) ? hook_fail(EACCES) : 0;
+	return mode & X_OK && target_type(target) != S_IFDIR ? hook_fail(EACCES) : 0;
 }
 
 /* Sets errno if it is. */
@@ -219,14 +244,28 @@ HOOK(int, faccessat, int folder, const char *path, int mode, int flags)
 	                    NEXT(faccessat)(folder, target.path, mode, flags));
 }
 
-/* Points the target's path at the mount's root, as the kernel has it. False, with errno, if it can't. */
+/* Points the target's path at where writes go, or else at the mount's root, as the kernel has it. False, with
+ * errno, if it can't. */
 static bool find_file_system(struct target *target)
 {
-	int status =
-	    target->error ? -target->error : skeleton_kernel_path(target->view, INDEX_ROOT, target->buffer);
+	struct stat unused;
 
+	if (target->error)
+		return hook_fail(target->error) == 0;
+	const struct changes_state *changes = view_changes(target->view);
+	const int errno_before = errno;
+	target->path = changes->folder;
+	if (changes->writable && !mount_has_fuse(target->view->mount) &&
+	    kernel_stat(AT_FDCWD, changes->folder, &unused, 0) == 0)
+		return true;
+	errno = errno_before;
 	target->path = target->buffer;
-	return hook_result(status) == 0;
+	return hook_result(skeleton_kernel_path(target->view, INDEX_ROOT, target->buffer)) == 0;
+}
+
+static int read_only_flag(const struct target *target)
+{
+	return view_changes(target->view)->writable ? 0 : ST_RDONLY;
 }
 
 #define FILE_SYSTEM_HOOKS(name, type, flags_field)                                                           \
@@ -238,7 +277,7 @@ static bool find_file_system(struct target *target)
 		    TARGET_ROUTE(&target, -1, find_file_system(&target) ? NEXT(name)(target.path, out) : -1, \
 		                 NEXT(name)(target.path, out));                                              \
 		if (result == 0 && target.inside)                                                            \
-			out->flags_field |= ST_RDONLY;                                                       \
+			out->flags_field |= (unsigned)read_only_flag(&target);                               \
 		return result;                                                                               \
 	}                                                                                                    \
 	HOOK(int, f##name, int fd, type *out)                                                                \
@@ -249,7 +288,7 @@ static bool find_file_system(struct target *target)
 			return NEXT(f##name)(fd, out);                                                       \
 		if (!find_file_system(&target) || NEXT(name)(target.path, out) < 0)                          \
 			return -1;                                                                           \
-		out->flags_field |= ST_RDONLY;                                                               \
+		out->flags_field |= (unsigned)read_only_flag(&target);                                       \
 		return 0;                                                                                    \
 	}
 

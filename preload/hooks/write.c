@@ -1,51 +1,87 @@
-/* Everything that would change a mount fails as on a read-only file system. That includes calls on our
- * descriptors, which would otherwise reach a cache file. */
+/* Everything that changes a mount by a name, and calls on our descriptors that would otherwise reach a cache
+ * file.
+ */
 #include <sys/time.h>
 #include <utime.h>
 
+#include "preload/change.h"
 #include "preload/cwd.h"
 #include "preload/descriptor.h"
-#include "preload/target.h"
+#include "preload/kernel.h"
 
 #define FOLLOW 0
 #define NOFOLLOW AT_SYMLINK_NOFOLLOW
 
-static int refuse_change(const struct target *target)
+/* Each gives true if libc may go on, and otherwise sets errno. */
+static bool prepare_creation(struct target *target)
 {
-	return hook_fail(target->error ? target->error : EROFS);
+	return hook_result(change_prepare_new(target)) == 0;
 }
 
-static int refuse_creation(const struct target *target)
+static bool prepare_change(struct target *target)
 {
-	return hook_fail(!target->error ? EEXIST : target->creatable ? EROFS : target->error);
+	return hook_result(change_prepare(target, UINT64_MAX)) == 0;
 }
 
-static int refuse_removal(const struct target *target)
+/* As under FUSE. A copy isn't worth making for what shutil.copystat tries in passing. */
+static bool prepare_xattr(struct target *target)
 {
-	return hook_fail(!target->error || target->creatable ? EROFS : target->error);
+	if (!target->error && view_changes(target->view)->writable)
+		return hook_fail(ENOTSUP) == 0;
+	return prepare_change(target);
 }
 
 /* A hook with a parameter `path`. `arguments` are for libc's function, and have PATH in its place. */
 #define PATH target.path
 #define FIND_FOR_creation target_find_new
-#define FIND_FOR_removal target_find
 #define FIND_FOR_change target_find
-#define REFUSE(what, name, folder, flags, arguments, ...)                                                    \
+#define FIND_FOR_xattr target_find
+#define ROUTE(what, call) TARGET_ROUTE(&target, -1, prepare_##what(&target) ? (call) : -1, call)
+#define CHANGE(what, name, folder, flags, arguments, ...)                                                    \
 	HOOK(int, name, __VA_ARGS__)                                                                         \
 	{                                                                                                    \
 		struct target target;                                                                        \
 		FIND_FOR_##what(&target, folder, path, flags);                                               \
-		return TARGET_ROUTE(&target, -1, refuse_##what(&target), NEXT(name) arguments);              \
+		return ROUTE(what, NEXT(name) arguments);                                                    \
 	}
 
-/* A hook with a parameter `fd`. */
-#define REFUSE_DESCRIPTOR(name, arguments, ...)                                                              \
+/* A hook with a parameter `fd`. `by_path` does the same, to PATH. */
+#define CHANGE_DESCRIPTOR(what, name, arguments, by_path, ...)                                               \
 	HOOK(int, name, __VA_ARGS__)                                                                         \
 	{                                                                                                    \
 		struct target target;                                                                        \
 		target_of_descriptor(&target, fd);                                                           \
-		return target.inside ? hook_fail(EROFS) : NEXT(name) arguments;                              \
+		return !target.inside ? NEXT(name) arguments : prepare_##what(&target) ? (by_path) : -1;     \
 	}
+
+#define REMOVE(name, folder, flags, arguments, ...)                                                          \
+	HOOK(int, name, __VA_ARGS__)                                                                         \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_find_entry(&target, folder, path, NOFOLLOW, false);                                   \
+		return TARGET_ROUTE(&target, -1, hook_result(change_remove(&target, flags)),                 \
+		                    NEXT(name) arguments);                                                   \
+	}
+
+static bool prepare_truncation(struct target *target, off_t size)
+{
+	if (!target->error && (size < 0 || target_type(target) == S_IFDIR))
+		return hook_fail(size < 0 ? EINVAL : EISDIR) == 0;
+	return hook_result(change_prepare(target, (uint64_t)size)) == 0;
+}
+
+#define TRUNCATE_HOOK(truncate)                                                                              \
+	HOOK(int, truncate, const char *path, off_t size)                                                    \
+	{                                                                                                    \
+		struct target target;                                                                        \
+		target_find(&target, AT_FDCWD, path, FOLLOW);                                                \
+		return TARGET_ROUTE(&target, -1,                                                             \
+		                    prepare_truncation(&target, size) ? NEXT(truncate)(PATH, size) : -1,     \
+		                    NEXT(truncate)(PATH, size));                                             \
+	}
+
+TRUNCATE_HOOK(truncate)
+TRUNCATE_HOOK(truncate64)
 
 static int after_linking(int result)
 {
@@ -58,7 +94,7 @@ HOOK(int, symlink, const char *text, const char *path)
 	struct target target;
 
 	target_find_new(&target, AT_FDCWD, path, NOFOLLOW);
-	return after_linking(TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlink)(text, PATH)));
+	return after_linking(ROUTE(creation, NEXT(symlink)(text, PATH)));
 }
 
 HOOK(int, symlinkat, const char *text, int at, const char *path)
@@ -66,78 +102,115 @@ HOOK(int, symlinkat, const char *text, int at, const char *path)
 	struct target target;
 
 	target_find_new(&target, at, path, NOFOLLOW);
-	return after_linking(
-	    TARGET_ROUTE(&target, -1, refuse_creation(&target), NEXT(symlinkat)(text, at, PATH)));
+	return after_linking(ROUTE(creation, NEXT(symlinkat)(text, at, PATH)));
 }
 
 /* clang-format off */
-REFUSE(creation, mkdir, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
-REFUSE(creation, mkdirat, at, NOFOLLOW, (at, PATH, mode), int at, const char *path, mode_t mode)
-REFUSE(creation, mkfifo, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
-REFUSE(creation, mkfifoat, at, NOFOLLOW, (at, PATH, mode), int at, const char *path, mode_t mode)
-REFUSE(creation, mknod, AT_FDCWD, NOFOLLOW, (PATH, mode, device), const char *path, mode_t mode, dev_t device)
-REFUSE(creation, mknodat, at, NOFOLLOW, (at, PATH, mode, device),
+CHANGE(creation, mkdir, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
+CHANGE(creation, mkdirat, at, NOFOLLOW, (at, PATH, mode), int at, const char *path, mode_t mode)
+CHANGE(creation, mkfifo, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
+CHANGE(creation, mkfifoat, at, NOFOLLOW, (at, PATH, mode), int at, const char *path, mode_t mode)
+CHANGE(creation, mknod, AT_FDCWD, NOFOLLOW, (PATH, mode, device), const char *path, mode_t mode, dev_t device)
+CHANGE(creation, mknodat, at, NOFOLLOW, (at, PATH, mode, device),
        int at, const char *path, mode_t mode, dev_t device)
 
-REFUSE(removal, unlink, AT_FDCWD, NOFOLLOW, (PATH), const char *path)
-REFUSE(removal, unlinkat, at, NOFOLLOW, (at, PATH, flags), int at, const char *path, int flags)
-REFUSE(removal, rmdir, AT_FDCWD, NOFOLLOW, (PATH), const char *path)
-REFUSE(removal, remove, AT_FDCWD, NOFOLLOW, (PATH), const char *path)
+REMOVE(unlink, AT_FDCWD, 0, (PATH), const char *path)
+REMOVE(unlinkat, at, flags & AT_REMOVEDIR, (at, PATH, flags), int at, const char *path, int flags)
+REMOVE(rmdir, AT_FDCWD, AT_REMOVEDIR, (PATH), const char *path)
+REMOVE(remove, AT_FDCWD, CHANGE_REMOVE_ANY, (PATH), const char *path)
 
-REFUSE(change, truncate, AT_FDCWD, FOLLOW, (PATH, size), const char *path, off_t size)
-REFUSE(change, truncate64, AT_FDCWD, FOLLOW, (PATH, size), const char *path, off_t size)
-REFUSE(change, chmod, AT_FDCWD, FOLLOW, (PATH, mode), const char *path, mode_t mode)
-REFUSE(change, lchmod, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
-REFUSE(change, fchmodat, at, flags, (at, PATH, mode, flags), int at, const char *path, mode_t mode, int flags)
-REFUSE(change, chown, AT_FDCWD, FOLLOW, (PATH, owner, group), const char *path, uid_t owner, gid_t group)
-REFUSE(change, lchown, AT_FDCWD, NOFOLLOW, (PATH, owner, group), const char *path, uid_t owner, gid_t group)
-REFUSE(change, fchownat, at, flags, (at, PATH, owner, group, flags),
+CHANGE(change, chmod, AT_FDCWD, FOLLOW, (PATH, mode), const char *path, mode_t mode)
+CHANGE(change, lchmod, AT_FDCWD, NOFOLLOW, (PATH, mode), const char *path, mode_t mode)
+CHANGE(change, fchmodat, at, flags, (at, PATH, mode, flags), int at, const char *path, mode_t mode, int flags)
+CHANGE(change, chown, AT_FDCWD, FOLLOW, (PATH, owner, group), const char *path, uid_t owner, gid_t group)
+CHANGE(change, lchown, AT_FDCWD, NOFOLLOW, (PATH, owner, group), const char *path, uid_t owner, gid_t group)
+CHANGE(change, fchownat, at, flags, (at, PATH, owner, group, flags),
        int at, const char *path, uid_t owner, gid_t group, int flags)
-REFUSE(change, utime, AT_FDCWD, FOLLOW, (PATH, times), const char *path, const struct utimbuf *times)
-REFUSE(change, utimes, AT_FDCWD, FOLLOW, (PATH, times), const char *path, const struct timeval *times)
-REFUSE(change, lutimes, AT_FDCWD, NOFOLLOW, (PATH, times), const char *path, const struct timeval *times)
-REFUSE(change, futimesat, at, path ? FOLLOW : AT_EMPTY_PATH, (at, PATH, times),
+CHANGE(change, utime, AT_FDCWD, FOLLOW, (PATH, times), const char *path, const struct utimbuf *times)
+CHANGE(change, utimes, AT_FDCWD, FOLLOW, (PATH, times), const char *path, const struct timeval *times)
+CHANGE(change, lutimes, AT_FDCWD, NOFOLLOW, (PATH, times), const char *path, const struct timeval *times)
+CHANGE(change, futimesat, at, path ? FOLLOW : AT_EMPTY_PATH, (at, PATH, times),
        int at, const char *path, const struct timeval *times)
-REFUSE(change, utimensat, at, flags, (at, PATH, times, flags),
+CHANGE(change, utimensat, at, flags, (at, PATH, times, flags),
        int at, const char *path, const struct timespec *times, int flags)
-REFUSE(change, setxattr, AT_FDCWD, FOLLOW, (PATH, name, value, size, flags),
+CHANGE(xattr, setxattr, AT_FDCWD, FOLLOW, (PATH, name, value, size, flags),
        const char *path, const char *name, const void *value, size_t size, int flags)
-REFUSE(change, lsetxattr, AT_FDCWD, NOFOLLOW, (PATH, name, value, size, flags),
+CHANGE(xattr, lsetxattr, AT_FDCWD, NOFOLLOW, (PATH, name, value, size, flags),
        const char *path, const char *name, const void *value, size_t size, int flags)
-REFUSE(change, removexattr, AT_FDCWD, FOLLOW, (PATH, name), const char *path, const char *name)
-REFUSE(change, lremovexattr, AT_FDCWD, NOFOLLOW, (PATH, name), const char *path, const char *name)
+CHANGE(xattr, removexattr, AT_FDCWD, FOLLOW, (PATH, name), const char *path, const char *name)
+CHANGE(xattr, lremovexattr, AT_FDCWD, NOFOLLOW, (PATH, name), const char *path, const char *name)
 
-REFUSE_DESCRIPTOR(fchmod, (fd, mode), int fd, mode_t mode)
-REFUSE_DESCRIPTOR(fchown, (fd, owner, group), int fd, uid_t owner, gid_t group)
-REFUSE_DESCRIPTOR(futimes, (fd, times), int fd, const struct timeval *times)
-REFUSE_DESCRIPTOR(futimens, (fd, times), int fd, const struct timespec *times)
-REFUSE_DESCRIPTOR(fremovexattr, (fd, name), int fd, const char *name)
-REFUSE_DESCRIPTOR(fsetxattr, (fd, name, value, size, flags),
+CHANGE_DESCRIPTOR(change, fchmod, (fd, mode), NEXT(chmod)(PATH, mode), int fd, mode_t mode)
+CHANGE_DESCRIPTOR(change, fchown, (fd, owner, group), NEXT(chown)(PATH, owner, group),
+                  int fd, uid_t owner, gid_t group)
+CHANGE_DESCRIPTOR(change, futimes, (fd, times), NEXT(utimes)(PATH, times),
+                  int fd, const struct timeval *times)
+CHANGE_DESCRIPTOR(change, futimens, (fd, times), NEXT(utimensat)(AT_FDCWD, PATH, times, 0),
+                  int fd, const struct timespec *times)
+CHANGE_DESCRIPTOR(xattr, fremovexattr, (fd, name), -1, int fd, const char *name)
+CHANGE_DESCRIPTOR(xattr, fsetxattr, (fd, name, value, size, flags), -1,
                   int fd, const char *name, const void *value, size_t size, int flags)
 /* clang-format on */
 
 /* EXDEV makes mv, and tools that link when they can, copy instead. */
-static int refuse_move(const struct target *from, const struct target *to)
+static int check_move(const struct target *from, const struct target *to)
 {
 	if (from->inside && from->error)
-		return hook_fail(from->error);
+		return -from->error;
 	if (to->inside && to->error && !to->creatable)
-		return hook_fail(to->error);
-	return hook_fail(from->inside && to->inside && from->view->mount == to->view->mount ? EROFS : EXDEV);
+		return -to->error;
+	return from->inside && to->inside && from->view->mount == to->view->mount ? 0 : -EXDEV;
 }
 
-static int amend_move(int result, const struct target *from, struct target *to)
+/* One of the two may have been found, and the other lie behind a link. */
+static void find_other(struct target *target)
 {
-	return result < 0 && target_reconsider(to) && to->inside ? refuse_move(from, to) : result;
+	KEEP_ERRNO;
+
+	errno = ENOENT;
+	target_reconsider(target);
+}
+
+static int rename_inside(struct target *from, struct target *to, unsigned flags)
+{
+	find_other(from);
+	find_other(to);
+	int status = check_move(from, to);
+	return hook_result(status < 0 ? status : change_rename(from, to, flags));
+}
+
+/* A file with no name, from O_TMPFILE, is outside, and the kernel knows whether it can be linked. */
+static int link_inside(struct target *from, struct target *to, int flags)
+{
+	find_other(from);
+	find_other(to);
+	int status = check_move(from, to);
+	if (!from->inside && status == -EXDEV && view_changes(to->view)->writable)
+		status = 0;
+	if (status == 0 && !to->error)
+		status = view_changes(to->view)->writable ? -EEXIST : -EROFS;
+	if (status == 0 && from->inside)
+		status = target_type(from) == S_IFDIR ? -EPERM : change_prepare(from, UINT64_MAX);
+	if (status == 0)
+		status = change_prepare_new(to);
+	if (status < 0)
+		return hook_fail(-status);
+	return (int)syscall(SYS_linkat, from->folder, from->path, to->folder, to->path, flags);
 }
 
 /* The body of a hook with parameters `old` and `new`. `call` is libc's, on from.path and to.path. */
-#define MOVE(old_folder, old_flags, new_folder, call)                                                        \
+#define MOVE(old_folder, old_flags, new_folder, ours, call)                                                  \
 	struct target from, to;                                                                              \
-	target_find(&from, old_folder, old, old_flags);                                                      \
-	target_find_new(&to, new_folder, new, NOFOLLOW);                                                     \
-	return TARGET_ROUTE(&from, -1, refuse_move(&from, &to),                                              \
-	                    to.inside ? refuse_move(&from, &to) : amend_move(call, &from, &to))
+	const int errno_before = errno;                                                                      \
+	target_find_entry(&from, old_folder, old, old_flags, false);                                         \
+	target_find_entry(&to, new_folder, new, NOFOLLOW, true);                                             \
+	while (!from.inside && !to.inside) {                                                                 \
+		int result = (call);                                                                         \
+		if (result == 0 || (!target_reconsider(&from) && !target_reconsider(&to)))                   \
+			return result;                                                                       \
+		errno = errno_before;                                                                        \
+	}                                                                                                    \
+	return ours
 
 /* What was renamed may be the working directory, or above it, or a link. */
 static int after_renaming(int result)
@@ -151,29 +224,31 @@ static int after_renaming(int result)
 
 HOOK(int, rename, const char *old, const char *new)
 {
-	MOVE(AT_FDCWD, NOFOLLOW, AT_FDCWD, after_renaming(NEXT(rename)(from.path, to.path)));
+	MOVE(AT_FDCWD, NOFOLLOW, AT_FDCWD, after_renaming(rename_inside(&from, &to, 0)),
+	     after_renaming(NEXT(rename)(from.path, to.path)));
 }
 
 HOOK(int, renameat, int old_at, const char *old, int new_at, const char *new)
 {
-	MOVE(old_at, NOFOLLOW, new_at, after_renaming(NEXT(renameat)(old_at, from.path, new_at, to.path)));
+	MOVE(old_at, NOFOLLOW, new_at, after_renaming(rename_inside(&from, &to, 0)),
+	     after_renaming(NEXT(renameat)(old_at, from.path, new_at, to.path)));
 }
 
 HOOK(int, renameat2, int old_at, const char *old, int new_at, const char *new, unsigned flags)
 {
-	MOVE(old_at, NOFOLLOW, new_at,
+	MOVE(old_at, NOFOLLOW, new_at, after_renaming(rename_inside(&from, &to, flags)),
 	     after_renaming(NEXT(renameat2)(old_at, from.path, new_at, to.path, flags)));
 }
 
 HOOK(int, link, const char *old, const char *new)
 {
-	MOVE(AT_FDCWD, NOFOLLOW, AT_FDCWD, NEXT(link)(from.path, to.path));
+	MOVE(AT_FDCWD, NOFOLLOW, AT_FDCWD, link_inside(&from, &to, 0), NEXT(link)(from.path, to.path));
 }
 
 HOOK(int, linkat, int old_at, const char *old, int new_at, const char *new, int flags)
 {
 	MOVE(old_at, flags & AT_SYMLINK_FOLLOW ? flags : flags | NOFOLLOW, new_at,
-	     NEXT(linkat)(old_at, from.path, new_at, to.path, flags));
+	     link_inside(&from, &to, flags), NEXT(linkat)(old_at, from.path, new_at, to.path, flags));
 }
 
 /* If libc filled in our copy of a template, the name that it chose goes back into the caller's. */
@@ -188,25 +263,21 @@ static void return_name(const struct target *target, char *template)
 }
 
 #define TEMPLATE (char *)target.path
-#define REFUSE_TEMPORARY(name, arguments, ...)                                                               \
+#define TEMPORARY_HOOK(name, arguments, ...)                                                                 \
 	HOOK(int, name, __VA_ARGS__)                                                                         \
 	{                                                                                                    \
 		struct target target;                                                                        \
 		target_find_new(&target, AT_FDCWD, template, NOFOLLOW);                                      \
-		if (target.inside)                                                                           \
-			return refuse_removal(&target);                                                      \
-		int fd = NEXT(name) arguments;                                                               \
-		if (fd < 0 && target_reconsider(&target) && target.inside)                                   \
-			return refuse_removal(&target);                                                      \
+		int fd = ROUTE(creation, NEXT(name) arguments);                                              \
 		return_name(&target, template);                                                              \
 		return descriptor_note_foreign(fd);                                                          \
 	}
 
 #define TEMPORARY_HOOKS(suffix)                                                                              \
-	REFUSE_TEMPORARY(mkstemp##suffix, (TEMPLATE), char *template)                                        \
-	REFUSE_TEMPORARY(mkostemp##suffix, (TEMPLATE, flags), char *template, int flags)                     \
-	REFUSE_TEMPORARY(mkstemps##suffix, (TEMPLATE, kept), char *template, int kept)                       \
-	REFUSE_TEMPORARY(mkostemps##suffix, (TEMPLATE, kept, flags), char *template, int kept, int flags)
+	TEMPORARY_HOOK(mkstemp##suffix, (TEMPLATE), char *template)                                          \
+	TEMPORARY_HOOK(mkostemp##suffix, (TEMPLATE, flags), char *template, int flags)                       \
+	TEMPORARY_HOOK(mkstemps##suffix, (TEMPLATE, kept), char *template, int kept)                         \
+	TEMPORARY_HOOK(mkostemps##suffix, (TEMPLATE, kept, flags), char *template, int kept, int flags)
 
 TEMPORARY_HOOKS()
 TEMPORARY_HOOKS(64)
@@ -216,12 +287,8 @@ HOOK(char *, mkdtemp, char *template)
 	struct target target;
 
 	target_find_new(&target, AT_FDCWD, template, NOFOLLOW);
-	if (!target.inside && NEXT(mkdtemp)(TEMPLATE)) {
-		return_name(&target, template);
-		return template;
-	}
-	target_reconsider(&target);
-	if (target.inside)
-		refuse_removal(&target);
-	return NULL;
+	if (ROUTE(creation, NEXT(mkdtemp)(TEMPLATE) ? 0 : -1) < 0)
+		return NULL;
+	return_name(&target, template);
+	return template;
 }

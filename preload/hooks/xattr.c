@@ -57,6 +57,8 @@ static int get_inside(const struct target *target, const char *name, void *out, 
 		return -target->error;
 	if (strcmp(name, CONTROL_XATTR) == 0)
 		return give_text(target->view->client.socket_path, out, size);
+	if (target->node == INDEX_NONE)
+		return -ENODATA;
 	if (strcmp(name, CONTROL_NODE_XATTR) == 0) {
 		snprintf(number, sizeof(number), "%u", target->node);
 		return give_text(number, out, size);
@@ -68,7 +70,9 @@ static int get_inside(const struct target *target, const char *name, void *out, 
 
 static int list_inside(const struct target *target, char *out, size_t size)
 {
-	return target->error ? -target->error : ask_server(target, "", out, size);
+	return target->error                ? -target->error
+	       : target->node == INDEX_NONE ? 0
+	                                    : ask_server(target, "", out, size);
 }
 
 /* A link may lead to the real folder that a mount hides, where libc would find none of our names. */

@@ -12,6 +12,9 @@
  *
  *   .mdsfs-hidden/NAME   A marker: the origin's NAME doesn't show. Its text is the version that was hidden.
  *   .mdsfs-origin        The folder was renamed. Its text is "/" and its origin's path in the source.
+ *
+ * A folder that is there only to hold changes to the source's has a .mdsfs-hidden, even an empty one, so that
+ * changes can be listed without the source.
  */
 #pragma once
 
@@ -33,6 +36,7 @@
 /* What one mount shares with its readers about the write layer. */
 struct changes_state {
 	bool writable;
+	bool chosen; /* by --changes-dir */
 	bool remote; /* the folder's file system caches what other machines may change */
 	/* files/ exists. Until then the index is the whole truth, and nobody looks at the folder. */
 	_Atomic bool present;

@@ -140,6 +140,7 @@ int layer_set_up(struct shared *shared, const char *chosen, const char *identity
 		return error_set(error, status, "--changes-dir %s: %s; name a folder that you can write",
 		                 chosen, strerror(-status));
 	state->writable = true;
+	state->chosen = chosen;
 	state->remote = caches_loosely(state->folder);
 	leave(state, id);
 	return 0;

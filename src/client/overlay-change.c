@@ -18,6 +18,19 @@ static int make_folder(const char *path)
 
 	if (status == 0)
 		syscall(SYS_fchmodat, AT_FDCWD, path, FOLDER_MODE);
+	return status;
+}
+
+/* For one of the source's folders. */
+static int make_holder(const char *path)
+{
+	int status = make_folder(path);
+	int fd = status < 0 ? -1 : OVERLAY_CALL(openat, AT_FDCWD, path, O_PATH | O_CLOEXEC);
+
+	if (fd >= 0) {
+		syscall(SYS_mkdirat, fd, CHANGES_HIDDEN, FOLDER_MODE);
+		syscall(SYS_close, fd);
+	}
 	return unless_there(status);
 }
 
@@ -28,7 +41,7 @@ static int make_parents(const struct overlay_entry *entry)
 	for (char *slash = entry->path + entry->root_length; status == 0 && slash && *slash;
 	     slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
-		status = make_folder(entry->path);
+		status = make_holder(entry->path);
 		*slash = '/';
 	}
 	return status;
@@ -67,8 +80,15 @@ static int mark(struct overlay_entry *entry)
 	overlay_version(entry->overlay.index, entry->covered, version);
 	const char *marker = overlay_enter_marker(entry);
 	status = OVERLAY_CALL(symlinkat, version, AT_FDCWD, marker);
-	if (status == -ENOENT && (status = make_parents(entry)) == 0)
-		status = OVERLAY_CALL(symlinkat, version, AT_FDCWD, marker);
+	if (status == -ENOENT) {
+		char *slash = strrchr(entry->path, '/');
+
+		*slash = '\0';
+		status = unless_there(make_folder(marker));
+		*slash = '/';
+		if (status == 0)
+			status = OVERLAY_CALL(symlinkat, version, AT_FDCWD, marker);
+	}
 	overlay_leave_marker(entry);
 	return status;
 }
@@ -90,7 +110,7 @@ int overlay_own(struct overlay_entry *entry)
 		return OVERLAY_NEEDS_COPY;
 	int status = overlay_prepare(entry);
 	if (status < 0 || entry->type == S_IFDIR)
-		return status < 0 ? status : make_folder(entry->path);
+		return status < 0 ? status : make_holder(entry->path);
 	return note_version(
 	    entry, unless_there(OVERLAY_CALL(symlinkat, INDEX_BROKEN_TARGET, AT_FDCWD, entry->path)));
 }

@@ -114,6 +114,7 @@ __attribute__((noinline)) static int read_origin(struct overlay_entry *folder)
 	if (length < 0)
 		return length == -ENOENT || length == -EACCES ? 0 : length;
 	text[length] = '\0';
+	folder->moved = true;
 	folder->node = index_find(folder->overlay.index, INDEX_ROOT, text);
 	return 1;
 }
@@ -186,8 +187,10 @@ int overlay_step(struct overlay_entry *entry, const char *name, size_t length)
 int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX],
                  const char *relative)
 {
-	int status = overlay_root(entry, overlay, path);
+	char copy[PATH_MAX];
 
+	relative = memcpy(copy, relative, strlen(relative) + 1);
+	int status = overlay_root(entry, overlay, path);
 	while (status == 0 && *(relative += strspn(relative, "/"))) {
 		size_t length = strcspn(relative, "/");
 
@@ -199,10 +202,7 @@ int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[
 
 int overlay_reload(struct overlay_entry *entry)
 {
-	char relative[PATH_MAX];
-
-	stpcpy(relative, overlay_relative(entry));
-	return overlay_find(entry, entry->overlay, entry->path, relative);
+	return overlay_find(entry, entry->overlay, entry->path, overlay_relative(entry));
 }
 
 int overlay_up(struct overlay_entry *entry)

@@ -25,15 +25,3 @@ const char *overlay_enter_marker(const struct overlay_entry *entry);
 void overlay_leave_marker(const struct overlay_entry *entry);
 const char *overlay_enter_child(const struct overlay_entry *folder, const char *reserved_name);
 void overlay_leave_child(const struct overlay_entry *folder);
-
-struct overlay_dirent {
-	uint64_t inode;
-	int64_t offset;
-	uint16_t size;
-	uint8_t type;
-	char name[];
-};
-
-/* Calls `visit` for all but "." and "..", until it fails. A missing folder is an empty one. */
-int overlay_each_name(const char *path,
-                      int (*visit)(void *context, int folder, const struct overlay_dirent *), void *context);

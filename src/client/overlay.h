@@ -33,13 +33,14 @@ struct overlay_entry {
 	uint32_t covered; /* what has this name in the parent's origin, shown or not, or INDEX_NONE */
 	bool own;         /* something is at `path`, and `real` describes it */
 	bool parent_own;
+	bool moved; /* it is a renamed folder, or below one */
 	struct stat real;
 };
 
 int overlay_root(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX]);
 /* Moves to a child, which may be missing. The name isn't "." or "..". */
 int overlay_step(struct overlay_entry *entry, const char *name, size_t length);
-/* overlay_root, and a step for each name. Follows no link. */
+/* overlay_root, and a step for each name. Follows no link. `relative` may lie in `path`. */
 int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX],
                  const char *relative);
 /* Looks again, after a change. */
@@ -74,6 +75,19 @@ int overlay_list(const struct overlay_entry *folder, struct overlay_listing *lis
 /* The first item at or after a position, or `count`. */
 size_t overlay_seek(const struct overlay_listing *listing, uint64_t position);
 void overlay_listing_free(struct overlay_listing *listing);
+
+struct overlay_dirent {
+	uint64_t inode;
+	int64_t offset;
+	uint16_t size;
+	uint8_t type;
+	char name[];
+};
+
+/* For a real folder: calls `visit` for all but "." and "..", until it fails. A missing folder is an empty
+ * one. */
+int overlay_each_name(const char *path,
+                      int (*visit)(void *context, int folder, const struct overlay_dirent *), void *context);
 
 /* What follows changes things, so changes_state.begun must be set. An entry is out of date afterwards. */
 

@@ -24,7 +24,7 @@ static const struct command *const commands[] = {
 static void print_help(FILE *out)
 {
 	fputs("Usage: mdsfs COMMAND [OPTIONS] ...\n\n"
-	      "A read-only caching file system for training data that lives somewhere else.\n\nCommands:\n",
+	      "A caching file system for training data that lives somewhere else.\n\nCommands:\n",
 	      out);
 	for (const struct command *const *command = commands; *command; command++)
 		fprintf(out, "  %-10s %s\n", (*command)->name, (*command)->summary);

@@ -2,8 +2,19 @@
 #include <errno.h>
 
 #include "base/buffer.h"
+#include "changes/notice.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
+
+static void tell_of_changes(const char *mount_point)
+{
+	struct client client;
+
+	if (client_find(&client, mount_point, NULL) == 0 && client_attach(&client, NULL) == 0) {
+		changes_notice_start(&client);
+		client_detach(&client);
+	}
+}
 
 static int run_mount(int argc, char **argv, struct error *error)
 {
@@ -43,6 +54,8 @@ static int run_mount(int argc, char **argv, struct error *error)
 		options.mount_point = line.operand[1];
 		status = daemon_start(&options, error);
 	}
+	if (status == 0 && options.writable && !options.foreground)
+		tell_of_changes(options.mount_point);
 	buffer_free(&options.snapshot.include);
 	buffer_free(&options.snapshot.exclude);
 	return status < 0 ? status : 0;

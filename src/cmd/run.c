@@ -10,6 +10,8 @@
 #include "abi/environment.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "changes/folder.h"
+#include "changes/notice.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
 #include "report/show.h"
@@ -18,13 +20,14 @@
 #include "run/keeper.h"
 
 struct run_options {
-	bool no_fuse, no_preload, no_hook, quiet;
+	bool no_fuse, no_preload, no_hook, read_only, quiet;
 	const char *report;
 };
 
 struct dataset {
 	struct client client; /* attached */
 	char *point;
+	struct changes_notice notice;
 	uint64_t opens_before;
 };
 
@@ -46,6 +49,7 @@ static const struct option_spec run_option_specs[] = {
     RUN("no-fuse", OPTION_FLAG, no_fuse, NULL, "don't mount: serve DIR by the preload library alone"),
     RUN("no-preload", OPTION_FLAG, no_preload, NULL, "serve DIR by FUSE alone"),
     RUN("no-hook", OPTION_FLAG, no_hook, NULL, "don't learn the order from PyTorch's loaders"),
+    RUN("read-only", OPTION_FLAG, read_only, NULL, "refuse writes, and show none of those made earlier"),
     RUN("quiet", OPTION_FLAG, quiet, NULL, "print no summary, and nothing from the hook"),
     RUN("report", OPTION_TEXT, report, "FILE", "write an HTML report at the end"),
     {0},
@@ -83,10 +87,13 @@ static int check_usage(const struct run *run, const struct command_line *line, s
 	if (options->no_fuse && options->no_preload)
 		return error_set(error, -EINVAL,
 		                 "--no-fuse and --no-preload leave nothing to serve DIR; drop one");
-	if (line->operand_count == 0 && (options->no_fuse || has_mount_options(&run->daemon)))
-		return error_set(
-		    error, -EINVAL,
-		    "--no-fuse and mount's options need SOURCE and DIR; a mount that exists keeps its own");
+	if (options->read_only && run->daemon.changes_folder)
+		return error_set(error, -EINVAL, "--read-only keeps nothing in --changes-dir; drop one");
+	if (line->operand_count == 0 &&
+	    (options->no_fuse || options->read_only || has_mount_options(&run->daemon)))
+		return error_set(error, -EINVAL,
+		                 "--no-fuse, --read-only and mount's options need SOURCE and DIR; a mount "
+		                 "that exists keeps its own");
 	return options->report ? check_report_path(options->report, error) : 0;
 }
 
@@ -116,6 +123,7 @@ static int parse(struct run *run, int argc, char **argv, char ***command, struct
 		run->daemon.source.address = line.operand[0];
 		snapshot_options_settle(&run->daemon.snapshot, line.operand[0]);
 		run->daemon.mount_point = line.operand[1];
+		run->daemon.writable = !run->options.read_only;
 	}
 	*command = line.command;
 	return status;
@@ -154,6 +162,27 @@ static int shed_stale_mount(const struct run *run, struct error *error)
 	                 strerror(errno), run->runtime.mount_point);
 }
 
+/* A daemon that was there first keeps its own options, but these two decide what the command reads. */
+static int check_changes(const struct run *run, const struct client *client, struct error *error)
+{
+	const struct changes_state *changes = &client->shared->changes;
+	char wanted[PATH_MAX];
+
+	if (run->options.read_only && changes->writable)
+		return error_set(
+		    error, -EEXIST,
+		    "%s is being served with writes allowed; drop --read-only, or use another DIR",
+		    client->shared->mount_point);
+	if (!run->daemon.changes_folder)
+		return 0;
+	int status = changes_locate(run->daemon.changes_folder, client->index.header->source, wanted, error);
+	if (status == 0 && strcmp(wanted, changes->folder) != 0)
+		return error_set(error, -EEXIST,
+		                 "%s is being served without this --changes-dir; use another DIR",
+		                 client->shared->mount_point);
+	return status;
+}
+
 static int serve_source(struct run *run, struct error *error)
 {
 	const struct run_options *options = &run->options;
@@ -177,6 +206,9 @@ static int serve_source(struct run *run, struct error *error)
 	if (status < 0)
 		return status;
 	run->count = 1;
+	status = check_changes(run, &dataset->client, error);
+	if (status < 0)
+		return status;
 	if (options->no_preload && !dataset->client.shared->fuse)
 		return error_set(
 		    error, -EEXIST,
@@ -250,6 +282,8 @@ static int prepare(struct run *run, struct error *error)
 		adopt_mounts(run);
 	for (unsigned i = 0; status == 0 && i < run->count; i++)
 		show_note_launch(&run->datasets[i].client);
+	for (unsigned i = 0; status == 0 && i < run->count; i++)
+		run->datasets[i].notice = changes_notice_start(&run->datasets[i].client);
 	return status < 0 ? status : prepare_environment(run, error);
 }
 
@@ -267,6 +301,8 @@ static void show_results(const struct run *run)
 		opens -= min_u64(opens, dataset->opens_before);
 		if (opens && !run->options.quiet && show_summary(&dataset->client, stderr, &error) < 0)
 			log_line("no summary: %s", error.text);
+		if (!run->options.quiet)
+			changes_notice_end(&dataset->client, &dataset->notice);
 		if (!busiest || opens > most) {
 			busiest = dataset;
 			most = opens;

@@ -103,7 +103,7 @@ def test_archive_members_answer_the_same(twins, tmp_path):
 
 @every_front
 def test_writes_are_refused(twins):
-    assert twins.run(PYTHON, "-B", PROGRAMS / "writes.py").stderr == ""
+    assert twins.run(PYTHON, "-B", PROGRAMS / "writes.py", options=["--read-only"]).stderr == ""
 
 
 @every_front

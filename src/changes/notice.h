@@ -1,0 +1,17 @@
+/* The lines by which a command tells its user about changes. `client` is attached. */
+#pragma once
+
+#include <time.h>
+
+#include "client/client.h"
+
+/* How things stood at the start. */
+struct changes_notice {
+	struct timespec started;
+	uint64_t refused;
+};
+
+/* Says what earlier runs have left, and whether the source has changed under that. */
+struct changes_notice changes_notice_start(const struct client *client);
+/* Says what was written since, or refused. */
+void changes_notice_end(const struct client *client, const struct changes_notice *notice);
