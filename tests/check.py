@@ -190,7 +190,13 @@ def check_layers(step):
 
 def check_shell(step):
     """shellcheck"""
-    step.run("shellcheck", "bootstrap", *sources("run", ".ci"), *sources("*.sh", "tests"))
+    step.run(
+        "shellcheck",
+        "bootstrap",
+        "docs/run-with-seaweedfs.sh",
+        *sources("run", ".ci"),
+        *sources("*.sh", "tests"),
+    )
 
 
 def check_ruff(step):
