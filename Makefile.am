@@ -55,6 +55,7 @@ include src/libmds/part.am
 include src/python/part.am
 include preload/part.am
 include tests/part.am
+include tests/simulation/part.am
 include bench/part.am
 
 if HAVE_CRITERION

@@ -140,8 +140,8 @@ def sources(pattern, *folders):
     return sorted(path.relative_to(ROOT) for folder in folders for path in (ROOT / folder).rglob(pattern))
 
 
-def run_unit_tests(step, folder):
-    status, output = step.run(folder / "unit-tests", f"-j{JOBS}", "--verbose", cwd=folder, check=False)
+def run_unit_tests(step, folder, program="unit-tests"):
+    status, output = step.run(folder / program, f"-j{JOBS}", "--verbose", cwd=folder, check=False)
     summary = re.search(r"Passing: (\d+) \| Failing: (\d+)", output)
     skips = re.findall(r"^\[SKIP\] (.*)", output, re.MULTILINE)
     if summary:
@@ -236,8 +236,9 @@ def check_tidy(step):
 
 
 def check_unit(step):
-    """the unit tests, under AddressSanitizer and UndefinedBehaviorSanitizer"""
-    run_unit_tests(step, step.build("asan", "unit-tests"))
+    """the unit tests and the simulated engine, under AddressSanitizer and UndefinedBehaviorSanitizer"""
+    for program in "unit-tests", "engine-tests":
+        run_unit_tests(step, step.build("asan", program), program)
 
 
 def check_system(step):

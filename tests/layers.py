@@ -17,6 +17,11 @@ LAYERS = """
     source/tier
     archive
     archive/codec archive/tar archive/zip archive/parquet archive/lmdb archive/msgpack
+    engine/context.h
+    engine/schedule
+    engine/residency
+    engine/loader
+    engine/prefetch
     scan pack engine report
     changes
     fuse

@@ -13,6 +13,8 @@
 /* Of a schedule of ranges, whose entries are struct schedule_range. Reads don't show how far its readers are,
  * so the writer says that in `consumed`. The server looks at both counts every few milliseconds. */
 #define SCHEDULE_VERSION_RANGES 2
+/* How many a mount follows at once. One more replaces the oldest. */
+#define SCHEDULE_MAX_SLOTS 128
 
 /* An entry is a 30-bit value under one of these tags. */
 #define SCHEDULE_SAMPLE UINT32_C(0)            /* the node that a sample opens first */

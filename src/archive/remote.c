@@ -121,12 +121,13 @@ static void give_to_cache(struct remote *remote, const struct source_read *read)
 	if (!cache || remote->reader.transient)
 		return;
 	struct cache_usage usage = cache_usage(cache);
-	if (usage.room < read->length + usage.limit / SPARE_SHARE)
+	if (usage.space < read->length + usage.limit / SPARE_SHARE)
 		return;
 	if (remote->whole)
-		cache_put(cache, remote->key, read->data, read->length);
+		cache_put(cache, remote->key, read->data, read->length, NULL);
 	else
-		cache_put_blocks(cache, remote->key, &remote->copy, read->offset, read->data, read->length);
+		cache_put_blocks(cache, remote->key, &remote->copy, read->offset, read->data, read->length,
+		                 NULL);
 }
 
 static void request_chunk(struct remote *remote)

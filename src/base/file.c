@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/mem.h"
 
 int file_read_at(int fd, void *data, size_t size, uint64_t offset)
@@ -96,6 +98,17 @@ int file_remove_tree(int folder, const char *path)
 	if (status == 0 && unlinkat(folder, path, AT_REMOVEDIR) < 0 && errno != ENOENT)
 		status = -errno;
 	return status;
+}
+
+int file_lock(int fd, int operation, uint64_t timeout)
+{
+	for (uint64_t waited = 0; flock(fd, operation | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+	     waited += MILLISECOND) {
+		if (waited >= timeout)
+			return -EAGAIN;
+		clock_sleep(MILLISECOND);
+	}
+	return 0;
 }
 
 int file_from_memory(const char *name, const void *data, size_t size)

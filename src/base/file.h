@@ -19,6 +19,9 @@ int file_make_folders(const char *path, mode_t mode);
 int file_remove_tree(int folder, const char *path);
 /* Like opendir, relative to `folder`, and following no link. NULL, with errno set, on failure. */
 DIR *file_list(int folder, const char *path);
+/* Like flock, but a stopped process may hold a lock for ever: -EAGAIN after `timeout` nanoseconds. 0 where
+ * the file system has no locks. */
+int file_lock(int fd, int operation, uint64_t timeout);
 /* Returns a sealed memfd that holds `data`, positioned at its start, or -errno. */
 int file_from_memory(const char *name, const void *data, size_t size);
 

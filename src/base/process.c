@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/file.h"
 
@@ -33,4 +34,25 @@ int process_status(pid_t thread, struct process_status *status)
 	status->blocked = strtoull(field(&text, "\nSigBlk:"), NULL, 16);
 	status->sleeps = strtoull(field(&text, "\nvoluntary_ctxt_switches:"), NULL, 10);
 	return 0;
+}
+
+uint64_t process_memory_limit(void)
+{
+	uint64_t bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	struct rlimit space = {.rlim_cur = RLIM_INFINITY};
+	AUTO_CLOSE int groups = open("/proc/self/cgroup", O_RDONLY | O_CLOEXEC);
+	AUTO_BUFFER struct buffer text = {0};
+	char *group = groups >= 0 && file_read_all(groups, &text) == 0 ? strstr(text.data, "0::/") : NULL;
+
+	for (char *end = group ? strchrnul(group, '\n') : NULL; end; end = strrchr(group, '/')) {
+		char path[PATH_MAX], limit[32] = "";
+
+		*end = '\0';
+		snprintf(path, sizeof(path), "/sys/fs/cgroup%s/memory.max", group + strlen("0::"));
+		AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+		if (fd >= 0 && read(fd, limit, sizeof(limit) - 1) > 0 && strtoull(limit, NULL, 10) > 0)
+			bytes = min_u64(bytes, strtoull(limit, NULL, 10));
+	}
+	getrlimit(RLIMIT_AS, &space);
+	return min_u64(bytes, space.rlim_cur);
 }

@@ -1,4 +1,4 @@
-/* What /proc says of a thread. */
+/* What /proc says of a thread, and of our own limits. */
 #pragma once
 
 #include <stdint.h>
@@ -18,3 +18,6 @@ struct process_status {
 
 /* Never waits for the thread. Returns 0, or -errno with `status` zeroed. */
 int process_status(pid_t thread, struct process_status *status);
+
+/* The machine's memory, or less if a control group or ulimit -v says so. */
+uint64_t process_memory_limit(void);

@@ -2,10 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
@@ -16,32 +16,34 @@
 #include "base/mem.h"
 #include "cache/entry.h"
 #include "cache/folder.h"
-#include "cache/ledger.h"
+#include "cache/quota.h"
+#include "cache/writing.h"
 
 #define RETRY_DISK_AFTER (5 * SECOND)
 /* Younger temporary files may be another mount's work in progress. */
 #define JUNK_AGE_SECONDS 600
-#define MAP_PAGE 4096
 
 struct cache {
-	char *path;
-	int root, dataset, lock;
-	struct ledger *ledger; /* NULL if the folder couldn't be made */
+	struct cache_config config; /* its strings are our own */
+	char *path, *safe_path;
+	/* A repair puts new files under the same numbers, so other threads can go on using them. */
+	int root, root_lock, dataset, lock, claims;
+	struct quota *quota; /* NULL if the folder couldn't be made */
 	uint64_t disk_block;
 	uint64_t checksum_cost; /* of a whole object */
-	bool xattrs;
-	_Atomic uint64_t writing; /* reserved, and not yet where a survey would find it */
+	bool xattrs, wants_space;
+	_Atomic uint64_t reserved; /* for writes that haven't begun */
+	_Atomic uint64_t writing;  /* taken from the quota, and not yet where an inventory would find it */
 	_Atomic uint64_t refused_until;
-	_Atomic bool warned, gone;
+	_Atomic bool warned;
 };
 
-static int note_refusal(struct cache *cache, int status)
+int cache_note_refusal(struct cache *cache, int status)
 {
-	struct stat folder;
-
+	/* The folder was deleted, which isn't the disk's fault: the next inventory makes another. */
+	if (status == -ENOENT)
+		return status;
 	cache->refused_until = clock_now() + RETRY_DISK_AFTER;
-	if (status == -ENOENT && fstat(cache->dataset, &folder) == 0 && folder.st_nlink == 0)
-		cache->gone = true;
 	if (!atomic_exchange(&cache->warned, true))
 		log_line("warning: can't write to the cache in %s: %s; reads go on, but what is fetched "
 		         "isn't kept",
@@ -49,43 +51,67 @@ static int note_refusal(struct cache *cache, int status)
 	return status;
 }
 
-static bool is_writable(const struct cache *cache)
+bool cache_is_writable(const struct cache *cache)
 {
-	return cache->ledger && clock_now() >= cache->refused_until;
+	return cache->quota && clock_now() >= cache->refused_until;
 }
 
-/* Writes the dataset's name, and learns from that file what a checksum costs here. */
-static void label_dataset(struct cache *cache, const char *name)
+/* Writes the dataset's name, and returns that file. */
+static int label_dataset(struct cache *cache)
 {
-	AUTO_CLOSE int fd = openat(cache->dataset, "source", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	const char *name = cache->config.name;
+	int fd = openat(cache->dataset, "source", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+
+	if (file_write_at(fd, name, strlen(name), 0) == 0 && ftruncate(fd, (off_t)strlen(name)) == 0)
+		return fd;
+	file_close_variable(&fd);
+	return -1;
+}
+
+/* Learns what a block and a checksum cost here. */
+static void measure_disk(struct cache *cache, int file)
+{
 	struct stat before = {0}, after = {0};
+	struct statvfs disk;
 	uint64_t sum = 0;
 
-	if (fd < 0 || file_write_at(fd, name, strlen(name), 0) < 0 || ftruncate(fd, (off_t)strlen(name)) < 0)
-		return;
-	fstat(fd, &before);
-	cache->xattrs = fsetxattr(fd, ENTRY_XATTR, &sum, sizeof(sum), 0) == 0;
-	fstat(fd, &after);
-	fremovexattr(fd, ENTRY_XATTR);
-	if (cache->xattrs)
-		cache->checksum_cost = (uint64_t)(after.st_blocks - before.st_blocks) * 512;
-}
-
-static int open_dataset(struct cache *cache, const struct cache_config *config, const char *name)
-{
-	struct statvfs disk;
-
-	if (mkdirat(cache->root, name, 0700) < 0 && errno != EEXIST)
-		return -errno;
-	cache->dataset = openat(cache->root, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-	if (cache->dataset < 0)
-		return -errno;
 	if (fstatvfs(cache->dataset, &disk) == 0)
 		cache->disk_block = clamp_u64(disk.f_frsize, 512, CACHE_BLOCK);
-	cache->checksum_cost = cache->disk_block + ENTRY_NAME_COST;
-	cache->lock = folder_lock_dataset(cache->dataset, false);
-	label_dataset(cache, config->name);
-	cache->ledger = ledger_new(cache->root, name, cache->dataset, cache->lock, config->limit);
+	fstat(file, &before);
+	cache->xattrs = fsetxattr(file, ENTRY_XATTR, &sum, sizeof(sum), 0) == 0;
+	fstat(file, &after);
+	fremovexattr(file, ENTRY_XATTR);
+	cache->checksum_cost = cache->xattrs ? (uint64_t)(after.st_blocks - before.st_blocks) * 512
+	                                     : cache->disk_block + ENTRY_NAME_COST;
+}
+
+/* Takes over `fd`, unless `*slot` is the same file already, and may hold locks. */
+static void install(int *slot, int fd)
+{
+	struct stat old, new;
+
+	if (*slot < 0) {
+		*slot = fd;
+		return;
+	}
+	if (fstat(*slot, &old) == 0 && fstat(fd, &new) == 0 &&
+	    (old.st_ino != new.st_ino || old.st_dev != new.st_dev))
+		dup3(fd, *slot, O_CLOEXEC);
+	file_close_variable(&fd);
+}
+
+/* Opens the dataset's folder and the locks, and makes those that aren't there. */
+static int open_dataset(struct cache *cache, const char *name)
+{
+	if (mkdirat(cache->root, name, 0700) < 0 && errno != EEXIST)
+		return -errno;
+	int dataset = openat(cache->root, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (dataset < 0)
+		return -errno;
+	install(&cache->dataset, dataset);
+	install(&cache->lock, folder_lock_dataset(cache->dataset, false));
+	install(&cache->claims, folder_open_claims(cache->dataset));
+	install(&cache->root_lock, openat(cache->root, "lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600));
 	return 0;
 }
 
@@ -94,16 +120,28 @@ int cache_open(const struct cache_config *config, struct cache **out, struct err
 	struct cache *cache = mem_new(struct cache);
 	char root_path[PATH_MAX], name[FOLDER_DATASET_NAME_SIZE];
 
-	cache->dataset = cache->lock = -1;
+	cache->config =
+	    (struct cache_config){config->folder ? mem_string(config->folder) : NULL, config->limit,
+	                          mem_string(config->identity), mem_string(config->name)};
+	cache->root_lock = cache->dataset = cache->lock = cache->claims = -1;
 	cache->disk_block = 4096;
 	cache->root = folder_open(config->folder, true, root_path, error);
 	folder_dataset_name(config->identity, name);
 	cache->path = mem_printf("%s/%s", root_path, name);
+	cache->safe_path = folder_can_be_swapped(root_path)
+	                       ? mem_printf("/proc/%d/fd/%d/%s", getpid(), cache->root, name)
+	                       : mem_string(cache->path);
 
-	int status = cache->root < 0 ? cache->root : open_dataset(cache, config, name);
-	if (status == -ENOSPC || status == -EDQUOT || status == -EROFS) {
-		note_refusal(cache, status);
-	} else if (status < 0) {
+	int status = cache->root < 0 ? cache->root : open_dataset(cache, name);
+	if (status == 0) {
+		AUTO_CLOSE int label = label_dataset(cache);
+
+		measure_disk(cache, label);
+		cache->quota = quota_open(cache->root, cache->root_lock, name, cache->dataset, cache->lock,
+		                          config->limit);
+	} else if (status == -ENOSPC || status == -EDQUOT || status == -EROFS) {
+		cache_note_refusal(cache, status);
+	} else {
 		if (cache->root >= 0)
 			error_set(error, status, "%s: %s; choose another folder with --cache-dir",
 			          cache->path, strerror(-status));
@@ -118,12 +156,45 @@ void cache_close(struct cache *cache)
 {
 	if (!cache)
 		return;
-	ledger_free(cache->ledger);
+	quota_close(cache->quota);
+	file_close_variable(&cache->claims);
 	file_close_variable(&cache->lock);
 	file_close_variable(&cache->dataset);
+	file_close_variable(&cache->root_lock);
 	file_close_variable(&cache->root);
+	free((char *)cache->config.folder);
+	free((char *)cache->config.identity);
+	free((char *)cache->config.name);
 	free(cache->path);
+	free(cache->safe_path);
 	free(cache);
+}
+
+static bool is_deleted(int fd)
+{
+	struct stat info;
+
+	return fstat(fd, &info) == 0 && info.st_nlink == 0;
+}
+
+bool cache_needs_repair(const struct cache *cache)
+{
+	return cache->quota &&
+	       (is_deleted(cache->lock) || is_deleted(cache->root_lock) || is_deleted(cache->claims));
+}
+
+static void repair(struct cache *cache)
+{
+	char root_path[PATH_MAX];
+	int root = folder_open(cache->config.folder, true, root_path, NULL);
+
+	if (root < 0)
+		return;
+	install(&cache->root, root);
+	if (open_dataset(cache, strrchr(cache->path, '/') + 1) < 0)
+		return;
+	AUTO_CLOSE int label = label_dataset(cache);
+	log_line("%s was deleted, or a part of it, and has been made again", cache->path);
 }
 
 const char *cache_path(const struct cache *cache)
@@ -131,261 +202,116 @@ const char *cache_path(const struct cache *cache)
 	return cache->path;
 }
 
+const char *cache_safe_path(const struct cache *cache)
+{
+	return cache->safe_path;
+}
+
 int cache_folder(const struct cache *cache)
 {
 	return cache->dataset;
 }
 
-bool cache_is_gone(const struct cache *cache)
+bool cache_has_xattrs(const struct cache *cache)
 {
-	return cache->gone;
+	return cache->xattrs;
+}
+
+void cache_want_space(struct cache *cache, bool wanted)
+{
+	if (wanted != cache->wants_space)
+		folder_claim(cache->claims, FOLDER_CLAIM_SPACE, 1, wanted ? F_RDLCK : F_UNLCK);
+	cache->wants_space = wanted;
+}
+
+/* Each object has a stretch of the claims file, a byte for each block. An overlap costs only a wait. */
+static bool claim(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length, short type)
+{
+	return folder_claim(cache->claims, 1 + (key.low >> 2) + offset / CACHE_BLOCK,
+	                    divide_up(length, CACHE_BLOCK), type);
+}
+
+bool cache_claim(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length)
+{
+	return claim(cache, key, offset, length, F_WRLCK);
+}
+
+void cache_unclaim(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length)
+{
+	claim(cache, key, offset, length, F_UNLCK);
 }
 
 struct cache_usage cache_usage(struct cache *cache)
 {
-	struct cache_usage usage = cache->ledger ? ledger_usage(cache->ledger) : (struct cache_usage){0};
+	struct cache_usage usage = cache->quota ? quota_usage(cache->quota) : (struct cache_usage){0};
 
-	usage.writable = is_writable(cache);
+	usage.reserved = cache->reserved;
+	usage.writable = cache_is_writable(cache);
 	if (!usage.writable)
-		usage.room = 0;
+		usage.space = 0;
 	return usage;
 }
 
-static uint64_t file_cost(const struct cache *cache, uint64_t size)
+uint64_t cache_file_cost(const struct cache *cache, uint64_t size)
 {
 	return divide_up(size, cache->disk_block) * cache->disk_block + ENTRY_NAME_COST;
 }
 
 uint64_t cache_cost(const struct cache *cache, uint64_t size)
 {
-	return file_cost(cache, size) + cache->checksum_cost;
+	return cache_file_cost(cache, size) + cache->checksum_cost;
 }
 
 uint64_t cache_blocks_cost(const struct cache *cache, uint64_t length)
 {
 	uint64_t blocks = divide_up(length, CACHE_BLOCK);
-	uint64_t map_pages = divide_up(blocks * sizeof(uint64_t), MAP_PAGE) + 2;
+	uint64_t map_pages = divide_up(blocks * sizeof(uint64_t), ENTRY_MAP_PAGE) + 2;
 
 	return cache_cost(cache, length) + (blocks + 2) * ENTRY_NAME_COST +
-	       map_pages * max_u64(MAP_PAGE, cache->disk_block);
+	       map_pages * max_u64(ENTRY_MAP_PAGE, cache->disk_block);
 }
 
-static int reserve(struct cache *cache, uint64_t cost)
+void cache_reserve(struct cache *cache, uint64_t *reservation, uint64_t cost)
 {
-	if (!is_writable(cache))
+	cache->reserved += cost - *reservation;
+	*reservation = cost;
+}
+
+int cache_begin_write(struct cache *cache, uint64_t cost, uint64_t *reservation)
+{
+	if (!cache_is_writable(cache))
 		return -ENOSPC;
 	cache->writing += cost;
-	int status = fault_strikes(FAULT_CACHE) ? -EIO : ledger_reserve(cache->ledger, cost);
+	int status = fault_strikes(FAULT_CACHE) ? -EIO : quota_take(cache->quota, cost);
 	if (status < 0)
 		cache->writing -= cost;
-	return status == 0 || status == -ENOSPC ? status : note_refusal(cache, status);
+	else if (reservation)
+		cache_reserve(cache, reservation, 0);
+	return status == 0 || status == -ENOSPC ? status : cache_note_refusal(cache, status);
 }
 
-/* Closes the books on a write for which `cost` was reserved. -EEXIST means that another mount got there
- * first. */
-static int settle(struct cache *cache, uint64_t cost, int status)
+int cache_end_write(struct cache *cache, uint64_t cost, int status)
 {
 	cache->writing -= cost;
 	if (status < 0)
-		ledger_release(cache->ledger, cost);
-	return status == 0 || status == -EEXIST ? 0 : note_refusal(cache, status);
+		quota_give_back(cache->quota, cost);
+	return status == 0 || status == -EEXIST ? 0 : cache_note_refusal(cache, status);
 }
 
-int cache_put(struct cache *cache, struct index_key key, const void *data, uint64_t size)
+uint64_t cache_note_freed(struct cache *cache, uint64_t bytes)
 {
-	uint64_t cost = cache_cost(cache, size);
-	int status = reserve(cache, cost);
-
-	if (status < 0)
-		return status;
-	status = entry_write_whole(cache->dataset, key, data, size, cache->xattrs);
-	if (status == -EEXIST) {
-		/* Callers go on to trust the file by its name, so one that we didn't write has to be checked.
-		 */
-		AUTO_FREE void *theirs = mem_alloc(size);
-
-		if (cache_get(cache, key, theirs, size) < 0 || memcmp(theirs, data, size) != 0) {
-			cache_remove(cache, key);
-			status = entry_write_whole(cache->dataset, key, data, size, cache->xattrs);
-		}
-	}
-	return settle(cache, cost, status);
-}
-
-int cache_get(struct cache *cache, struct index_key key, void *data, uint64_t size)
-{
-	int status = cache->dataset < 0 ? -ENOENT : entry_read_whole(cache->dataset, key, data, size);
-
-	if (status == -EBADMSG)
-		cache_remove(cache, key);
-	return status;
-}
-
-static int open_map(struct cache *cache, struct index_key key, uint64_t *copy, int flags,
-                    struct entry_map *map)
-{
-	int status = cache->dataset < 0 ? -ENOENT : entry_open_map(cache->dataset, key, flags, map);
-
-	if (status == -EBADMSG)
-		cache_remove(cache, key);
-	if (status == 0 && *copy && *copy != map->copy) {
-		close(map->fd);
-		return -ESTALE;
-	}
-	if (status == 0)
-		*copy = map->copy;
-	return *copy && (status == -ENOENT || status == -EBADMSG) ? -ESTALE : status;
-}
-
-static int create_sparse(struct cache *cache, struct index_key key)
-{
-	uint64_t cost = file_cost(cache, 0) + file_cost(cache, ENTRY_MAP_HEADER_SIZE);
-	int status = reserve(cache, cost);
-
-	return status < 0 ? status : settle(cache, cost, entry_create_sparse(cache->dataset, key));
-}
-
-/* The blocks that the map doesn't claim yet, and the pages of the map itself that are still holes. */
-static uint64_t blocks_cost(const struct cache *cache, const struct entry_map *map, uint64_t offset,
-                            uint64_t length)
-{
-	uint64_t first = offset / CACHE_BLOCK, count = divide_up(length, CACHE_BLOCK), cost = 0;
-	uint64_t page = (ENTRY_MAP_HEADER_SIZE + first * sizeof(uint64_t)) / MAP_PAGE * MAP_PAGE;
-	AUTO_FREE uint64_t *sums = mem_zero(count, sizeof(*sums));
-
-	entry_read_sums(map, first, sums, count);
-	for (uint64_t i = 0; i < count; i++)
-		if (!sums[i])
-			cost += file_cost(cache, min_u64(CACHE_BLOCK, length - i * CACHE_BLOCK));
-	for (; page < ENTRY_MAP_HEADER_SIZE + (first + count) * sizeof(uint64_t); page += MAP_PAGE)
-		if (lseek(map->fd, (off_t)page, SEEK_DATA) != (off_t)page)
-			cost += max_u64(MAP_PAGE, cache->disk_block);
-	return cost;
-}
-
-/* Staged files have no holes, so their size shows what another mount, or an earlier try, has paid for. */
-static uint64_t growth_cost(const struct cache *cache, const char *path, uint64_t end)
-{
-	struct stat info;
-	uint64_t size =
-	    fstatat(cache->dataset, path, &info, AT_SYMLINK_NOFOLLOW) < 0 ? 0 : (uint64_t)info.st_size;
-
-	return end > size ? file_cost(cache, end) - file_cost(cache, size) : 0;
-}
-
-/* Stages the blocks if `staged` isn't NULL. */
-static int write_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
-                        const void *data, uint64_t length, uint64_t *staged)
-{
-	char path[CACHE_PATH_SIZE];
-	struct entry_map map;
-
-	if (!is_writable(cache))
-		return -ENOSPC;
-	int status = open_map(cache, key, copy, O_RDWR, &map);
-	if (status == -ENOENT || status == -EBADMSG) {
-		status = create_sparse(cache, key);
-		if (status < 0)
-			return status;
-		status = open_map(cache, key, copy, O_RDWR, &map);
-	}
-	if (status < 0)
-		return status == -ESTALE || status == -ENOENT ? -ESTALE : note_refusal(cache, status);
-
-	AUTO_CLOSE int fd = map.fd;
-	cache_data_path(key, map.copy, path);
-	uint64_t cost =
-	    staged ? growth_cost(cache, path, offset + length) : blocks_cost(cache, &map, offset, length);
-	status = reserve(cache, cost);
-	if (status < 0)
-		return status;
-	status = staged ? entry_write_data(cache->dataset, key, &map, offset, data, length, staged)
-	                : entry_write_blocks(cache->dataset, key, &map, offset, data, length);
-	if (status != -ENOENT)
-		return settle(cache, cost, status);
-	cache->writing -= cost;
-	ledger_release(cache->ledger, cost);
-	cache_remove(cache, key); /* the map has outlived its data file */
-	return -ESTALE;
-}
-
-int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
-                     const void *data, uint64_t length)
-{
-	return write_blocks(cache, key, copy, offset, data, length, NULL);
-}
-
-int cache_stage_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
-                       const void *data, uint64_t length, uint64_t *sums)
-{
-	return write_blocks(cache, key, copy, offset, data, length, sums);
-}
-
-int cache_publish_blocks(struct cache *cache, struct index_key key, uint64_t copy, const uint64_t *sums,
-                         uint64_t count)
-{
-	char path[CACHE_PATH_SIZE];
-	struct entry_map map;
-	int status = open_map(cache, key, &copy, O_RDWR, &map);
-
-	if (status < 0)
-		return status;
-	AUTO_CLOSE int fd = map.fd;
-	entry_path(key, ".map", path);
-	uint64_t cost = growth_cost(cache, path, ENTRY_MAP_HEADER_SIZE + count * sizeof(*sums));
-	status = reserve(cache, cost);
-	return status < 0 ? status : settle(cache, cost, entry_write_sums(&map, 0, sums, count));
-}
-
-int cache_get_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset, void *data,
-                     uint64_t length)
-{
-	struct entry_map map;
-	int status = open_map(cache, key, copy, O_RDONLY, &map);
-
-	if (status < 0)
-		return status;
-	AUTO_CLOSE int fd = map.fd;
-	return entry_read_blocks(cache->dataset, key, &map, offset, data, length);
-}
-
-int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint8_t *held,
-                      uint64_t count)
-{
-	struct entry_map map;
-	uint64_t sums[1024];
-	int status = open_map(cache, key, copy, O_RDONLY, &map);
-
-	memset(held, 0, count);
-	if (status < 0)
-		return status;
-	AUTO_CLOSE int fd = map.fd;
-	for (uint64_t first = 0; status == 0 && first < count; first += ARRAY_SIZE(sums)) {
-		uint64_t step = min_u64(ARRAY_SIZE(sums), count - first);
-
-		status = entry_read_sums(&map, first, sums, step);
-		for (uint64_t i = 0; i < step; i++)
-			held[first + i] = sums[i] != 0;
-	}
-	return status;
-}
-
-uint64_t cache_remove(struct cache *cache, struct index_key key)
-{
-	uint64_t bytes = cache->ledger ? entry_remove(cache->dataset, key) : 0;
-
-	if (bytes)
-		ledger_release(cache->ledger, bytes);
+	if (bytes && cache->quota)
+		quota_give_back(cache->quota, bytes);
 	return bytes;
 }
 
 void cache_trim(struct cache *cache)
 {
-	if (cache->ledger)
-		ledger_trim(cache->ledger);
+	if (cache->quota)
+		quota_trim(cache->quota);
 }
 
-struct survey {
+struct inventory {
 	struct cache *cache;
 	bool (*found)(void *context, struct index_key key, uint64_t bytes);
 	void *context;
@@ -404,101 +330,53 @@ static bool is_leftover(int dataset, const struct entry_file *file)
 	}
 	if (file->kind != ENTRY_DATA)
 		return file->kind == ENTRY_JUNK;
-	int status = entry_open_map(dataset, file->key, O_RDONLY, &map);
+	int status = entry_open_map(dataset, file->key, O_RDONLY, LOCK_SH, &map);
 	if (status < 0)
 		return status == -ENOENT || status == -EBADMSG;
 	close(map.fd);
 	return map.copy != file->copy;
 }
 
-static bool survey_file(void *context, const struct entry_file *file)
+static bool inventory_file(void *context, const struct entry_file *file)
 {
-	struct survey *survey = context;
-	int dataset = survey->cache->dataset;
+	struct inventory *inventory = context;
+	int dataset = inventory->cache->dataset;
 	struct stat info;
 
 	if (fstatat(dataset, file->path, &info, AT_SYMLINK_NOFOLLOW) < 0)
 		return true;
-	/* What was written since the start is counted by the ledger. File times lag the clock, never lead it.
+	/* What was written since the start is counted by the quota. File times lag the clock, never lead it.
 	 */
-	bool newer = info.st_ctim.tv_sec == survey->start.tv_sec
-	                 ? info.st_ctim.tv_nsec > survey->start.tv_nsec
-	                 : info.st_ctim.tv_sec > survey->start.tv_sec;
+	bool newer = info.st_ctim.tv_sec == inventory->start.tv_sec
+	                 ? info.st_ctim.tv_nsec > inventory->start.tv_nsec
+	                 : info.st_ctim.tv_sec > inventory->start.tv_sec;
 	bool ours = newer && info.st_ctim.tv_sec <= time(NULL) + 1;
-	bool theirs = cache_usage(survey->cache).shared &&
-	              info.st_ctim.tv_sec + JUNK_AGE_SECONDS > survey->start.tv_sec;
+	bool theirs = cache_usage(inventory->cache).shared &&
+	              info.st_ctim.tv_sec + JUNK_AGE_SECONDS > inventory->start.tv_sec;
 	if (!ours && !theirs && is_leftover(dataset, file) && unlinkat(dataset, file->path, 0) == 0)
 		return true;
 	uint64_t bytes = (uint64_t)info.st_blocks * 512 + ENTRY_NAME_COST;
 	if (!ours || file->kind == ENTRY_DATA || file->kind == ENTRY_MAP)
-		survey->bytes += bytes;
+		inventory->bytes += bytes;
 	if (file->kind != ENTRY_WHOLE && file->kind != ENTRY_DATA)
 		return true;
-	return survey->found(survey->context, file->key, bytes);
+	return inventory->found(inventory->context, file->key, bytes);
 }
 
-void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
-                  void *context)
+bool cache_inventory(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
+                     void *context)
 {
-	struct survey survey = {.cache = cache, .found = found, .context = context};
+	struct inventory inventory = {.cache = cache, .found = found, .context = context};
 
-	if (!cache->ledger)
-		return;
-	ledger_begin_recount(cache->ledger);
-	survey.bytes = cache->writing;
-	clock_gettime(CLOCK_REALTIME, &survey.start);
-	if (entry_each(cache->dataset, survey_file, &survey))
-		ledger_end_recount(cache->ledger, survey.bytes + ledger_overhead(cache->dataset));
-}
-
-static void index_name_for(uint64_t settings, const char *suffix, char name[CACHE_PATH_SIZE])
-{
-	snprintf(name, CACHE_PATH_SIZE, "index-%016" PRIx64 "%s", settings, suffix);
-}
-
-int cache_open_index(struct cache *cache, uint64_t settings)
-{
-	char name[CACHE_PATH_SIZE];
-
-	index_name_for(settings, "", name);
-	int fd = openat(cache->dataset, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
-	return fd < 0 ? -errno : fd;
-}
-
-static int write_index(struct cache *cache, const struct index *index, const char *name)
-{
-	char temporary[CACHE_PATH_SIZE];
-	struct flock lock = {.l_type = F_WRLCK};
-
-	/* One name for all writers, so that crashes leave one leftover; the lock says whether it is in use.
-	 */
-	index_name_for(index->header->settings, ".tmp", temporary);
-	AUTO_CLOSE int fd =
-	    openat(cache->dataset, temporary, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-	struct stat opened, named;
-	if (fd < 0)
-		return -errno;
-	if (fcntl(fd, F_OFD_SETLK, &lock) < 0 || fstat(fd, &opened) < 0 ||
-	    fstatat(cache->dataset, temporary, &named, 0) < 0 || opened.st_ino != named.st_ino)
-		return -EEXIST;
-	int status = ftruncate(fd, 0) < 0 ? -errno : file_write_at(fd, index->header, index->mapped, 0);
-	if (status == 0 && renameat(cache->dataset, temporary, cache->dataset, name) < 0)
-		status = -errno;
-	if (status < 0)
-		unlinkat(cache->dataset, temporary, 0);
-	return status;
-}
-
-int cache_save_index(struct cache *cache, const struct index *index)
-{
-	uint64_t cost = file_cost(cache, index->mapped);
-	char name[CACHE_PATH_SIZE];
-
-	if (!is_writable(cache))
-		return -ENOSPC;
-	index_name_for(index->header->settings, "", name);
-	/* The old one goes first: a full cache has no room for both. */
-	ledger_release(cache->ledger, entry_unlink(cache->dataset, name));
-	int status = reserve(cache, cost);
-	return status < 0 ? status : settle(cache, cost, write_index(cache, index, name));
+	if (!cache->quota)
+		return true;
+	if (cache_needs_repair(cache))
+		repair(cache);
+	quota_begin_recount(cache->quota);
+	inventory.bytes = cache->writing;
+	clock_gettime(CLOCK_REALTIME, &inventory.start);
+	if (!entry_each(cache->dataset, inventory_file, &inventory))
+		return false;
+	quota_end_recount(cache->quota, inventory.bytes + quota_overhead(cache->dataset));
+	return true;
 }

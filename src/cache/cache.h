@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <errno.h>
+
 #include "abi/object.h"
 #include "base/error.h"
 
@@ -26,14 +28,18 @@ void cache_close(struct cache *cache); /* takes NULL */
 /* The dataset's folder, as an absolute path and as a descriptor that stays the cache's. */
 const char *cache_path(const struct cache *cache);
 int cache_folder(const struct cache *cache);
-/* Whether a write has found that folder deleted. Only opening the cache again makes another. */
-bool cache_is_gone(const struct cache *cache);
+/* A path to it that no other user can lead elsewhere, for this user's other processes. */
+const char *cache_safe_path(const struct cache *cache);
+/* Whether the folder, or a file that mounts lock in it, was deleted. An inventory makes them again. */
+bool cache_needs_repair(const struct cache *cache);
 
 struct cache_usage {
 	uint64_t limit;
-	uint64_t own;       /* this dataset's disk blocks, in bytes */
-	uint64_t room;      /* what it could still add, counting what idle datasets would give up */
-	uint64_t excess;    /* by how much the folder is over the limit */
+	uint64_t own;      /* this dataset's disk blocks, in bytes */
+	uint64_t space;    /* what it could still add, counting what idle datasets would give up */
+	uint64_t reserved; /* of that space; see cache_reserve */
+	uint64_t
+	    excess; /* what it should give up: the folder is over the limit, or another wants its share */
 	uint64_t evictions; /* objects that this mount took from idle datasets */
 	bool writable;      /* the disk isn't refusing */
 	bool shared;        /* another mount has used this dataset since it was opened */
@@ -41,22 +47,39 @@ struct cache_usage {
 
 /* Quick enough for the loop's thread. */
 struct cache_usage cache_usage(struct cache *cache);
-/* What an object of this size takes from the room. */
+/* What an object of this size takes from the space. */
 uint64_t cache_cost(const struct cache *cache, uint64_t size);
 /* The most that a run of a sparse object's blocks can take, with its map. */
 uint64_t cache_blocks_cost(const struct cache *cache, uint64_t length);
+/* Changes a reservation, which starts at 0, to `cost`. It only counts in usage.reserved, until the put that
+ * is given it takes the real cost from the space and sets it to 0. */
+void cache_reserve(struct cache *cache, uint64_t *reservation, uint64_t cost);
+/* Tells the mounts of other datasets, which then give up what they have above an equal share. One thread. */
+void cache_want_space(struct cache *cache, bool wanted);
 
-/* Putting takes room from idle datasets if it must. -ENOSPC if there is none; any other failure means that
+/* Tells this dataset's other mounts that we are fetching these bytes. False if one of them is. */
+bool cache_claim(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length);
+void cache_unclaim(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length);
+
+/* Whether this is a failure that says nothing about the object, such as -EMFILE or -EIO. */
+static inline bool cache_may_pass(int status)
+{
+	return status < 0 && status != -ENOENT && status != -ENODATA && status != -EBADMSG &&
+	       status != -ESTALE && status != -EISDIR && status != -ENOTDIR && status != -ELOOP;
+}
+
+/* Putting takes space from idle datasets if it must. -ENOSPC if there is none; any other failure means that
  * the disk refused, which is logged once. Getting gives -ENOENT for what isn't there, -EBADMSG for what is
- * damaged. */
-int cache_put(struct cache *cache, struct index_key key, const void *data, uint64_t size);
+ * damaged; after any other failure the object may be whole. `reservation` may be NULL. */
+int cache_put(struct cache *cache, struct index_key key, const void *data, uint64_t size,
+              uint64_t *reservation);
 int cache_get(struct cache *cache, struct index_key key, void *data, uint64_t size);
 
 /* Blocks of a sparse object. `offset` is a multiple of CACHE_BLOCK, and so is `length` unless the object ends
  * there. `*copy` names one incarnation of the data file, which is never created twice: pass 0 to take
  * whichever there is, and it is set. -ESTALE if it was set and that copy is gone, with all its blocks. */
 int cache_put_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset,
-                     const void *data, uint64_t length);
+                     const void *data, uint64_t length, uint64_t *reservation);
 int cache_get_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint64_t offset, void *data,
                      uint64_t length);
 /* For an object that is written from start to end, and whose own checksum comes last. A staged block is on
@@ -70,17 +93,21 @@ int cache_publish_blocks(struct cache *cache, struct index_key key, uint64_t cop
 int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy, uint8_t *held,
                       uint64_t count);
 
+/* Whether the file that held its bytes is known to be gone. `copy` is 0 for a whole object. */
+bool cache_is_missing(struct cache *cache, struct index_key key, uint64_t copy);
 /* Removes an object of either kind. Open descriptors stay good. Returns the bytes freed. */
 uint64_t cache_remove(struct cache *cache, struct index_key key);
-/* Takes room from idle datasets until the folder is within its limit, or they have none left. */
+/* The same for some blocks, and the rest become a new copy. While a descriptor of it is pinned, all go. */
+uint64_t cache_remove_blocks(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length);
+/* Takes space from idle datasets until the folder is within its limit, or they have none left. */
 void cache_trim(struct cache *cache);
 
 /* Reports each object on disk, until `found` returns false; clears away what crashes left; and corrects the
- * count of bytes in use. */
-void cache_survey(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
-                  void *context);
+ * count of bytes in use. False if it didn't get to the end. One at a time. */
+bool cache_inventory(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),
+                     void *context);
 
 /* The saved index for these settings, open for reading, or -errno. */
 int cache_open_index(struct cache *cache, uint64_t settings);
-/* Saves a copy of `index` in its place, if there is room. */
+/* Saves a copy of `index` in its place, if there is space. */
 int cache_save_index(struct cache *cache, const struct index *index);

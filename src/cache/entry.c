@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/xattr.h>
 #include <xxhash.h>
@@ -17,6 +18,7 @@
 
 #define MAP_MAGIC "mdsblock"
 #define MAP_VERSION 1
+#define MAP_LOCK_TIMEOUT (500 * MILLISECOND)
 
 struct map_header {
 	char magic[8];
@@ -26,6 +28,11 @@ struct map_header {
 };
 
 _Static_assert(sizeof(struct map_header) == ENTRY_MAP_HEADER_SIZE, "a stored format");
+
+static int damaged_unless_passing(int status)
+{
+	return cache_may_pass(status) ? status : -EBADMSG;
+}
 
 static uint64_t take_hex(struct cursor *c)
 {
@@ -72,6 +79,8 @@ bool entry_each(int dataset, bool (*visit)(void *context, const struct entry_fil
 		char path[NAME_MAX + 3] = {*digit};
 		DIR *listing = file_list(dataset, path);
 
+		if (!listing && cache_may_pass(-errno))
+			return false;
 		for (struct dirent *entry; more && listing && (entry = readdir(listing));) {
 			struct entry_file file = {.path = path};
 
@@ -173,6 +182,8 @@ static int read_whole_sum(int dataset, struct index_key key, int fd, uint64_t *s
 
 	if (fgetxattr(fd, ENTRY_XATTR, sum, sizeof(*sum)) == sizeof(*sum))
 		return 0;
+	if (errno == ENOMEM || errno == EIO)
+		return -errno;
 	entry_path(key, ".sum", path);
 	AUTO_CLOSE int sidecar = open_file(dataset, path, O_RDONLY);
 	return sidecar < 0 ? sidecar : file_read_at(sidecar, sum, sizeof(*sum), 0);
@@ -188,10 +199,10 @@ int entry_read_whole(int dataset, struct index_key key, void *data, uint64_t siz
 	AUTO_CLOSE int fd = open_file(dataset, path, O_RDONLY);
 	if (fd < 0)
 		return fd;
-	if (fstat(fd, &info) < 0 || (uint64_t)info.st_size != size ||
-	    read_whole_sum(dataset, key, fd, &sum) < 0 || file_read_at(fd, data, size, 0) < 0)
-		return -EBADMSG;
-	return entry_checksum(key, 0, data, size) == sum ? 0 : -EBADMSG;
+	int status = fstat(fd, &info) < 0 ? -errno : read_whole_sum(dataset, key, fd, &sum);
+	if (status == 0)
+		status = (uint64_t)info.st_size == size ? file_read_at(fd, data, size, 0) : -EBADMSG;
+	return status == 0 && entry_checksum(key, 0, data, size) == sum ? 0 : damaged_unless_passing(status);
 }
 
 static struct map_header make_header(struct index_key key, uint64_t copy)
@@ -203,7 +214,7 @@ static struct map_header make_header(struct index_key key, uint64_t copy)
 	return header;
 }
 
-int entry_open_map(int dataset, struct index_key key, int flags, struct entry_map *map)
+int entry_open_map(int dataset, struct index_key key, int flags, int lock, struct entry_map *map)
 {
 	char path[CACHE_PATH_SIZE];
 	struct map_header header;
@@ -212,7 +223,10 @@ int entry_open_map(int dataset, struct index_key key, int flags, struct entry_ma
 	map->fd = open_file(dataset, path, flags);
 	if (map->fd < 0)
 		return map->fd;
-	if (file_read_at(map->fd, &header, sizeof(header), 0) == 0 && header.copy) {
+	int status = file_lock(map->fd, lock, MAP_LOCK_TIMEOUT);
+	if (status == 0)
+		status = file_read_at(map->fd, &header, sizeof(header), 0);
+	if (status == 0 && header.copy) {
 		struct map_header right = make_header(key, header.copy);
 
 		map->copy = header.copy;
@@ -221,7 +235,7 @@ int entry_open_map(int dataset, struct index_key key, int flags, struct entry_ma
 	}
 	close(map->fd);
 	map->fd = -1;
-	return -EBADMSG;
+	return damaged_unless_passing(status);
 }
 
 int entry_create_sparse(int dataset, struct index_key key)
@@ -295,18 +309,46 @@ int entry_read_blocks(int dataset, struct index_key key, const struct entry_map 
 	AUTO_FREE uint64_t *stored = mem_zero(2 * count, sizeof(*stored));
 	uint64_t *found = stored + count;
 
-	if (entry_read_sums(map, offset / CACHE_BLOCK, stored, count) < 0)
-		return -EBADMSG;
+	int status = entry_read_sums(map, offset / CACHE_BLOCK, stored, count);
+	if (status < 0)
+		return damaged_unless_passing(status);
 	for (uint64_t i = 0; i < count; i++)
 		if (!stored[i])
 			return -ENOENT;
 	AUTO_CLOSE int fd = open_data(dataset, key, map, O_RDONLY);
-	if (fd < 0 && fd != -ENOENT)
-		return fd;
-	if (fd < 0 || file_read_at(fd, data, length, offset) < 0)
-		return -EBADMSG;
+	status = fd < 0 ? fd : file_read_at(fd, data, length, offset);
+	if (status < 0)
+		return damaged_unless_passing(status);
 	sum_blocks(key, offset, data, length, found);
 	return memcmp(stored, found, count * sizeof(*stored)) == 0 ? 0 : -EBADMSG;
+}
+
+/* Whoever still goes by the old name finds nothing, and the header gives the new one only at the end. */
+int entry_remove_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
+                        uint64_t length, uint64_t *freed)
+{
+	struct map_header header = make_header(key, random_number());
+	char old_path[CACHE_PATH_SIZE], path[CACHE_PATH_SIZE];
+	uint64_t count = divide_up(length, CACHE_BLOCK);
+	AUTO_FREE uint64_t *none = mem_zero(count, sizeof(*none));
+	AUTO_CLOSE int fd = open_data(dataset, key, map, O_WRONLY);
+
+	if (fd < 0 || !cache_pin(fd, F_WRLCK))
+		return -EBUSY;
+	cache_data_path(key, map->copy, old_path);
+	cache_data_path(key, header.copy, path);
+	uint64_t before = entry_disk_use(dataset, old_path);
+	if (renameat(dataset, old_path, dataset, path) < 0)
+		return -errno;
+	if (entry_write_sums(map, offset / CACHE_BLOCK, none, count) < 0 ||
+	    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+	              (off_t)(count * CACHE_BLOCK)) < 0 ||
+	    file_write_at(map->fd, &header, sizeof(header), 0) < 0) {
+		*freed += entry_unlink(dataset, path);
+		return -EIO;
+	}
+	*freed += before - min_u64(before, entry_disk_use(dataset, path));
+	return 0;
 }
 
 uint64_t entry_disk_use(int dataset, const char *path)
@@ -332,7 +374,10 @@ uint64_t entry_remove(int dataset, struct index_key key)
 	struct entry_map map;
 	uint64_t bytes = 0;
 
-	if (entry_open_map(dataset, key, O_RDONLY, &map) == 0) {
+	int status = entry_open_map(dataset, key, O_RDONLY, LOCK_SH, &map);
+	if (cache_may_pass(status))
+		return 0; /* without the map, its data would stay behind */
+	if (status == 0) {
 		close(map.fd);
 		cache_data_path(key, map.copy, path);
 		bytes += entry_unlink(dataset, path);

@@ -14,6 +14,7 @@
 
 #define ENTRY_XATTR "user.mdsfs.sum"
 #define ENTRY_MAP_HEADER_SIZE 32
+#define ENTRY_MAP_PAGE 4096
 /* One file's share of its folder's blocks. */
 #define ENTRY_NAME_COST 128
 
@@ -32,7 +33,7 @@ struct entry_file {
 	const char *path; /* relative to the dataset's folder */
 };
 
-/* Visits each file until `visit` returns false; then returns false too. */
+/* Visits each file until `visit` returns false. True if it got to the end. */
 bool entry_each(int dataset, bool (*visit)(void *context, const struct entry_file *file), void *context);
 
 uint64_t entry_checksum(struct index_key key, uint64_t block, const void *data, uint64_t size);
@@ -46,8 +47,9 @@ struct entry_map {
 	uint64_t copy;
 };
 
-/* -ENOENT if there is none, -EBADMSG if its header is damaged. `flags` is O_RDONLY or O_RDWR. */
-int entry_open_map(int dataset, struct index_key key, int flags, struct entry_map *map);
+/* -ENOENT if there is none, -EBADMSG if its header is damaged. `flags` is O_RDONLY or O_RDWR. `lock` is
+ * LOCK_SH, or LOCK_EX for entry_remove_blocks. */
+int entry_open_map(int dataset, struct index_key key, int flags, int lock, struct entry_map *map);
 /* Makes an empty sparse object, unless someone else just did (-EEXIST). */
 int entry_create_sparse(int dataset, struct index_key key);
 /* Fills sums[0 .. count) from block `first` on. */
@@ -60,6 +62,10 @@ int entry_write_blocks(int dataset, struct index_key key, const struct entry_map
                        const void *data, uint64_t length);
 int entry_read_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                       void *data, uint64_t length);
+/* Makes the object a new copy, without these blocks, and adds to `freed`. It fails if a descriptor is pinned
+ * (see cache_pin) or the file system has no holes; then the caller must remove the object. */
+int entry_remove_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
+                        uint64_t length, uint64_t *freed);
 
 /* These return the disk space, with ENTRY_NAME_COST, that a file takes or took; 0 if it isn't there. */
 uint64_t entry_disk_use(int dataset, const char *path);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -83,40 +84,104 @@ static char *default_folder(bool *public)
 	return mem_printf("/tmp/mdsfs-cache-%u", geteuid());
 }
 
-static int refuse_foreign(const char *path, struct error *error)
+static bool is_foreign(const char *path)
 {
 	struct stat info;
 
-	if (lstat(path, &info) == 0 && (info.st_uid != geteuid() || !S_ISDIR(info.st_mode)))
-		return error_set(error, -EACCES,
-		                 "%s isn't a folder of your own; choose another with --cache-dir", path);
+	return lstat(path, &info) == 0 && (info.st_uid != geteuid() || !S_ISDIR(info.st_mode));
+}
+
+/* Like mkdir -p. A new folder is private, unless it is in one that others can write to: then they may be
+ * about to name it too, so it is shared as /tmp is. */
+static int make_like_parent(const char *path)
+{
+	AUTO_FREE char *copy = mem_string(path);
+	const char *parent = dirname(copy);
+	struct stat info;
+
+	if (access(path, F_OK) == 0)
+		return 0;
+	int status = errno == ENOENT && strcmp(parent, path) != 0 ? make_like_parent(parent) : -errno;
+	if (status < 0)
+		return status;
+	if (stat(parent, &info) < 0 || mkdir(path, 0700) < 0)
+		return errno == EEXIST ? 0 : -errno;
+	if (info.st_mode & (S_IWGRP | S_IWOTH))
+		chmod(path, (info.st_mode & ALLPERMS) | S_ISVTX);
 	return 0;
+}
+
+/* -EEXIST if it isn't a folder of our own. */
+static int open_own(const char *path, bool create)
+{
+	struct stat info;
+
+	if (create && mkdir(path, 0700) < 0 && errno != EEXIST)
+		return -errno;
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	if (fd < 0) {
+		int status = -errno;
+
+		return is_foreign(path) ? -EEXIST : status;
+	}
+	if (fstat(fd, &info) < 0 || info.st_uid != geteuid()) {
+		close(fd);
+		return -EEXIST;
+	}
+	fchmod(fd, 0700);
+	return fd;
+}
+
+/* The first user has "v1", and each later one "v1-UID". */
+static int open_root(const char *base, bool create, char path[PATH_MAX])
+{
+	AUTO_FREE char *first = mem_printf("%s/v1", base);
+	AUTO_FREE char *later = mem_printf("%s/v1-%u", base, geteuid());
+	bool is_later = access(later, F_OK) == 0 && !is_foreign(later);
+	int fd = is_later ? -EEXIST : open_own(first, create);
+
+	is_later = fd == -EEXIST;
+	if (is_later)
+		fd = open_own(later, create);
+	if (fd < 0 || !realpath(is_later ? later : first, path))
+		snprintf(path, PATH_MAX, "%s", is_later ? later : first);
+	return fd;
 }
 
 int folder_open(const char *folder, bool create, char path[PATH_MAX], struct error *error)
 {
 	bool public = false;
 	AUTO_FREE char *base = folder ? mem_string(folder) : default_folder(&public);
-	AUTO_FREE char *root = mem_printf("%s/v1", base);
 
-	snprintf(path, PATH_MAX, "%s", root);
+	snprintf(path, PATH_MAX, "%s", base);
 	if (!base[0])
 		return error_set(error, -EINVAL, "--cache-dir is empty; name a folder on a local disk");
-	int status = create ? file_make_folders(root, 0700) : 0;
-	if ((public && refuse_foreign(base, error) < 0) || refuse_foreign(root, error) < 0)
-		return -EACCES;
-	if (status == 0) {
-		int fd = realpath(root, path) ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+	int status = !create ? 0 : public ? file_make_folders(base, 0700) : make_like_parent(base);
+	if (status == 0)
+		status = public && is_foreign(base) ? -EEXIST : open_root(base, create, path);
+	if (status >= 0)
+		return status;
+	if (status == -EEXIST)
+		return error_set(error, -EACCES,
+		                 "%s isn't a folder of your own; choose another with --cache-dir", path);
+	return error_set(
+	    error, status, "%s: can't use it as the cache folder: %s; choose another with --cache-dir%s",
+	    base, strerror(-status), status == -EACCES ? ", or have its owner share it with chmod 1777" : "");
+}
 
-		if (fd >= 0) {
-			fchmod(fd, 0700);
-			return fd;
-		}
-		status = -errno;
-	}
-	return error_set(error, status,
-	                 "%s: can't use it as the cache folder: %s; choose another with --cache-dir", base,
-	                 strerror(-status));
+bool folder_can_be_swapped(const char *path)
+{
+	AUTO_FREE char *above = mem_string(path);
+	struct stat info;
+
+	do {
+		const char *parent = dirname(above);
+
+		if (lstat(parent, &info) < 0 || (info.st_uid != geteuid() && info.st_uid != 0) ||
+		    (info.st_mode & (S_IWGRP | S_IWOTH) && !(info.st_mode & S_ISVTX)))
+			return true;
+	} while (above[0] == '/' && above[1]);
+	return false;
 }
 
 void folder_dataset_name(const char *identity, char name[FOLDER_DATASET_NAME_SIZE])
@@ -163,4 +228,24 @@ bool folder_dataset_in_use(int dataset, int own_lock)
 	AUTO_CLOSE int opened = own_lock < 0 ? openat(dataset, "lock", O_RDONLY | O_CLOEXEC) : -1;
 
 	return fcntl(own_lock < 0 ? opened : own_lock, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+int folder_open_claims(int dataset)
+{
+	return openat(dataset, "claims", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+}
+
+bool folder_claim(int claims, uint64_t first, uint64_t count, short type)
+{
+	struct flock lock = {.l_type = type, .l_start = (off_t)first, .l_len = (off_t)count};
+
+	return fcntl(claims, F_OFD_SETLK, &lock) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+bool folder_dataset_wants_space(int dataset)
+{
+	struct flock lock = {.l_type = F_WRLCK, .l_start = FOLDER_CLAIM_SPACE, .l_len = 1};
+	AUTO_CLOSE int claims = openat(dataset, "claims", O_RDONLY | O_CLOEXEC);
+
+	return fcntl(claims, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }

@@ -1,11 +1,11 @@
-/* The cache folder, which all of a user's datasets share:
+/* The cache folder, which all of a user's datasets share. Where v1 is another user's, ours is v1-UID.
  *
  *   v1/lock               held while any dataset's usage changes
  *   v1/DATASET/source     SOURCE, for people
- *   v1/DATASET/usage      its disk use (see ledger.h)
+ *   v1/DATASET/usage      its disk use (see quota.h)
  *   v1/DATASET/lock       read-locked by each mount; write-locked by whoever takes its objects away
- *   v1/DATASET/index-HASH a saved index
- *   v1/DATASET/a/KEY...   objects (see entry.h)
+ *   v1/DATASET/claims     empty; mounts lock its bytes to say what they are fetching, and that they lack
+ * space v1/DATASET/index-HASH a saved index v1/DATASET/a/KEY...   objects (see entry.h)
  */
 #pragma once
 
@@ -13,12 +13,17 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "base/macros.h"
 
 #define FOLDER_DATASET_NAME_SIZE 17
+/* The byte of "claims" that is read-locked by each mount that lacks space. */
+#define FOLDER_CLAIM_SPACE 0
 
 /* Opens, and with `create` makes, the "v1" folder under `folder`, or under the default if that is NULL.
  * Returns its descriptor, or -errno; either way `path` is set. */
 int folder_open(const char *folder, bool create, char path[PATH_MAX], struct error *error);
+/* Whether another user could put something else at this absolute path, which has no links. */
+bool folder_can_be_swapped(const char *path);
 
 void folder_dataset_name(const char *identity, char name[FOLDER_DATASET_NAME_SIZE]);
 /* Calls `visit` with each dataset's name and a descriptor of its folder. */
@@ -30,3 +35,8 @@ void folder_each_dataset(int root, void (*visit)(void *context, const char *name
 int folder_lock_dataset(int dataset, bool exclusive);
 /* Whether a mount holds the dataset's lock, other than through `own_lock` (which may be -1). */
 bool folder_dataset_in_use(int dataset, int own_lock);
+
+int folder_open_claims(int dataset);
+/* Sets a lock of this type on some of its bytes. False only if another mount's is in the way. */
+bool folder_claim(int claims, uint64_t first, uint64_t count, short type);
+bool folder_dataset_wants_space(int dataset);

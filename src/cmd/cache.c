@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <time.h>
 
 #include "base/file.h"
@@ -12,7 +13,7 @@
 #include "base/units.h"
 #include "cache/entry.h"
 #include "cache/folder.h"
-#include "cache/ledger.h"
+#include "cache/quota.h"
 #include "cmd/cache-shared.h"
 #include "cmd/command.h"
 
@@ -39,19 +40,19 @@ static bool count_file(void *context, const struct entry_file *file)
 static void count_dataset(struct job *job)
 {
 	job->objects = 0;
-	job->bytes = ledger_overhead(job->dataset);
+	job->bytes = quota_overhead(job->dataset);
 	entry_each(job->dataset, count_file, job);
 }
 
 static void list(struct job *job, const char *id, const char *source)
 {
-	struct ledger_record record;
+	struct quota_record record;
 	char used[32] = "unknown";
 	struct tm parts;
 
 	if (folder_dataset_in_use(job->dataset, -1))
 		snprintf(used, sizeof(used), "in use");
-	else if (ledger_read(job->dataset, &record) == 0 && localtime_r(&(time_t){record.last_used}, &parts))
+	else if (quota_read(job->dataset, &record) == 0 && localtime_r(&(time_t){record.last_used}, &parts))
 		strftime(used, sizeof(used), "%F %R", &parts);
 	count_dataset(job);
 	if (job->datasets == 1)
@@ -78,7 +79,7 @@ static int verify_sparse(int dataset, struct index_key key)
 	char path[CACHE_PATH_SIZE];
 	struct entry_map map;
 	struct stat sums, data;
-	int status = entry_open_map(dataset, key, O_RDONLY, &map);
+	int status = entry_open_map(dataset, key, O_RDONLY, LOCK_SH, &map);
 
 	if (status < 0)
 		return status;
@@ -132,7 +133,7 @@ static void clear(struct job *job, const char *id UNUSED, const char *source)
 		return;
 	}
 	count_dataset(job);
-	ledger_evict(job->dataset, UINT64_MAX);
+	quota_evict(job->dataset, UINT64_MAX);
 	printf("%s: removed %s files, %s\n", source, units_count(job->objects).text,
 	       units_size(job->bytes).text);
 }

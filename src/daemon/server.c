@@ -129,7 +129,7 @@ static void describe_mount(struct server *server)
 	values->source.down = false;
 	snprintf(state->shared->source_name, sizeof(state->shared->source_name), "%s", server->source->name);
 	snprintf(state->shared->cache_path, sizeof(state->shared->cache_path), "%s",
-	         cache_path(server->cache));
+	         cache_safe_path(server->cache));
 }
 
 static int open_cache(const struct server *server, struct cache **cache, struct error *error)
@@ -233,7 +233,7 @@ static int start_engine(struct server *server, struct error *error)
 
 	if (status < 0)
 		return error_set(error, status, "can't map the index: %s", strerror(-status));
-	for (int slot = 0; slot < FOLLOW_MAX_TRACKS; slot++) {
+	for (int slot = 0; slot < SCHEDULE_MAX_SLOTS; slot++) {
 		AUTO_CLOSE int fd = state->schedules[slot];
 
 		if (fd >= 0 && engine_publish(server->engine, fd, slot, NULL) < 0)
@@ -321,29 +321,10 @@ static void finish(struct server *server)
 	cache_close(server->cache);
 }
 
-/* The next server takes up the new folder. Returns only if none can be made. */
-static void replace_deleted_cache(struct server *server)
-{
-	struct error ignored;
-	struct cache *cache;
-
-	if (open_cache(server, &cache, &ignored) < 0)
-		return;
-	log_line("%s was deleted, and has been made again", cache_path(cache));
-	for (uint32_t node = 0; node < engine_index(server->engine)->count; node++)
-		server->state->shared->states[node] = OBJECT_UNKNOWN;
-	_exit(1);
-}
-
 static void serve(struct server *server)
 {
-	for (bool tried = false; !server->stopping || service_is_forgetting(server->service);) {
+	while (!server->stopping || service_is_forgetting(server->service))
 		loop_run_once(server->loop);
-		if (!tried && cache_is_gone(server->cache) && server->channel >= 0 && !server->stopping) {
-			replace_deleted_cache(server);
-			tried = true;
-		}
-	}
 }
 
 int server_run(struct mount_state *state, int channel)
@@ -373,7 +354,7 @@ int server_run(struct mount_state *state, int channel)
 	/* A listing, a call that hangs or an archive's decoding can't be called off, and being killed is a
 	 * fate we are built for. */
 	bool busy = status == -ETIMEDOUT || service_is_refreshing(server.service) ||
-	            (server.engine && engine_is_expanding(server.engine));
+	            (server.engine && engine_is_decompressing(server.engine));
 	if (!busy)
 		finish(&server);
 	if (server.channel < 0)

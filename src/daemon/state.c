@@ -136,7 +136,7 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	                              .shared_fd = -1,
 	                              .index_fd = -1,
 	                              .fuse_fd = -1};
-	for (int slot = 0; slot < FOLLOW_MAX_TRACKS; slot++)
+	for (int slot = 0; slot < SCHEDULE_MAX_SLOTS; slot++)
 		state->schedules[slot] = -1;
 
 	int status = runtime_locate(options->mount_point, &state->runtime, error);

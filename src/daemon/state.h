@@ -4,9 +4,9 @@
 
 #include <signal.h>
 
+#include "abi/schedule.h"
 #include "abi/shared.h"
 #include "daemon/daemon.h"
-#include "engine/follow.h"
 #include "stats/metrics.h"
 
 #define LISTENERS 2 /* at the socket's path, and at its spare address if that could be had */
@@ -27,7 +27,7 @@ struct mount_state {
 	bool serving; /* false until the first server is ready */
 	int index_fd; /* -1 until the first server has one */
 	int fuse_fd;  /* -1 until then too, and without FUSE */
-	int schedules[FOLLOW_MAX_TRACKS];
+	int schedules[SCHEDULE_MAX_SLOTS];
 };
 
 /* The codes of the control_messages on the channel. */

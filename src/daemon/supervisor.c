@@ -123,7 +123,7 @@ static bool take_message(struct supervisor *s)
 		replace_fd(&s->state.index_fd, &message);
 		if (!s->state.serving && !s->ending)
 			let_serve(s);
-	} else if (message.code == CHANNEL_SCHEDULE && message.values[0] < FOLLOW_MAX_TRACKS) {
+	} else if (message.code == CHANNEL_SCHEDULE && message.values[0] < SCHEDULE_MAX_SLOTS) {
 		replace_fd(&s->state.schedules[message.values[0]], &message);
 	} else if (message.code == CHANNEL_READY || message.code == CHANNEL_PING) {
 		if (!s->state.serving && !s->ending)

@@ -8,6 +8,7 @@
 
 #include "abi/shared.h"
 #include "cache/cache.h"
+#include "engine/prefetch/warm.h"
 #include "source/source.h"
 #include "stats/metrics.h"
 
@@ -34,7 +35,7 @@ int engine_new(const struct engine_config *config, int index_fd, struct engine *
 /* Closes the source, and turns the loop until nothing is under way. Every op must be done or cancelled. */
 void engine_free(struct engine *e);
 /* Whether a compressed archive is being decoded, which engine_free would have to wait for. */
-bool engine_is_expanding(const struct engine *e);
+bool engine_is_decompressing(const struct engine *e);
 /* Moves to a refreshed index, in which every earlier node has kept its number. */
 int engine_set_index(struct engine *e, int index_fd);
 const struct index *engine_index(const struct engine *e);
@@ -54,7 +55,8 @@ typedef void engine_done(void *context, const struct engine_result *result);
 /* Counts an open, moves the schedules, and waits until a small file is here. `with_bytes` gives it too. */
 struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, bool with_bytes,
                               engine_done *done, void *context);
-/* The same, but waits for a file of any size, and gives a descriptor of it. */
+/* The same, and gives a descriptor: a sealed copy of a small file, or a large one's cache file if all of it
+ * is there. Otherwise `fd` is -1, and the file is to be read through engine_read and struct blocks. */
 struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
                                          void *context);
 /* Gives fewer than `size` bytes only at the end of the file. */
@@ -66,29 +68,22 @@ void engine_release(struct engine *e, uint32_t node);
 
 /* Whether all of a file's bytes are in the cache. */
 bool engine_is_cached(struct engine *e, uint32_t node);
+/* How many of these bytes, from the first on, are cached, in memory or on their way. */
+uint64_t engine_at_hand(struct engine *e, uint32_t node, uint64_t offset, uint64_t size);
 
 /* Follows the struct schedule in `fd`, which stays the caller's, in place of any with the same name. Returns
  * its slot, which is `slot` unless that is -1; or -errno. */
 int engine_publish(struct engine *e, int fd, int slot, struct error *error);
 void engine_withdraw(struct engine *e, uint32_t folder, uint32_t rank, const char *publisher);
 
-/* Takes in the opens that the preload library noted, and looks at the schedules again. */
+/* Takes in the opens and reads that the preload library noted, and looks at the schedules again. */
 void engine_wake(struct engine *e);
 /* Brings the metrics up to date, and returns them. */
 struct metrics *engine_metrics(struct engine *e);
 
-struct warm;
-
-struct warm_progress {
-	uint64_t bytes_done, bytes, files_done, files_failed;
-};
-
-/* Fetches these files into the cache, in place of others if need be, and takes over `nodes`. `report` runs
- * now and then with -EINPROGRESS, and a last time with the result and, on failure, a sentence; never inside
- * this call. */
-struct warm *engine_warm(struct engine *e, uint32_t *nodes, size_t count,
-                         void (*report)(void *context, int status, const struct warm_progress *progress,
-                                        const char *why),
+/* Fetches these files into the cache, in place of others if need be, and takes over `nodes`. `listener` never
+ * runs inside this call. */
+struct warm *engine_warm(struct engine *e, uint32_t *nodes, size_t count, warm_listener *listener,
                          void *context);
-/* Not from inside `report`. */
+/* Not from inside the listener. */
 void engine_cancel_warm(struct warm *warm);

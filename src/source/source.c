@@ -93,39 +93,6 @@ int source_open(const struct source_config *config, struct source **source, stru
 	return 0;
 }
 
-void source_probe(struct source *source, struct source_list *request)
-{
-	source->type->probe(source, request);
-}
-
-void source_list(struct source *source, struct source_list *request)
-{
-	source->type->list(source, request);
-}
-
-void source_read(struct source *source, struct source_read *request)
-{
-	source->type->read(source, request);
-}
-
-void source_promote(struct source *source, struct source_read *request)
-{
-	if (source->type->promote)
-		source->type->promote(source, request);
-}
-
-void source_wake(struct source *source)
-{
-	if (source->type->wake)
-		source->type->wake(source);
-}
-
-void source_close(struct source *source)
-{
-	if (source)
-		source->type->close(source);
-}
-
 int source_login(const struct source_options *options, const char *runtime_folder, struct error *error)
 {
 	const struct source_type *type = type_for(options->address);

@@ -113,12 +113,40 @@ bool source_unpacks(const char *address);
 /* Picks the back end, and stacks the bandwidth limit and fault injection on it. Copies `config`; what that
  * points to must outlive the source. */
 int source_open(const struct source_config *config, struct source **source, struct error *error);
-void source_probe(struct source *source, struct source_list *request);
-void source_list(struct source *source, struct source_list *request);
-void source_read(struct source *source, struct source_read *request);
-void source_promote(struct source *source, struct source_read *request);
-void source_wake(struct source *source);
-void source_close(struct source *source); /* takes NULL; not from a callback */
+
+static inline void source_probe(struct source *source, struct source_list *request)
+{
+	source->type->probe(source, request);
+}
+
+static inline void source_list(struct source *source, struct source_list *request)
+{
+	source->type->list(source, request);
+}
+
+static inline void source_read(struct source *source, struct source_read *request)
+{
+	source->type->read(source, request);
+}
+
+static inline void source_promote(struct source *source, struct source_read *request)
+{
+	if (source->type->promote)
+		source->type->promote(source, request);
+}
+
+static inline void source_wake(struct source *source)
+{
+	if (source->type->wake)
+		source->type->wake(source);
+}
+
+/* Takes NULL. Not from a callback. */
+static inline void source_close(struct source *source)
+{
+	if (source)
+		source->type->close(source);
+}
 
 /* Lets the user answer the server's questions on the terminal, once, and leaves a login in `runtime_folder`
  * that sources opened with that folder use, in any process. -ENOTTY, with `error` untouched, if nobody can be

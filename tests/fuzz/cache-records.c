@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!mkdtemp(folder) ||
 	    cache_open(&(struct cache_config){folder, 4 * MIB, "", ""}, &cache, NULL) < 0 ||
 	    entry_write_whole(cache_folder(cache), whole, right, 200, false) < 0 ||
-	    cache_put_blocks(cache, sparse, &copy, 0, right, SIZE) < 0)
+	    cache_put_blocks(cache, sparse, &copy, 0, right, SIZE, NULL) < 0)
 		abort();
 	entry_path(whole, "", paths[1]);
 	entry_path(whole, ".sum", paths[2]);
@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			         '0' + (int)(size % 75));
 		damage(cache_folder(cache), paths[which], &c);
 	}
-	cache_survey(cache, take_any, NULL);
+	cache_inventory(cache, take_any, NULL);
 	copy = 0;
 	cache_list_blocks(cache, sparse, &copy, held, 2);
 	if ((cache_get(cache, whole, got, 200) == 0 && memcmp(got, right, 200) != 0) ||

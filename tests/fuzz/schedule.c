@@ -1,54 +1,64 @@
-/* Any bytes as a schedule, and any opens against it, while its writer goes on changing it. */
-#include <string.h>
+/* Any bytes as a schedule of either kind, and any opens against it, while its writer goes on changing it. */
+#include "engine/schedule/schedule.h"
 
 #include "base/cursor.h"
-#include "engine/follow.h"
 #include "tests/unit/engine/flat.h"
 
-#define CAPACITY 256
+#define BYTES (256 * sizeof(uint32_t))
 
-static void count_use(void *context, uint32_t node)
+static struct context context;
+
+static void check_file(void *unused UNUSED, uint32_t node)
 {
-	if (node == INDEX_ROOT || node >= ((const struct index *)context)->count)
+	if (node == INDEX_ROOT || node >= context.index.count)
+		abort();
+}
+
+static void check(const struct upcoming *next)
+{
+	check_file(NULL, next->extent.node);
+	uint64_t size = context.index.nodes[next->extent.node].size;
+	if (next->extent.offset > size || next->extent.length > size - next->extent.offset)
 		abort();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct follower follower;
-	struct index index = flat_index(31);
-	size_t bytes = sizeof(struct schedule) + CAPACITY * sizeof(uint32_t);
-	AUTO_FREE struct schedule *schedule = memset(aligned_alloc(64, bytes), 0, bytes);
 	struct cursor c = cursor_make(data, size);
-	struct track *track = follower.tracks;
+	struct schedule *schedule;
+	struct upcoming next;
 
-	memset(&follower, 0, sizeof(follower));
+	if (!context.metrics) {
+		context = (struct context){.index = flat_index(31), .metrics = metrics_new()};
+		((struct index_node *)context.index.nodes)[1].size = GIB;
+	}
+	AUTO_CLOSE int fd = flat_schedule(1 + cursor_u8(&c) % 2, BYTES, &schedule);
+	struct schedules *s = schedules_new(&context, flat_ignore_drop, NULL);
 	schedule->position = cursor_le(&c, 2);
 	schedule->published = cursor_u8(&c);
-	follow_add(&follower, 0, schedule, CAPACITY, INDEX_ROOT);
+	schedules_publish(s, fd, -1, NULL);
 	for (uint64_t now = 0; c.left; now += 1000) {
 		uint8_t action = cursor_u8(&c), value = cursor_u8(&c);
 
 		if (action % 4 == 0) {
 			schedule->entries[cursor_u8(&c)] = (uint32_t)(value & 0xc0) << 24 | (value & 0x3f);
 		} else if (action % 4 == 1) {
-			schedule->published = (uint64_t)value << (action / 4);
-			follow_update(&follower, track);
+			*(action & 4 ? &schedule->consumed : &schedule->published) = (uint64_t)value
+			                                                             << (action / 8);
+			schedules_update(s, (struct window){cursor_u8(&c), MIB}, GIB, (1 + value) * KIB);
 		} else if (action % 4 == 2) {
-			struct follow_match match =
-			    follow_open(&follower, &index, 1 + value % 31, action / 64, now);
+			struct match match =
+			    schedules_follow(s, 1 + value % 31, action / 64, value > 127, now);
 
-			for (uint64_t place = match.catch_up_from; place < match.catch_up_to; place++)
-				follow_file_at(track, &index, place);
-		} else {
-			uint32_t node = follow_next(track, &index, (struct follow_lead){value, MIB});
-
-			if (node != INDEX_NONE)
-				count_use(&index, node);
+			while (schedules_next_skipped(s, &match, &next))
+				check(&next);
+		} else if (schedules_next(s, &next)) {
+			check(&next);
+			schedules_state(s, next.position);
 		}
 	}
-	follow_each_use(track, &index, count_use, &index);
-	follow_remove(&follower, 0);
-	free((void *)index.nodes);
+	schedules_each_use(s, check_file, NULL);
+	schedules_free(s);
+	munmap(schedule, sizeof(*schedule) + BYTES);
 	return 0;
 }

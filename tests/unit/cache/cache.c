@@ -65,7 +65,7 @@ static uint64_t fill(struct cache *dataset, uint64_t first)
 {
 	uint64_t count = 0;
 
-	while (cache_put(dataset, key(first + count), bytes, 5000) == 0)
+	while (cache_put(dataset, key(first + count), bytes, 5000, NULL) == 0)
 		count++;
 	return count;
 }
@@ -81,20 +81,20 @@ static void damage(struct index_key object, uint64_t copy, off_t offset)
 
 Test(cache, a_damaged_object_is_reported_once_and_can_be_put_again)
 {
-	cr_assert_eq(cache_put(cache, key(1), bytes, 5000), 0);
+	cr_assert_eq(cache_put(cache, key(1), bytes, 5000, NULL), 0);
 	damage(key(1), 0, 4000);
 	cr_assert_eq(cache_get(cache, key(1), got, 5000), -EBADMSG);
 	cr_assert_eq(cache_get(cache, key(1), got, 5000), -ENOENT);
-	cr_assert_eq(cache_put(cache, key(1), bytes, 5000), 0);
+	cr_assert_eq(cache_put(cache, key(1), bytes, 5000, NULL), 0);
 	cr_assert_eq(cache_get(cache, key(1), got, 5000), 0);
 	cr_assert_arr_eq(got, bytes, 5000);
 }
 
 Test(cache, putting_over_a_damaged_object_mends_it)
 {
-	cr_assert_eq(cache_put(cache, key(1), bytes, 5000), 0);
+	cr_assert_eq(cache_put(cache, key(1), bytes, 5000, NULL), 0);
 	damage(key(1), 0, 4000);
-	cr_assert_eq(cache_put(cache, key(1), bytes, 5000), 0);
+	cr_assert_eq(cache_put(cache, key(1), bytes, 5000, NULL), 0);
 	cr_assert_eq(cache_get(cache, key(1), got, 5000), 0);
 }
 
@@ -102,8 +102,8 @@ Test(cache, an_object_under_another_name_fails_its_checksum)
 {
 	char from[CACHE_PATH_SIZE], to[CACHE_PATH_SIZE];
 
-	cr_assert_eq(cache_put(cache, key(1), bytes, 5000), 0);
-	cr_assert_eq(cache_put(cache, key(2), bytes + 1, 5000), 0);
+	cr_assert_eq(cache_put(cache, key(1), bytes, 5000, NULL), 0);
+	cr_assert_eq(cache_put(cache, key(2), bytes + 1, 5000, NULL), 0);
 	cache_data_path(key(1), 0, from);
 	cache_data_path(key(2), 0, to);
 	cr_assert_eq(renameat(cache_folder(cache), from, cache_folder(cache), to), 0);
@@ -123,7 +123,8 @@ Test(cache, blocks_are_kept_and_checked_one_by_one)
 	uint64_t copy = 0;
 	uint8_t held[4];
 
-	cr_assert_eq(cache_put_blocks(cache, key(1), &copy, 2 * CACHE_BLOCK, bytes, CACHE_BLOCK + 100), 0);
+	cr_assert_eq(cache_put_blocks(cache, key(1), &copy, 2 * CACHE_BLOCK, bytes, CACHE_BLOCK + 100, NULL),
+	             0);
 	cr_assert_eq(cache_list_blocks(cache, key(1), &copy, held, 4), 0);
 	cr_assert_arr_eq(held, ((uint8_t[]){0, 0, 1, 1}), 4);
 	cr_assert_eq(cache_get_blocks(cache, key(1), &copy, 0, got, CACHE_BLOCK), -ENOENT);
@@ -137,24 +138,24 @@ Test(cache, a_sparse_object_that_was_evicted_and_begun_again_is_another_copy)
 {
 	uint64_t first = 0, second = 0;
 
-	cr_assert_eq(cache_put_blocks(cache, key(1), &first, 0, bytes, CACHE_BLOCK), 0);
+	cr_assert_eq(cache_put_blocks(cache, key(1), &first, 0, bytes, CACHE_BLOCK, NULL), 0);
 	cr_assert_gt(cache_remove(cache, key(1)), CACHE_BLOCK);
-	cr_assert_eq(cache_put_blocks(cache, key(1), &second, CACHE_BLOCK, bytes, CACHE_BLOCK), 0);
+	cr_assert_eq(cache_put_blocks(cache, key(1), &second, CACHE_BLOCK, bytes, CACHE_BLOCK, NULL), 0);
 	cr_assert_neq(first, second);
-	cr_assert_eq(cache_put_blocks(cache, key(1), &first, 0, bytes, CACHE_BLOCK), -ESTALE);
+	cr_assert_eq(cache_put_blocks(cache, key(1), &first, 0, bytes, CACHE_BLOCK, NULL), -ESTALE);
 }
 
 Test(cache, scattered_blocks_stay_within_the_limit)
 {
 	uint64_t copy = 0, count = 0;
 
-	while (cache_put_blocks(cache, key(1), &copy, count * GIB, bytes, CACHE_BLOCK) == 0)
+	while (cache_put_blocks(cache, key(1), &copy, count * GIB, bytes, CACHE_BLOCK, NULL) == 0)
 		count++;
 	cr_assert_gt(count, 20);
 	cr_assert_leq(measured(), LIMIT);
 }
 
-Test(cache, an_idle_dataset_gives_up_its_room_and_one_in_use_does_not)
+Test(cache, an_idle_dataset_gives_up_its_space_and_one_in_use_does_not)
 {
 	struct cache *other = open_dataset("two");
 	uint64_t count = fill(other, 0);
@@ -172,13 +173,13 @@ static bool count_object(void *context, struct index_key object UNUSED, uint64_t
 	return ++*(uint64_t *)context;
 }
 
-Test(cache, a_survey_finds_the_room_that_deleted_files_left)
+Test(cache, an_inventory_finds_the_space_that_deleted_files_left)
 {
 	uint64_t count = fill(cache, 0), found = 0;
 
 	for (uint64_t i = 0; i < count / 2; i++)
 		entry_remove(cache_folder(cache), key(i));
-	cache_survey(cache, count_object, &found);
+	cache_inventory(cache, count_object, &found);
 	cr_assert_eq(found, count - count / 2);
 	cr_assert_gt(fill(cache, count), count / 3);
 	cr_assert_leq(measured(), LIMIT);

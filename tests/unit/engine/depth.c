@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "base/clock.h"
-#include "engine/depth.h"
+#include "engine/prefetch/depth.h"
 
 /* Keeps a link full for a while, and returns the share of its rate that the last round got. */
 static double saturate(struct depth *depth, uint64_t delay, double reads_a_second)
@@ -18,7 +18,8 @@ static double saturate(struct depth *depth, uint64_t delay, double reads_a_secon
 			uint64_t end = now + took * i / reads;
 
 			depth_note_limited(depth);
-			depth_note_read(depth, 1000, end - (round ? took : delay), end, false);
+			depth_note_transfer(
+			    depth, &(struct transfer){1000, end - (round ? took : delay), end, false, false});
 		}
 		now += took;
 		rate = (double)reads / (double)took * 1e9;

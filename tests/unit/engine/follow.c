@@ -1,27 +1,32 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "engine/follow.h"
+#include "engine/schedule/slot.h"
 #include "flat.h"
 
-static struct follower *follower;
-static struct index files;
+static struct context context;
+static struct schedules *schedules;
 static struct schedule *schedule;
+static int schedule_fd;
 static uint32_t file_count;
-static uint8_t *fetched; /* by place */
+static uint8_t *fetched; /* by entry */
 static uint64_t now;
+
+static void take_up(void)
+{
+	schedules = schedules_new(&context, flat_ignore_drop, NULL);
+	cr_assert_eq(schedules_publish(schedules, schedule_fd, -1, NULL), 0);
+	schedules_update(schedules, (struct window){2048, 64 * MIB}, GIB, MIB);
+}
 
 static void prepare(uint32_t count, uint32_t epochs)
 {
 	uint64_t capacity = (uint64_t)epochs * (count + 1);
-	size_t size = divide_up(sizeof(*schedule) + capacity * sizeof(uint32_t), 64) * 64;
 
 	file_count = count;
-	files = flat_index(count);
-	follower = mem_new(struct follower);
+	context = (struct context){.index = flat_index(count), .metrics = metrics_new()};
 	fetched = mem_zero(capacity, 1);
-	schedule = memset(aligned_alloc(64, size), 0, size);
+	schedule_fd = flat_schedule(SCHEDULE_VERSION, capacity * sizeof(uint32_t), &schedule);
 	for (uint32_t epoch = 0; epoch < epochs; epoch++) {
 		uint32_t *entries = schedule->entries + (uint64_t)epoch * (count + 1);
 
@@ -29,36 +34,35 @@ static void prepare(uint32_t count, uint32_t epochs)
 		flat_shuffle(entries + 1, count, epoch + 1);
 	}
 	schedule->published = capacity;
-	follow_add(follower, 0, schedule, capacity, INDEX_ROOT);
+	take_up();
 }
 
 static void clean(void)
 {
-	follow_remove(follower, 0);
-	free(follower);
-	free(schedule);
+	schedules_free(schedules);
+	metrics_free(context.metrics);
 	free(fetched);
-	free((void *)files.nodes);
+	free((void *)context.index.nodes);
 }
 
 TestSuite(follow, .fini = clean);
 
 static void fetch_ahead(void)
 {
-	while (follow_next(follower->tracks, &files, (struct follow_lead){2048, 64 * MIB}) != INDEX_NONE)
-		fetched[follower->tracks[0].cursor - 1] = true;
+	for (struct upcoming next; schedules_next(schedules, &next);)
+		fetched[next.position.entry] = true;
 }
 
 /* Returns whether the sample had been fetched. */
 static bool open_sample(uint32_t epoch, uint32_t sample, uint32_t reader)
 {
-	uint64_t place = (uint64_t)epoch * (file_count + 1) + 1 + sample;
-	bool was_fetched = fetched[place];
-	struct follow_match match =
-	    follow_open(follower, &files, schedule->entries[place], reader, now += MILLISECOND);
+	uint64_t entry = (uint64_t)epoch * (file_count + 1) + 1 + sample;
+	bool was_fetched = fetched[entry];
+	struct match match =
+	    schedules_follow(schedules, schedule->entries[entry], reader, false, now += MILLISECOND);
 
-	for (uint64_t at = match.catch_up_from; at < match.catch_up_to; at++)
-		fetched[at] = true;
+	for (struct upcoming next; schedules_next_skipped(schedules, &match, &next);)
+		fetched[next.position.entry] = true;
 	fetch_ahead();
 	return was_fetched;
 }
@@ -82,11 +86,11 @@ Test(follow, a_million_samples_are_all_fetched_ahead)
 {
 	prepare(1000000, 1);
 	cr_assert_eq(load(0, 0, 1000000, 4, 64), 0);
-	cr_assert_geq(follower->tracks[0].predicted, 999990);
+	cr_assert_geq(schedules->slots[0].predicted, 999990);
 	cr_assert_eq(schedule->position, 1000001);
 }
 
-Test(follow, workers_spread_wider_than_the_lead_miss_only_the_starts_of_batches)
+Test(follow, workers_spread_wider_than_the_window_miss_only_the_starts_of_batches)
 {
 	prepare(200000, 1);
 	cr_assert_leq(load(0, 0, 200000, 16, 512), 2 * 200000 / 512);
@@ -96,11 +100,11 @@ Test(follow, it_runs_across_epochs_but_only_a_little_way_into_the_next)
 {
 	prepare(800, 3);
 	fetch_ahead();
-	cr_assert_gt(follower->tracks[0].cursor, 802);
-	cr_assert_leq(follower->tracks[0].cursor, 802 + 100);
+	cr_assert_gt(schedules->slots[0].next, 802);
+	cr_assert_leq(schedules->slots[0].next, 802 + 100);
 	for (uint32_t epoch = 0; epoch < 3; epoch++) {
 		cr_assert_eq(load(epoch, 0, 800, 2, 16), 0);
-		cr_assert_eq(follower->tracks[0].epoch, epoch);
+		cr_assert_eq(schedules->slots[0].epoch, epoch);
 	}
 }
 
@@ -108,7 +112,7 @@ Test(follow, a_job_that_resumes_far_into_the_schedule_is_found)
 {
 	prepare(100000, 3);
 	cr_assert_leq(load(2, 50000, 60000, 4, 32), 16);
-	cr_assert_eq(follower->tracks[0].epoch, 2);
+	cr_assert_eq(schedules->slots[0].epoch, 2);
 }
 
 Test(follow, a_job_that_starts_over_is_found)
@@ -117,7 +121,7 @@ Test(follow, a_job_that_starts_over_is_found)
 	load(0, 0, 50000, 2, 32);
 	memset(fetched, 0, 100002);
 	cr_assert_leq(load(0, 0, 5000, 2, 32), 8);
-	cr_assert_eq(follower->tracks[0].epoch, 0);
+	cr_assert_eq(schedules->slots[0].epoch, 0);
 }
 
 Test(follow, a_stray_open_leaves_the_position_alone)
@@ -135,9 +139,9 @@ Test(follow, another_order_is_counted_as_strays)
 	prepare(20000, 1);
 	flat_shuffle(order, 20000, 99);
 	for (uint32_t i = 0; i < 20000; i++)
-		follow_open(follower, &files, order[i], 1, now += MILLISECOND);
-	cr_assert_gt(follower->tracks[0].strayed, 19000);
-	cr_assert_lt(follower->tracks[0].predicted, 1000);
+		schedules_follow(schedules, order[i], 1, false, now += MILLISECOND);
+	cr_assert_gt(schedules->slots[0].strayed, 19000);
+	cr_assert_lt(schedules->slots[0].predicted, 1000);
 }
 
 Test(follow, a_new_server_goes_on_from_the_stored_position)
@@ -145,11 +149,13 @@ Test(follow, a_new_server_goes_on_from_the_stored_position)
 	prepare(10000, 2);
 	load(0, 0, 10000, 1, 10);
 	load(1, 0, 500, 1, 10);
-	follow_remove(follower, 0);
-	follow_add(follower, 0, schedule, 20002, INDEX_ROOT);
-	cr_assert_eq(follower->tracks[0].epoch, 1);
-	cr_assert_eq(follow_next(follower->tracks, &files, (struct follow_lead){64, MIB}),
-	             schedule->entries[10002 + 500]);
+	schedules_free(schedules);
+	take_up();
+	cr_assert_eq(schedules->slots[0].epoch, 1);
+
+	struct upcoming next;
+	cr_assert(schedules_next(schedules, &next));
+	cr_assert_eq(next.extent.node, schedule->entries[10002 + 500]);
 }
 
 Test(follow, an_epoch_that_is_broken_off_is_left_behind)
@@ -157,7 +163,7 @@ Test(follow, an_epoch_that_is_broken_off_is_left_behind)
 	prepare(5000, 2);
 	load(0, 0, 1000, 2, 32);
 	load(1, 0, 200, 2, 32);
-	cr_assert_eq(follower->tracks[0].epoch, 1);
+	cr_assert_eq(schedules->slots[0].epoch, 1);
 	cr_assert_eq(load(1, 200, 5000, 2, 32), 0);
 }
 

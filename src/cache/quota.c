@@ -1,0 +1,390 @@
+#include "cache/quota.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/statvfs.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/mem.h"
+#include "cache/entry.h"
+#include "cache/folder.h"
+
+#define USAGE_MAGIC "mdsusage"
+#define USAGE_VERSION 1
+#define VIEW_LIFE (250 * MILLISECOND)
+#define LOCK_TIMEOUT (2 * SECOND)
+/* The cache folder's own blocks, and the first block of each subfolder, which appear without being reserved.
+ */
+#define UNRESERVED_BLOCKS 24
+
+struct usage_file {
+	char magic[8];
+	uint64_t version;
+	struct quota_record record;
+	uint64_t checksum;
+};
+
+struct quota {
+	int root, dataset, dataset_lock, folder_lock;
+	char name[FOLDER_DATASET_NAME_SIZE];
+	uint64_t limit, margin, credit_step;
+
+	/* Held to change anything below, and around folder_lock. The atomics are read without it, for
+	 * estimates. */
+	pthread_mutex_t mutex;
+	_Atomic uint64_t credit; /* counted in `recorded`, and not spent yet */
+	_Atomic uint64_t recorded, others_live, others_idle;
+	_Atomic uint64_t owed; /* to mounted datasets that lack space, and have less than their share */
+	_Atomic uint64_t viewed_at, evictions;
+	_Atomic bool shared;
+	uint64_t reserved_since_recount;
+	char oldest_idle[FOLDER_DATASET_NAME_SIZE];
+};
+
+int quota_read(int dataset, struct quota_record *record)
+{
+	AUTO_CLOSE int fd = openat(dataset, "usage", O_RDONLY | O_CLOEXEC);
+	struct usage_file file;
+
+	*record = (struct quota_record){0};
+	if (fd < 0)
+		return -errno;
+	if (file_read_at(fd, &file, sizeof(file), 0) < 0 || file.version != USAGE_VERSION ||
+	    file.checksum != XXH3_64bits(&file, offsetof(struct usage_file, checksum)))
+		return -EBADMSG;
+	*record = file.record;
+	return 0;
+}
+
+int quota_write(int dataset, const struct quota_record *record)
+{
+	AUTO_CLOSE int fd = openat(dataset, "usage", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+	struct usage_file file = {.version = USAGE_VERSION, .record = *record};
+
+	if (fd < 0)
+		return -errno;
+	memcpy(file.magic, USAGE_MAGIC, sizeof(file.magic));
+	file.checksum = XXH3_64bits(&file, offsetof(struct usage_file, checksum));
+	return file_write_at(fd, &file, sizeof(file), 0);
+}
+
+uint64_t quota_overhead(int dataset)
+{
+	DIR *listing = file_list(dataset, ".");
+	uint64_t bytes = 0;
+
+	for (struct dirent *entry; listing && (entry = readdir(listing));)
+		if (strcmp(entry->d_name, "..") != 0)
+			bytes += entry_disk_use(dataset, entry->d_name);
+	if (listing)
+		closedir(listing);
+	return bytes;
+}
+
+struct eviction {
+	int dataset;
+	uint64_t wanted, freed, objects;
+};
+
+static bool evict_file(void *context, const struct entry_file *file)
+{
+	struct eviction *eviction = context;
+	bool object = file->kind == ENTRY_WHOLE || file->kind == ENTRY_MAP;
+
+	if (file->kind != ENTRY_JUNK)
+		eviction->freed += entry_remove(eviction->dataset, file->key);
+	if (!object)
+		eviction->freed += entry_unlink(eviction->dataset, file->path);
+	eviction->objects += object;
+	return eviction->freed < eviction->wanted;
+}
+
+/* The lock file stays, since a mount may be waiting on it. */
+static void remove_all_but_lock(int dataset)
+{
+	DIR *listing = file_list(dataset, ".");
+
+	for (struct dirent *entry; listing && (entry = readdir(listing));)
+		if (entry->d_name[0] != '.' && strcmp(entry->d_name, "lock") != 0)
+			file_remove_tree(dataset, entry->d_name);
+	if (listing)
+		closedir(listing);
+}
+
+uint64_t quota_evict(int dataset, uint64_t bytes)
+{
+	struct eviction eviction = {.dataset = dataset, .wanted = bytes};
+	struct quota_record record;
+
+	if (entry_each(dataset, evict_file, &eviction)) {
+		remove_all_but_lock(dataset);
+	} else if (quota_read(dataset, &record) == 0) {
+		record.bytes -= min_u64(record.bytes, eviction.freed);
+		quota_write(dataset, &record);
+	}
+	return eviction.objects;
+}
+
+struct view {
+	struct quota *quota;
+	uint64_t live, idle;
+	uint64_t mounted, neediest; /* other datasets in use; the least that one of them has and wants more */
+	int64_t oldest;
+};
+
+static void view_dataset(void *context, const char *name, int dataset)
+{
+	struct view *view = context;
+	struct quota_record record;
+	int status = quota_read(dataset, &record);
+
+	if (strcmp(name, view->quota->name) == 0) {
+		if (status == 0)
+			view->quota->recorded = record.bytes;
+	} else if (status == -ENOENT) {
+		view->live += entry_disk_use(dataset, ".");
+	} else if (folder_dataset_in_use(dataset, -1)) {
+		view->live += record.bytes + view->quota->margin;
+		view->mounted++;
+		if (folder_dataset_wants_space(dataset))
+			view->neediest = min_u64(view->neediest, record.bytes + view->quota->margin);
+	} else {
+		view->idle += record.bytes + view->quota->margin;
+		if (record.last_used < view->oldest) {
+			view->oldest = record.last_used;
+			snprintf(view->quota->oldest_idle, sizeof(view->quota->oldest_idle), "%s", name);
+		}
+	}
+}
+
+static void refresh_view(struct quota *quota)
+{
+	struct view view = {.quota = quota, .neediest = UINT64_MAX, .oldest = INT64_MAX};
+
+	quota->oldest_idle[0] = '\0';
+	folder_each_dataset(quota->root, view_dataset, &view);
+	quota->others_live = view.live;
+	quota->others_idle = view.idle;
+	/* A step at a time, since nobody knows how much the other will use. */
+	uint64_t share = quota->limit / (view.mounted + 1);
+	quota->owed =
+	    min_u64(minus_u64(share, view.neediest), quota->recorded > share + share / 16 ? share / 4 : 0);
+	if (folder_dataset_in_use(quota->dataset, quota->dataset_lock))
+		quota->shared = true;
+	quota->viewed_at = clock_now();
+}
+
+static uint64_t total(const struct quota *quota)
+{
+	return quota->margin + quota->recorded + quota->others_live + quota->others_idle;
+}
+
+/* A stopped process may hold the lock for ever; then we keep nothing rather than hang. */
+static bool lock_folder(struct quota *quota)
+{
+	if (file_lock(quota->folder_lock, LOCK_EX, LOCK_TIMEOUT) < 0)
+		return false;
+	refresh_view(quota);
+	return true;
+}
+
+static void unlock_folder(struct quota *quota)
+{
+	flock(quota->folder_lock, LOCK_UN);
+}
+
+static int record_usage(struct quota *quota, uint64_t bytes, uint64_t credit)
+{
+	int status = quota_write(quota->dataset, &(struct quota_record){bytes, time(NULL)});
+
+	if (status == 0) {
+		quota->recorded = bytes;
+		quota->credit = credit;
+	}
+	return status;
+}
+
+static void return_credit(struct quota *quota)
+{
+	if (lock_folder(quota)) {
+		record_usage(quota, minus_u64(quota->recorded, quota->credit), 0);
+		unlock_folder(quota);
+	}
+}
+
+/* With the folder locked. */
+static void evict_idle(struct quota *quota, uint64_t space_wanted)
+{
+	while (quota->oldest_idle[0] && total(quota) + space_wanted > quota->limit) {
+		uint64_t before = quota->others_idle;
+		AUTO_CLOSE int dataset =
+		    openat(quota->root, quota->oldest_idle, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		AUTO_CLOSE int lock = folder_lock_dataset(dataset, true);
+
+		if (lock < 0)
+			return;
+		quota->evictions += quota_evict(dataset, total(quota) + space_wanted - quota->limit);
+		close(lock);
+		lock = -1;
+		refresh_view(quota);
+		if (quota->others_idle >= before)
+			return;
+	}
+}
+
+static int extend_credit(struct quota *quota, uint64_t needed)
+{
+	if (!lock_folder(quota))
+		return -ENOSPC;
+	int status = -ENOSPC;
+	if (total(quota) - quota->others_idle + needed <= quota->limit) {
+		if (total(quota) + needed > quota->limit)
+			evict_idle(quota, max_u64(needed, min_u64(quota->credit_step, 4 * MIB)));
+		uint64_t grant =
+		    min_u64(max_u64(needed, quota->credit_step), minus_u64(quota->limit, total(quota)));
+		if (grant >= needed)
+			status = record_usage(quota, quota->recorded + grant, quota->credit + grant);
+	}
+	unlock_folder(quota);
+	return status;
+}
+
+struct count {
+	int dataset;
+	uint64_t bytes;
+};
+
+static bool count_file(void *context, const struct entry_file *file)
+{
+	struct count *count = context;
+
+	count->bytes += entry_disk_use(count->dataset, file->path);
+	return true;
+}
+
+/* A dataset whose usage file was damaged or deleted would count as empty, and never be evicted. */
+static void repair_record(void *context UNUSED, const char *name UNUSED, int dataset)
+{
+	struct count count = {.dataset = dataset};
+	struct quota_record record;
+
+	int status = quota_read(dataset, &record);
+	if (status == 0 || cache_may_pass(status))
+		return;
+	entry_each(dataset, count_file, &count);
+	if (count.bytes)
+		quota_write(dataset, &(struct quota_record){.bytes = count.bytes + quota_overhead(dataset)});
+}
+
+struct quota *quota_open(int root, int root_lock, const char *name, int dataset, int lock, uint64_t limit)
+{
+	struct quota *quota = mem_new(struct quota);
+	struct statvfs disk = {.f_frsize = 4096};
+
+	quota->root = root;
+	quota->dataset = dataset;
+	quota->dataset_lock = lock;
+	quota->folder_lock = root_lock;
+	snprintf(quota->name, sizeof(quota->name), "%s", name);
+	pthread_mutex_init(&quota->mutex, NULL);
+	fstatvfs(root, &disk);
+	quota->margin = UNRESERVED_BLOCKS * min_u64(disk.f_frsize, 4096);
+	if (lock_folder(quota)) {
+		folder_each_dataset(root, repair_record, NULL);
+		unlock_folder(quota);
+	}
+	return_credit(quota); /* reads the folder's usage, and marks this dataset as just used */
+	quota->limit = limit ? limit : ((uint64_t)disk.f_bavail * disk.f_frsize + total(quota)) / 2;
+	quota->credit_step = clamp_u64(quota->limit / 64, 64 * KIB, 64 * MIB);
+	return quota;
+}
+
+void quota_close(struct quota *quota)
+{
+	if (!quota)
+		return;
+	return_credit(quota);
+	pthread_mutex_destroy(&quota->mutex);
+	free(quota);
+}
+
+struct cache_usage quota_usage(struct quota *quota)
+{
+	if (clock_now() - quota->viewed_at > VIEW_LIFE && pthread_mutex_trylock(&quota->mutex) == 0) {
+		if (flock(quota->folder_lock, LOCK_SH | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
+			refresh_view(quota);
+			unlock_folder(quota);
+		}
+		pthread_mutex_unlock(&quota->mutex);
+	}
+	uint64_t credit = quota->credit, used = minus_u64(total(quota), credit) + quota->owed;
+	return (struct cache_usage){
+	    .limit = quota->limit,
+	    .own = minus_u64(quota->recorded, credit),
+	    .space = minus_u64(quota->limit + quota->others_idle, used),
+	    .excess = minus_u64(used, quota->limit + (quota->owed ? quota->others_idle : 0)),
+	    .evictions = quota->evictions,
+	    .shared = quota->shared,
+	};
+}
+
+int quota_take(struct quota *quota, uint64_t bytes)
+{
+	pthread_mutex_lock(&quota->mutex);
+	int status = quota->credit < bytes ? extend_credit(quota, bytes - quota->credit) : 0;
+	if (status == 0) {
+		quota->credit -= bytes;
+		quota->reserved_since_recount += bytes;
+	}
+	pthread_mutex_unlock(&quota->mutex);
+	return status;
+}
+
+void quota_give_back(struct quota *quota, uint64_t bytes)
+{
+	pthread_mutex_lock(&quota->mutex);
+	quota->credit += bytes;
+	if (quota->credit > 2 * quota->credit_step || total(quota) + quota->owed > quota->limit)
+		return_credit(quota);
+	pthread_mutex_unlock(&quota->mutex);
+}
+
+void quota_trim(struct quota *quota)
+{
+	pthread_mutex_lock(&quota->mutex);
+	if (lock_folder(quota)) {
+		evict_idle(quota, 0);
+		unlock_folder(quota);
+	}
+	pthread_mutex_unlock(&quota->mutex);
+}
+
+void quota_begin_recount(struct quota *quota)
+{
+	pthread_mutex_lock(&quota->mutex);
+	quota->reserved_since_recount = 0;
+	pthread_mutex_unlock(&quota->mutex);
+}
+
+void quota_end_recount(struct quota *quota, uint64_t bytes)
+{
+	pthread_mutex_lock(&quota->mutex);
+	if (lock_folder(quota)) {
+		bytes += quota->reserved_since_recount;
+		/* Another mount's credit and writes are in the record, and we can't tell how much of it they
+		 * are. */
+		struct quota_record record;
+		if (quota->shared && quota_read(quota->dataset, &record) == 0)
+			bytes = max_u64(bytes, minus_u64(record.bytes, quota->credit));
+		record_usage(quota, bytes, 0);
+		unlock_folder(quota);
+	}
+	pthread_mutex_unlock(&quota->mutex);
+}

@@ -1,0 +1,118 @@
+#include <errno.h>
+
+#include "engine/loader/fetch.h"
+
+/* Beyond this backlog a slow cache disk loses what is fetched, rather than the readers their speed. */
+#define MAX_STORING 8192
+#define MAX_STORING_BYTES (160 * MIB)
+
+struct extent blocks_within(const struct index_node *record, struct extent extent)
+{
+	uint64_t block = object_block_size(record), end = extent.offset + extent.length;
+	uint64_t start = divide_up(extent.offset, block) * block;
+
+	return (struct extent){extent.node, start,
+	                       minus_u64(end == record->size ? end : end / block * block, start)};
+}
+
+struct extent blocks_around(const struct index_node *record, struct extent extent)
+{
+	uint64_t block = object_block_size(record), start = extent.offset / block * block;
+	uint64_t end = divide_up(extent.offset + extent.length, block) * block;
+
+	return (struct extent){extent.node, start, min_u64(end, record->size) - start};
+}
+
+bool store_reserve(struct fetch *fetch)
+{
+	struct loader *l = fetch->loader;
+	uint64_t length = blocks_within(&fetch->record, fetch->extent).length;
+	uint64_t cost = object_is_sparse(&fetch->record) ? cache_blocks_cost(l->c->cache, length)
+	                                                 : cache_cost(l->c->cache, length);
+
+	if (!fetch->reservation && length && !object_is_member(&fetch->record) &&
+	    residency_make_space(l->residency, fetch->extent.node, cost, fetch->mark))
+		cache_reserve(l->c->cache, &fetch->reservation, cost);
+	return fetch->reservation;
+}
+
+static void run(struct loop_job *job)
+{
+	struct fetch *fetch = container_of(job, struct fetch, job);
+	struct cache *cache = fetch->loader->c->cache;
+	struct extent blocks = blocks_within(&fetch->record, fetch->extent);
+	const uint8_t *data = fetch->data + (blocks.offset - fetch->extent.offset);
+
+	if (object_is_sparse(&fetch->record))
+		fetch->status = cache_put_blocks(cache, fetch->key, &fetch->copy, blocks.offset, data,
+		                                 blocks.length, &fetch->reservation);
+	else
+		fetch->status = cache_put(cache, fetch->key, data, blocks.length, &fetch->reservation);
+}
+
+static void done(struct loop_job *job);
+
+static void begin(struct fetch *fetch)
+{
+	fetch->ahead_of_eviction = residency_is_evicting(fetch->loader->residency);
+	obtain_work(fetch, run, done);
+}
+
+static void done(struct loop_job *job)
+{
+	struct fetch *fetch = container_of(job, struct fetch, job);
+	struct loader *l = fetch->loader;
+	struct extent blocks = blocks_within(&fetch->record, fetch->extent);
+	bool evicting = residency_is_evicting(l->residency);
+
+	if ((fetch->status == -ENOSPC || fetch->status == -ESTALE) &&
+	    (fetch->ahead_of_eviction || evicting)) {
+		if (evicting)
+			list_append(&l->crowded_out, &fetch->link);
+		else
+			begin(fetch);
+		return;
+	}
+	metrics_stage(l->c->metrics, STAGE_CACHE_WRITE, clock_now() - fetch->since);
+	bool stored = fetch->status == 0 && objects_set_ready(l->objects, blocks, fetch->copy);
+	if (fetch->status == -ESTALE)
+		objects_reload(l->objects, blocks.node);
+	if (fetch->status == -ENOENT)
+		residency_check(l->residency);
+	if (!stored && fetch->status != -ENOSPC && object_is_sparse(&fetch->record) &&
+	    fetch->copy != objects_copy(l->objects, blocks.node) && fetch->attempts++ == 0) {
+		begin(fetch);
+		return;
+	}
+	l->c->values->bytes_not_kept += fetch->extent.length - (stored ? blocks.length : 0);
+	if (stored && blocks.length == fetch->extent.length)
+		fetch_end(fetch, 0, NULL);
+	else
+		fetch_hold(fetch);
+}
+
+void store(struct fetch *fetch)
+{
+	struct loader *l = fetch->loader;
+	bool behind = l->usage.storing > MAX_STORING || l->usage.storing_bytes > MAX_STORING_BYTES;
+
+	if (!fetch->reservation || (behind && !fetch->durable)) {
+		l->c->values->bytes_not_kept +=
+		    fetch->produced && fetch->presence == PRESENCE_COMING ? fetch->extent.length : 0;
+		fetch_hold(fetch);
+		return;
+	}
+	fetch_set_presence(fetch, PRESENCE_STORING);
+	fetch->attempts = 0;
+	begin(fetch);
+	fetch_answer(fetch, 0, NULL, false, UINT64_MAX);
+}
+
+void loader_resume(struct loader *l)
+{
+	list_for_each (link, &l->crowded_out) {
+		list_remove(link);
+		begin(container_of(link, struct fetch, link));
+	}
+	decompress_advance(l);
+}
