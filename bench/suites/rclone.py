@@ -1,6 +1,6 @@
 """Training from a WebDAV server through rclone://, beside warm local disk and `rclone mount`.
 
-The server is `rclone serve webdav` on this machine, behind a relay. Both contenders use conda-forge's rclone,
+The server is Apache's mod_dav on this machine, behind a relay. Both contenders use conda-forge's rclone,
 with its limit on WebDAV requests lifted. The peer trains once, for a bounded time.
 """
 
@@ -12,14 +12,21 @@ from harness import stores
 
 ROUND_TRIP = 10
 RCLONE = harness.CONDA / "bin/rclone"
+WEBDAV = f"""
+    LoadModule dav_module {stores.APACHE_MODULES}/mod_dav.so
+    LoadModule dav_fs_module {stores.APACHE_MODULES}/mod_dav_fs.so
+    MaxKeepAliveRequests 0
+    DirectoryIndex disabled
+    <Location />
+        Dav on
+    </Location>"""
 
 
 def run(bench):
-    if not RCLONE.exists():
-        raise Skipped("needs a current rclone, from the conda-forge environment")
+    if not (RCLONE.exists() and stores.APACHE):
+        raise Skipped("needs apache2, and a current rclone from the conda-forge environment")
     photos = bench.photos()
-    serve = [RCLONE, "serve", "webdav", photos.path, "--read-only", "--addr={address}"]
-    server = bench.enter_context(stores.CommandServer(*serve))
+    server = bench.enter_context(stores.Apache(photos.path, WEBDAV))
     env = {
         **stores.isolated_environment(),
         "PATH": f"{RCLONE.parent}:{os.environ['PATH']}",
