@@ -36,11 +36,11 @@ enum index_flags {
 	INDEX_UNLISTED = 1, /* in no folder's children: an archive, a page, or a leftover of a refresh */
 	INDEX_PAGE = 2,     /* decoded whole in memory, and cached decoded, for the members inside it */
 	INDEX_STREAMED =
-	    4, /* too large for memory: decoded into the cache, block by block, by archive_expand */
+	    4, /* too large for memory: decoded into the cache, block by block, by archive_decompress */
 	INDEX_SOURCE = 8, /* this file is SOURCE itself, so its path at the source is "" */
 };
 
-#define INDEX_RAW 0           /* the codec of bytes that need no decoding; archive/archive.h has the others */
+#define INDEX_RAW 0           /* the codec of bytes that need no decoding; archive/format.h has the others */
 #define INDEX_MAX_DECODED GIB /* bounds `size` and `length` of what is decoded in memory */
 
 /* A file with no container is a file at the source. Otherwise it is a member: the bytes [offset, offset +

@@ -7,11 +7,11 @@
 #include "base/mem.h"
 #include "base/thread.h"
 
-#define EXPANSION_READ_AHEAD (16 * MIB)
+#define READ_AHEAD (16 * MIB)
 
 /* On a thread of its own rather than the loop's pool, because it waits for the loop. */
-struct expansion {
-	struct archive_expansion *request;
+struct job {
+	struct archive_decompression *request;
 	struct stream_config config;
 	pthread_t thread;
 	bool has_thread;
@@ -22,7 +22,7 @@ struct expansion {
 
 static void *decompress(void *argument)
 {
-	struct expansion *e = argument;
+	struct job *e = argument;
 	struct reader *stream = NULL;
 	uint64_t size = 0;
 
@@ -35,9 +35,9 @@ static void *decompress(void *argument)
 	return NULL;
 }
 
-static void on_expanded(struct loop_job *job)
+static void on_decompressed(struct loop_job *job)
 {
-	AUTO_FREE struct expansion *e = container_of(job, struct expansion, ended);
+	AUTO_FREE struct job *e = container_of(job, struct job, ended);
 
 	if (e->has_thread)
 		pthread_join(e->thread, NULL);
@@ -46,20 +46,20 @@ static void on_expanded(struct loop_job *job)
 	e->request->done(e->request, e->status, e->status < 0 ? e->error.text : NULL);
 }
 
-void archive_expand(struct archive_expansion *request)
+void archive_decompress(struct archive_decompression *request)
 {
 	const struct index_node *node = &request->index->nodes[request->node];
 	struct remote_config remote = {.loop = request->loop,
 	                               .source = request->source,
 	                               .cache = request->cache,
 	                               .timeout = request->timeout,
-	                               .read_ahead = min_u64(node->length, EXPANSION_READ_AHEAD)};
-	struct expansion *e = mem_new(struct expansion);
+	                               .read_ahead = min_u64(node->length, READ_AHEAD)};
+	struct job *e = mem_new(struct job);
 	char path[INDEX_PATH_SIZE];
 
 	index_source_path(request->index, node->container, path);
 	e->request = request;
-	e->ended.done = on_expanded;
+	e->ended.done = on_decompressed;
 	e->config = (struct stream_config){
 	    .stored = remote_open(&remote, path, &request->index->nodes[node->container]),
 	    .node = *node,

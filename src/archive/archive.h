@@ -14,16 +14,16 @@ struct source;
  * damaged. */
 int archive_decode(const struct index_node *node, const void *in, void *out, struct error *error);
 
-struct archive_expansion {
+struct archive_decompression {
 	struct loop *loop;
 	struct source *source; /* NULL when offline */
 	struct cache *cache;
 	uint64_t timeout;
-	const struct index *index; /* read only during the call to archive_expand */
+	const struct index *index; /* read only during the call to archive_decompress */
 	uint32_t node;
-	/* Runs once, on the loop's thread. -ENOSPC if the cache has no room. */
-	void (*done)(struct archive_expansion *request, int status, const char *why);
+	/* Runs once, on the loop's thread. -ENOSPC if the cache has no space. */
+	void (*done)(struct archive_decompression *request, int status, const char *why);
 };
 
 /* Reads an INDEX_STREAMED node's bytes from the source, and puts all its decoded blocks into the cache. */
-void archive_expand(struct archive_expansion *request);
+void archive_decompress(struct archive_decompression *request);

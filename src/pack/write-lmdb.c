@@ -83,7 +83,7 @@ static int commit_batch(struct lmdb_shard *l)
 
 /* A value that doesn't fit in half a leaf gets whole pages. The side index, made last, is counted here too.
  */
-static uint64_t room_for(const struct lmdb_shard *l, const struct walk_file *file)
+static uint64_t space_for(const struct lmdb_shard *l, const struct walk_file *file)
 {
 	uint64_t name = file->path_length + NODE_OVERHEAD;
 
@@ -130,7 +130,7 @@ static int lmdb_add_file(struct shard *shard, const struct walk_file *file, UNUS
 	if (result != 0)
 		return report(shard, result, error);
 	l->batched += cost;
-	shard->held_back += room_for(l, file);
+	shard->held_back += space_for(l, file);
 	return read_value(file, value.mv_data, error);
 }
 

@@ -372,7 +372,7 @@ int archive_decode(const struct index_node *node UNUSED, const void *in UNUSED, 
 	abort();
 }
 
-void archive_expand(struct archive_expansion *request UNUSED)
+void archive_decompress(struct archive_decompression *request UNUSED)
 {
 	abort();
 }

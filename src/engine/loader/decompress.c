@@ -7,12 +7,12 @@
 struct decompression {
 	struct list link, fetches;
 	struct loader *loader;
-	struct archive_expansion request;
+	struct archive_decompression request;
 	uint64_t reservation;
 	bool has_turn, started;
 };
 
-static void done(struct archive_expansion *request, int status, const char *why)
+static void done(struct archive_decompression *request, int status, const char *why)
 {
 	struct decompression *d = container_of(request, struct decompression, request);
 	struct loader *l = d->loader;
@@ -92,7 +92,7 @@ static bool try_to_start(struct decompression *d, bool others)
 	if (residency_is_evicting(l->residency) && usage.space < cache_usage(l->c->cache).reserved)
 		return false;
 	d->started = true;
-	archive_expand(&d->request);
+	archive_decompress(&d->request);
 	return true;
 }
 
@@ -137,7 +137,7 @@ void decompress(struct fetch *fetch)
 	list_append(&d->fetches, &fetch->link);
 	list_append(&l->decompressions, &d->link);
 	l->usage.decompressions++;
-	d->request = (struct archive_expansion){c->loop,   c->source,          c->cache, c->timeout,
-	                                        &c->index, fetch->extent.node, done};
+	d->request = (struct archive_decompression){c->loop,   c->source,          c->cache, c->timeout,
+	                                            &c->index, fetch->extent.node, done};
 	decompress_advance(l);
 }
