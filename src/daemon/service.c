@@ -107,6 +107,19 @@ static void read_done(void *context, const struct engine_result *result)
 	reply_with_bytes(c, result->status, result->data, result->size);
 }
 
+static void start_read(struct connection *c, uint32_t node, const struct control_message *request)
+{
+	struct engine *engine = c->service->server->engine;
+	uint64_t offset = request->values[2], size = min_u64(request->values[3], CONTROL_MAX_READ);
+
+	if (request->code == CONTROL_READ_GUESS) {
+		uint64_t at_hand = engine_at_hand(engine, node, offset, CONTROL_MAX_GUESS);
+
+		size = at_hand ? at_hand : min_u64(size, CONTROL_MAX_GUESS);
+	}
+	c->op = engine_read(engine, node, (uint32_t)request->values[1], offset, size, read_done, c);
+}
+
 static void xattr_done(void *context, const struct engine_result *result)
 {
 	struct connection *c = context;
@@ -330,8 +343,7 @@ static void dispatch(struct connection *c, const struct control_message *request
 		break;
 	case CONTROL_READ:
 	case CONTROL_READ_GUESS:
-		c->op = engine_read(engine, node, (uint32_t)values[1], values[2],
-		                    min_u64(values[3], CONTROL_MAX_READ), read_done, c);
+		start_read(c, node, request);
 		break;
 	case CONTROL_WAKE:
 		server_check_holders(server);
