@@ -241,12 +241,10 @@ def test_a_cached_member_needs_no_server_and_is_never_read_from_a_hole(twins, tm
     twins.run(*warm, PYTHON, "-c", script, source=tmp_path / "ds.tar", options=["--cache-dir", "cache"])
 
 
-def test_a_file_that_fits_nowhere_is_refused_but_streams_through_fuse(twins, fuse):
-    harness.write_files(twins.source, {"huge": bytes(64 << 20)})
-    small = ["--cache-size", "2M", "--memory", "8M"]
-    assert "File too large" in twins.run("cat", "ds/huge", options=small, check=False).stderr
-    twins.options.remove("--no-fuse")
-    twins.run("cmp", "ds/huge", twins.source / "huge", options=small)
+@pytest.mark.parametrize("twins", ["fuse", "none"], indirect=True)
+def test_a_file_that_fits_nowhere_streams(twins):
+    harness.write_files(twins.source, {"huge": bytes(range(251)) * 250_000})
+    twins.run("cmp", "ds/huge", twins.source / "huge", options=["--cache-size", "2M", "--memory", "8M"])
 
 
 OPEN_ALL = """
@@ -262,7 +260,7 @@ list(ThreadPoolExecutor(int(sys.argv[1])).map(check, int(sys.argv[2]) * os.listd
 
 
 @pytest.mark.parametrize("cache, memory", [("24M", "8M"), ("1M", "16M"), ("10M", "11M")])
-def test_large_files_that_are_opened_at_once_take_turns(twins, cache, memory):
+def test_large_files_that_are_opened_at_once_need_not_fit(twins, cache, memory):
     files = {str(n): str(n).encode().ljust((5 + n % 2 * 2) << 20) for n in range(8)}
     harness.write_files(twins.source / "many", files)
     twins.run(PYTHON, "-c", OPEN_ALL, 6, 4, options=["--cache-size", cache, "--memory", memory])
