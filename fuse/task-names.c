@@ -233,12 +233,17 @@ static int run_link(struct task *task)
 
 const struct task_type link_task = {.run = run_link, .reply = reply_entry};
 
+static bool may_be_open(const struct inode *inode, const struct overlay_entry *entry)
+{
+	return inode && entry->own && entry->type == S_IFREG && (inode->handles || inode->uncounted);
+}
+
 /* Gives a file that may be open a second name, by which the next server can find it. */
 static void keep_if_open(struct task *task, const struct inode *inode, const struct overlay_entry *entry)
 {
 	char path[PATH_MAX];
 
-	if (!inode || !entry->own || entry->type != S_IFREG || !(inode->handles || inode->uncounted))
+	if (!may_be_open(inode, entry))
 		return;
 	layer_orphan_path(task->writable->layer, inode->number, path);
 	linkat(AT_FDCWD, entry->path, AT_FDCWD, path, 0);
@@ -306,6 +311,8 @@ static int run_rename(struct task *task)
 	struct inode *moved = inodes_child(inodes, task->inode, task->name);
 	struct inode *replaced = inodes_child(inodes, task->new_parent, task->new_name);
 	if (from.type || !task->replayed) {
+		if (may_be_open(moved, &from))
+			layer_note_renamed(task->writable->layer, from.real.st_ino);
 		keep_if_open(task, replaced, &to);
 		status = overlay_rename(&from, &to, task->flags);
 	}

@@ -83,12 +83,6 @@ static int begin(struct target *target)
 	return target->creatable ? 0 : -target->error;
 }
 
-static bool is_for_kernel(const struct target *target)
-{
-	return mount_has_fuse(target->view->mount) &&
-	       (target->entry.covered != INDEX_NONE || target->entry.type == S_IFDIR);
-}
-
 static int use_entry(struct target *target, int status)
 {
 	target->path = target->buffer;
@@ -104,8 +98,8 @@ int change_prepare_new(struct target *target)
 	int status = begin(target);
 	if (status < 0 || target->entry.type)
 		return status < 0 ? status : -EEXIST;
-	return use_entry(target,
-	                 is_for_kernel(target) ? target_name(target) : overlay_prepare(&target->entry));
+	return use_entry(target, target_is_for_kernel(target) ? target_name(target)
+	                                                      : overlay_prepare(&target->entry));
 }
 
 int change_prepare(struct target *target, uint64_t limit)
@@ -113,7 +107,7 @@ int change_prepare(struct target *target, uint64_t limit)
 	KEEP_ERRNO;
 	int status = target->error ? -target->error : begin(target);
 
-	if (status == 0 && is_for_kernel(target))
+	if (status == 0 && target_is_for_kernel(target))
 		return use_entry(target, target_name(target));
 	while (status == 0 && (status = overlay_own(&target->entry)) == OVERLAY_NEEDS_COPY)
 		status = copy_up(target, limit);
@@ -139,7 +133,7 @@ static int open_entry(struct target *target, int flags, mode_t mode)
 	struct overlay_entry *entry = &target->entry;
 	int status = 0;
 
-	if (is_for_kernel(target))
+	if (target_is_for_kernel(target))
 		return open_by_kernel(target, flags, mode);
 	/* First, because that closes descriptors of the copy, and so drops this process's locks on it. */
 	if (entry->own)
@@ -183,8 +177,8 @@ static int open_to_read(struct target *target, int flags)
 		return fetch_open(target, flags);
 	if (target->entry.own)
 		return open_entry(target, flags, 0);
-	return target->entry.moved && is_for_kernel(target) ? open_by_kernel(target, flags, 0)
-	                                                    : fetch_open(target, flags);
+	return target->entry.moved && target_is_for_kernel(target) ? open_by_kernel(target, flags, 0)
+	                                                           : fetch_open(target, flags);
 }
 
 /* Nothing is copied yet, unless the write can't be far off, or couldn't find the file from its node. */
@@ -250,7 +244,7 @@ int change_remove(struct target *target, int flags)
 		flags = target->entry.type == S_IFDIR ? AT_REMOVEDIR : 0;
 	if (flags && ends_in_dots(target->given))
 		return -EINVAL;
-	if (is_for_kernel(target))
+	if (target_is_for_kernel(target))
 		return (status = target_name(target)) < 0
 		           ? status
 		           : kernel_result(syscall(SYS_unlinkat, AT_FDCWD, target->buffer, flags));
@@ -280,7 +274,7 @@ int change_rename(struct target *from, struct target *to, unsigned flags)
 		status = begin(to);
 	if (status == 0 && (ends_in_dots(from->given) || ends_in_dots(to->given)))
 		return -EBUSY;
-	if (status == 0 && (is_for_kernel(from) || is_for_kernel(to)))
+	if (status == 0 && (target_is_for_kernel(from) || target_is_for_kernel(to)))
 		return rename_by_kernel(from, to, flags);
 	while (status == 0 &&
 	       (status = overlay_rename(&from->entry, &to->entry, flags)) == OVERLAY_NEEDS_COPY)
@@ -290,4 +284,23 @@ int change_rename(struct target *from, struct target *to, unsigned flags)
 	if (status == 0 && from->entry.type == S_IFDIR)
 		rename_by_kernel(from, to, 0);
 	return status;
+}
+
+int change_link(struct target *from, struct target *to, int flags)
+{
+	KEEP_ERRNO;
+	int status = begin(to);
+
+	if (status == 0 && from->inside)
+		status = begin(from);
+	if (status == 0 && from->inside && (target_is_for_kernel(from) || target_is_for_kernel(to))) {
+		status = use_entry(from, target_name(from));
+		status = status < 0 ? status : use_entry(to, target_name(to));
+	} else if (status == 0) {
+		status = from->inside ? change_prepare(from, UINT64_MAX) : 0;
+		status = status < 0 ? status : change_prepare_new(to);
+	}
+	return status < 0 ? status
+	                  : kernel_result(
+	                        syscall(SYS_linkat, from->folder, from->path, to->folder, to->path, flags));
 }

@@ -22,6 +22,8 @@ int change_open(struct target *target, int flags, mode_t mode);
 /* `flags` are unlinkat's, or CHANGE_REMOVE_ANY. */
 int change_remove(struct target *target, int flags);
 int change_rename(struct target *from, struct target *to, unsigned flags);
+/* `from` may be outside, as a file from O_TMPFILE is; the kernel knows whether that can be linked. */
+int change_link(struct target *from, struct target *to, int flags);
 
 /* Has the server copy up the source file of this entry, which is then out of date. */
 int change_copy(const struct view *view, const struct overlay_entry *entry, uint64_t limit);

@@ -165,14 +165,25 @@ OWN_FRAME static int walk_changed_link(struct walk *walk)
 	return status < 0 ? status : walk_splice(walk, text, (size_t)length);
 }
 
-/* Hands a changed file over to libc. Under FUSE, one with a name of the source's is the kernel's. */
+bool target_is_for_kernel(const struct target *target)
+{
+	const struct overlay_entry *entry = &target->entry;
+	const struct changes_state *state = view_changes(target->view);
+	bool known = entry->covered != INDEX_NONE || entry->type == S_IFDIR;
+
+	for (uint64_t i = 0; entry->own && i < min_u64(state->renamed_count, CHANGES_MAX_RENAMED); i++)
+		known |= state->renamed[i] == entry->real.st_ino;
+	return known && mount_has_fuse(target->view->mount);
+}
+
+/* Hands a changed file over to libc. */
 static void expose(struct target *target)
 {
 	const struct overlay_entry *entry = &target->entry;
 
 	if (target->keeps_entry || target->error || !entry->own || entry->type == S_IFDIR)
 		return;
-	if (mount_has_fuse(target->view->mount) && entry->covered != INDEX_NONE)
+	if (target_is_for_kernel(target))
 		target->error = -target_name(target);
 	target->inside = target->error;
 	target->path = target->buffer;

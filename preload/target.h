@@ -57,6 +57,8 @@ bool target_uncover(struct target *target, const struct stat *real);
 /* Whether a path is one of the kernel's links to a descriptor or a working directory, or goes through one. */
 bool target_is_descriptor_link(const char *path);
 
+/* Whether a target that has an entry is left to FUSE; preload/change.h says why. */
+bool target_is_for_kernel(const struct target *target);
 /* For an inside target that exists. */
 mode_t target_type(const struct target *target);
 void target_stat(const struct target *target, struct stat *out);

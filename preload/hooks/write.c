@@ -7,7 +7,6 @@
 #include "preload/change.h"
 #include "preload/cwd.h"
 #include "preload/descriptor.h"
-#include "preload/kernel.h"
 
 #define FOLLOW 0
 #define NOFOLLOW AT_SYMLINK_NOFOLLOW
@@ -155,10 +154,12 @@ CHANGE_DESCRIPTOR(xattr, fsetxattr, (fd, name, value, size, flags), -1,
 /* EXDEV makes mv, and tools that link when they can, copy instead. */
 static int check_move(const struct target *from, const struct target *to)
 {
-	if (from->inside && from->error)
+	if (from->inside && from->error && !from->creatable)
 		return -from->error;
 	if (to->inside && to->error && !to->creatable)
 		return -to->error;
+	if (from->inside && from->error)
+		return -from->error;
 	return from->inside && to->inside && from->view->mount == to->view->mount ? 0 : -EXDEV;
 }
 
@@ -179,7 +180,6 @@ static int rename_inside(struct target *from, struct target *to, unsigned flags)
 	return hook_result(status < 0 ? status : change_rename(from, to, flags));
 }
 
-/* A file with no name, from O_TMPFILE, is outside, and the kernel knows whether it can be linked. */
 static int link_inside(struct target *from, struct target *to, int flags)
 {
 	find_other(from);
@@ -189,13 +189,9 @@ static int link_inside(struct target *from, struct target *to, int flags)
 		status = 0;
 	if (status == 0 && !to->error)
 		status = view_changes(to->view)->writable ? -EEXIST : -EROFS;
-	if (status == 0 && from->inside)
-		status = target_type(from) == S_IFDIR ? -EPERM : change_prepare(from, UINT64_MAX);
-	if (status == 0)
-		status = change_prepare_new(to);
-	if (status < 0)
-		return hook_fail(-status);
-	return (int)syscall(SYS_linkat, from->folder, from->path, to->folder, to->path, flags);
+	if (status == 0 && from->inside && target_type(from) == S_IFDIR)
+		status = -EPERM;
+	return hook_result(status < 0 ? status : change_link(from, to, flags));
 }
 
 /* The body of a hook with parameters `old` and `new`. `call` is libc's, on from.path and to.path. */

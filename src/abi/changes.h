@@ -11,7 +11,7 @@
  * in a folder change that. Both are written as links, which appear whole or not at all:
  *
  *   .mdsfs-hidden/NAME   A marker: the origin's NAME doesn't show. Its text is the version that was hidden.
- *   .mdsfs-origin        The folder was renamed. Its text is "/" and its origin's path in the source.
+ *   .mdsfs-origin        The folder was renamed. Its text is its origin's path in the source.
  *
  * A folder that is there only to hold changes to the source's has a .mdsfs-hidden, even an empty one, so that
  * changes can be listed without the source.
@@ -32,6 +32,7 @@
 #define CHANGES_ORIGIN ".mdsfs-origin"
 
 #define CHANGES_MAX_NAMED 3
+#define CHANGES_MAX_RENAMED 64
 
 /* What one mount shares with its readers about the write layer. */
 struct changes_state {
@@ -44,6 +45,10 @@ struct changes_state {
 	_Atomic bool begun;
 	int32_t failure;       /* the errno, if the folder could not be made */
 	char folder[PATH_MAX]; /* absolute, with no links */
+
+	/* The st_ino of the last files that were renamed while open through FUSE, to which they must be left.
+	 */
+	_Atomic uint64_t renamed[CHANGES_MAX_RENAMED], renamed_count;
 
 	/* Writes that the preload library refused because the mount is read-only, and the first paths. */
 	_Atomic uint64_t refused;

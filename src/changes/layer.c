@@ -33,7 +33,7 @@ struct layer {
 	struct snapshot *snapshot;
 	char id[ID_SIZE];
 	struct list beginning, copies;
-	uint64_t copies_made;
+	uint64_t started, copies_made;
 	struct loop_timer timer;
 	bool busy, stopping;
 
@@ -146,8 +146,9 @@ int layer_set_up(struct shared *shared, const char *chosen, const char *identity
 	return 0;
 }
 
-/* Removes this mount's files whose names go on with `kind`, and anybody's that have long lain untouched. */
-static void sweep_work(const struct layer *layer, const char *kind)
+/* Removes this mount's files whose names go on with `kind` and a number below `end`, and anybody's that have
+ * long lain untouched. */
+static void sweep_work(const struct layer *layer, const char *kind, uint64_t end)
 {
 	AUTO_FREE char *path = mem_printf("%s/" CHANGES_WORK, layer->state->folder);
 	AUTO_FREE char *prefix = mem_printf("%s.%s", layer->id, kind);
@@ -155,7 +156,8 @@ static void sweep_work(const struct layer *layer, const char *kind)
 	struct stat info;
 
 	for (struct dirent *entry; listing && (entry = readdir(listing));)
-		if (strncmp(entry->d_name, prefix, strlen(prefix)) == 0 ||
+		if ((strncmp(entry->d_name, prefix, strlen(prefix)) == 0 &&
+		     strtoull(strrchr(entry->d_name, '.') + 1, NULL, 16) < end) ||
 		    (fstatat(dirfd(listing), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
 		     S_ISREG(info.st_mode) && info.st_ctime < time(NULL) - LEFTOVER_SECONDS))
 			unlinkat(dirfd(listing), entry->d_name, 0);
@@ -190,8 +192,10 @@ static void look(struct loop_job *job)
 	struct changes_state *state = layer->state;
 
 	layer->status = 0;
-	if (!layer->swept)
-		sweep_work(layer, layer->config.restarted ? "copy" : "");
+	if (!layer->swept && layer->config.restarted)
+		sweep_work(layer, "copy", layer->started);
+	else if (!layer->swept)
+		sweep_work(layer, "", UINT64_MAX);
 	layer->swept = true;
 	if (layer->wanted && !layer->waiting_since) {
 		layer->status = changes_create(state->folder, layer->config.shared->source_name);
@@ -254,6 +258,7 @@ struct layer *layer_new(const struct layer_config *config)
 	struct layer *layer = mem_new(struct layer);
 
 	layer->config = *config;
+	layer->started = clock_now();
 	layer->state = &config->shared->changes;
 	layer->timer.fire = start_looking;
 	layer->job = (struct loop_job){.run = look, .done = looked};
@@ -288,7 +293,7 @@ void layer_free(struct layer *layer)
 	copy_abandon_all(&layer->copies);
 	while (!list_empty(&layer->copies))
 		loop_run_once(layer->config.loop);
-	sweep_work(layer, "");
+	sweep_work(layer, "", UINT64_MAX);
 	leave(layer->state, layer->id);
 	for (struct snapshot *snapshot; (snapshot = layer->snapshot); free(snapshot)) {
 		layer->snapshot = snapshot->older;
@@ -344,4 +349,10 @@ void layer_copy(struct layer *layer, const struct layer_copy *copy, struct layer
 	           &(struct copy_config){layer->config.loop, layer->config.engine, layer_overlay(layer),
 	                                 temporary, orphan},
 	           copy, wait);
+}
+
+void layer_note_renamed(struct layer *layer, uint64_t real_inode)
+{
+	layer->state->renamed[layer->state->renamed_count % CHANGES_MAX_RENAMED] = real_inode;
+	layer->state->renamed_count++;
 }

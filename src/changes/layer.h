@@ -39,6 +39,8 @@ int layer_set_index(struct layer *layer, int index_fd);
 struct overlay layer_overlay(const struct layer *layer);
 /* The path in work/ for a file that was removed while it is open. Any thread may call. */
 void layer_orphan_path(const struct layer *layer, uint64_t number, char path[PATH_MAX]);
+/* Adds to changes_state.renamed. For one thread at a time, which may be any. */
+void layer_note_renamed(struct layer *layer, uint64_t real_inode);
 
 /* To stop waiting, remove the link; the work goes on. `done` never runs inside the call that began the wait.
  */

@@ -69,9 +69,9 @@ static int survey_own_folder(const struct survey *survey, struct change *change,
 
 	if (moved) {
 		origin = survey->index ? index_find(survey->index, INDEX_ROOT, moved) : INDEX_NONE;
-		differs = strcmp(moved + 1, change->path) != 0;
+		differs = strcmp(moved, change->path) != 0;
 		change->kind = CHANGE_MOVED;
-		change->origin = moved + 1;
+		change->origin = moved;
 	}
 	change->outdated = moved && survey->index && origin == INDEX_NONE;
 	int status = differs ? survey->visit(survey->context, change) : 0;

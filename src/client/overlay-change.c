@@ -209,9 +209,9 @@ static bool is_above(const struct overlay_entry *folder, const struct overlay_en
 
 __attribute__((noinline)) static int write_origin(const struct overlay_entry *folder)
 {
-	char text[1 + INDEX_PATH_SIZE] = "/";
+	char text[INDEX_PATH_SIZE];
 
-	index_path(folder->overlay.index, folder->node, text + 1);
+	index_path(folder->overlay.index, folder->node, text);
 	int status = OVERLAY_CALL(symlinkat, text, AT_FDCWD, overlay_enter_child(folder, CHANGES_ORIGIN));
 	overlay_leave_child(folder);
 	return unless_there(status);

@@ -1,0 +1,229 @@
+"""sharing.py DATASET CHANGES: what programs that share files rely on. Prints each case's name and "ok", or why not.
+
+Each case has files of the source to itself, named after it.
+"""
+
+import ctypes
+import fcntl
+import glob
+import mmap
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+CASES = []
+libc = ctypes.CDLL(None, use_errno=True)
+libc.fopen.restype = ctypes.c_void_p
+
+
+def case(function):
+    CASES.append(function)
+    return function
+
+
+def is_copied(name):
+    return bool(glob.glob(f"{sys.argv[2]}/*/files/{name}"))
+
+
+def in_child(function):
+    """Starts it, and returns a function that waits for it to succeed."""
+    if (pid := os.fork()) == 0:
+        try:
+            function()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+    def finish():
+        assert os.waitpid(pid, 0)[1] == 0
+
+    return finish
+
+
+def is_refused(name, lock):
+    def attempt():
+        with open(name, "r+b") as file:
+            try:
+                lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except (BlockingIOError, PermissionError):
+                return
+        os._exit(2)
+
+    try:
+        in_child(attempt)()
+    except AssertionError:
+        return False
+    return True
+
+
+@case
+def a_file_is_copied_at_its_first_write(name):
+    with open(name, "r+b", buffering=0) as file:
+        original = file.read()
+        assert fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+        assert not is_copied(name)
+        file.seek(5)
+        file.write(b"new")
+        assert is_copied(name) and file.read(4) == original[8:12]
+    assert Path(name).read_bytes() == original[:5] + b"new" + original[8:]
+
+
+@case
+def a_mapping_is_copied_at_its_first_write(name):
+    with open(name, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        reading = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        original = mapped[:]
+        assert reading[:] == original and not is_copied(name)
+        mapped[-3:] = b"new"
+        assert reading[-3:] == b"new"
+
+        def answer():
+            with open(name, "r+b") as again, mmap.mmap(again.fileno(), 0) as shared:
+                shared[:3] = shared[-3:]
+
+        in_child(answer)()
+        assert mapped[:3] == b"new"
+    assert Path(name).read_bytes() == b"new" + original[3:-3] + b"new"
+
+
+@case
+def a_stream_is_copied_at_its_first_write(name):
+    stream, start = ctypes.c_void_p(libc.fopen(name.encode(), b"r+")), ctypes.create_string_buffer(4)
+    original = Path(name).read_bytes()
+    assert libc.fread(start, 1, 4, stream) == 4 and start.raw == original[:4] and not is_copied(name)
+    assert libc.fseek(stream, 6, 0) == 0 and libc.fputs(b"new", stream) >= 0 and libc.fclose(stream) == 0
+    assert Path(name).read_bytes() == original[:6] + b"new" + original[9:]
+
+
+@case
+def an_open_file_shows_what_another_process_writes(name):
+    def write():
+        with open(name, "r+b") as other:
+            other.write(b"new")
+
+    with open(name, "r+b", buffering=0) as file:
+        assert file.read(3) != b"new"
+        in_child(write)()
+        assert os.pread(file.fileno(), 3, 0) == b"new"
+
+
+@case
+def locks_keep_others_out(name):
+    for kind, lock in ("flock", fcntl.flock), ("fcntl", fcntl.lockf):
+        Path(f"{name}.new").touch()
+        for path in f"{name}.{kind}", f"{name}.new":
+            with open(path, "r+b", buffering=0) as file:
+                lock(file, fcntl.LOCK_SH)
+                assert is_refused(path, lock)
+                file.write(b"the lock outlasts the copy")
+                assert is_refused(path, lock)
+                lock(file, fcntl.LOCK_UN)
+                assert not is_refused(path, lock)
+
+
+@case
+def sqlite_loses_no_update(name):
+    def count():
+        with sqlite3.connect(f"{name}.db", timeout=60, isolation_level=None) as database:
+            database.execute("pragma synchronous = off")
+            for _ in range(10):
+                database.execute("update counter set n = n + 1")
+
+    def total():
+        database = sqlite3.connect(f"{name}.db")
+        assert database.execute("pragma integrity_check").fetchone() == ("ok",)
+        (n,) = database.execute("select n from counter").fetchone()
+        database.close()
+        return n
+
+    assert total() == 0 and not is_copied(f"{name}.db")
+    for finish in [in_child(count) for _ in range(3)]:
+        finish()
+    assert total() == 30
+
+
+@case
+def appends_from_several_processes_all_arrive(name):
+    original = Path(name).read_bytes()
+
+    def append():
+        with open(name, "ab", buffering=0) as file:
+            for _ in range(20):
+                file.write(b"line\n")
+
+    for finish in [in_child(append) for _ in range(3)]:
+        finish()
+    assert Path(name).read_bytes() == original + b"line\n" * 60
+
+
+@case
+def a_shell_shares_its_position(name):
+    original = Path(name).read_bytes()
+    subprocess.run(
+        ["bash", "-ec", f"exec 3<>{name}; /bin/echo a >&3; /bin/echo b >&3; echo c >&3"], check=True
+    )
+    assert Path(name).read_bytes() == b"a\nb\nc\n" + original[6:]
+
+
+@case
+def temporary_files_links_and_programs_work(name):
+    with tempfile.TemporaryFile(dir=".") as file:
+        file.write(b"gone")
+        file.seek(0)
+        assert file.read() == b"gone"
+    folder = tempfile.mkdtemp(dir=".")
+    os.link(name, f"{folder}/second")
+    shutil.copy2(name, f"{folder}/third")
+    assert (
+        Path(folder, "second").read_bytes() == Path(folder, "third").read_bytes() == Path(name).read_bytes()
+    )
+    os.symlink(sys.executable, f"{folder}/outside")
+    assert os.path.samefile(f"{folder}/outside", sys.executable)
+    Path(folder, "program").write_text("#!/bin/sh\necho ran\n")
+    os.chmod(f"{folder}/program", 0o755)
+    assert subprocess.check_output([f"{folder}/program"]) == b"ran\n"
+    assert os.access(name, os.W_OK) and shutil.disk_usage(".").free
+    subprocess.run(f"sed -i 1d {name} && tar cf - {folder} | tar xf - -C {folder}", shell=True, check=True)
+    subprocess.run(f"find {folder} -name third -delete && rm -r {folder}", shell=True, check=True)
+    assert not os.path.exists(folder)
+
+
+@case
+def a_working_directory_moves_with_its_folder(name):
+    root = os.getcwd()
+    os.chdir(f"{name}.folder")
+    os.rename(f"../{name}.folder", "../elsewhere")
+    try:
+        assert os.getcwd() == f"{root}/elsewhere" and Path("file").read_bytes() == b"inside"
+        assert not is_copied("elsewhere/file")
+    finally:
+        os.chdir(root)
+
+
+def make_source(root):
+    root.mkdir(parents=True)
+    for each in CASES:
+        (root / each.__name__).write_bytes(bytes(range(251)) * (20_000 if "copied" in each.__name__ else 9))
+    for kind in "flock", "fcntl":
+        (root / f"locks_keep_others_out.{kind}").write_bytes(b"locked")
+    (root / "a_working_directory_moves_with_its_folder.folder").mkdir()
+    (root / "a_working_directory_moves_with_its_folder.folder/file").write_bytes(b"inside")
+    database = sqlite3.connect(root / "sqlite_loses_no_update.db")
+    database.executescript("create table counter (n); insert into counter values (0);")
+    database.close()
+
+
+if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    for each in CASES:
+        try:
+            each(each.__name__)
+            print(each.__name__, "ok", flush=True)
+        except Exception:
+            print(each.__name__, repr(traceback.format_exc()), flush=True)

@@ -1,0 +1,286 @@
+"""The write layer: it behaves as a local disk does, lasts, is shared, and never touches the source."""
+
+import errno
+import os
+import random
+import shutil
+import signal
+from pathlib import Path
+
+import harness
+import pytest
+from harness import MDSFS, PYTHON, mdsfs, run, wait_for, write_files
+from harness.servers import kill_all
+from programs import model, sharing
+
+PROGRAMS = Path(__file__).parent / "programs"
+FRONTS = {"both": [], "fuse": ["--no-preload"], "preload": ["--no-fuse"]}
+FILES = {"a/one": b"1", "a/b/two": b"22", "c/three": b"333", "four": b"4444"}
+
+
+def needs(front):
+    if front != "preload" and not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    return FRONTS[front]
+
+
+class Dataset:
+    def __init__(self, root, files=FILES):
+        self.root, self.source, self.changes = root, root / "source", root / "changes"
+        write_files(self.source, files)
+
+    def launcher(self, front, *options, folder="ds", changes=None):
+        kept = [] if "--read-only" in options else ["--changes-dir", changes or self.changes]
+        return [
+            MDSFS,
+            "run",
+            self.source,
+            self.root / folder,
+            "--no-hook",
+            *kept,
+            *needs(front),
+            *options,
+            "--",
+        ]
+
+    def shell(self, script, *options, front="preload", **settings):
+        """Runs in the dataset's folder."""
+        return run(
+            "sh", "-ec", f"cd ds; {script}", prefix=self.launcher(front, *options), cwd=self.root, **settings
+        )
+
+    def command(self, *arguments, **settings):
+        return mdsfs("changes", *arguments, "--changes-dir", self.changes, **settings)
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    previous = os.umask(0o022)
+    yield Dataset(tmp_path)
+    os.umask(previous)
+
+
+def random_files(generator, prefix=""):
+    for name in model.NAMES[:4]:
+        if prefix.count("/") < 2 and generator.random() < 0.7:
+            yield from random_files(generator, f"{prefix}{name}/")
+        else:
+            yield prefix + name, generator.randbytes(generator.randrange(9000))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MODEL_SEEDS", "3"))))
+def test_random_operations_and_kills_leave_what_they_leave_on_local_disk(dataset, ordinary_user, seed):
+    """Each run takes up what the last one left, through another front."""
+    shutil.rmtree(dataset.source)
+    write_files(dataset.source, dict(random_files(random.Random(seed))))
+    local = shutil.copytree(dataset.source, dataset.root / "local")
+    before = model.contents(dataset.source)
+    ordinary_user.give(dataset.root)
+    for turn in range(seed, seed + 3):
+        launcher = dataset.launcher(list(FRONTS)[turn % 3], "--no-fill")
+        arguments = [dataset.root / "ds", local, 10 * seed + turn, 400, 3]
+        assert int(ordinary_user.run(*launcher, PYTHON, "-B", PROGRAMS / "model.py", *arguments).stdout) > 100
+    assert model.contents(dataset.source) == before
+
+
+@pytest.fixture(scope="module", params=FRONTS)
+def shared_use(request, tmp_path_factory):
+    dataset = Dataset(tmp_path_factory.mktemp("sharing"), {})
+    dataset.source.rmdir()
+    sharing.make_source(dataset.source)
+    arguments = [PROGRAMS / "sharing.py", dataset.root / "ds", dataset.changes]
+    result = run(PYTHON, "-B", *arguments, prefix=dataset.launcher(request.param))
+    return dict(line.split(" ", 1) for line in result.stdout.splitlines()), result.stderr
+
+
+@pytest.mark.parametrize("case", [case.__name__ for case in sharing.CASES])
+def test_programs_share_files_as_on_local_disk(shared_use, case):
+    assert shared_use[0][case] == "ok", shared_use[1]
+
+
+def test_changes_are_announced_listed_exported_and_discarded(dataset, tmp_path):
+    script = (
+        "echo x > a/new; echo y >> four; rm c/three; mv a/b moved; mkdir empty; ln -s four link; : > t; rm t"
+    )
+    first = dataset.shell(script).stderr
+    assert "3 added, 1 changed, 2 removed, 1 moved, 8 B" in first and "earlier" not in first
+    listed = dataset.command("list", dataset.source).stdout
+    assert [line.split(None, 1) for line in listed.splitlines()] == [
+        ["removed", "a/b/"],
+        ["added", "a/new"],
+        ["removed", "c/three"],
+        ["added", "empty/"],
+        ["changed", "four"],
+        ["added", "link"],
+        ["moved", "moved/ from a/b/"],
+    ]
+    assert str(dataset.source) in dataset.command().stdout
+
+    mdsfs("cache", "clear")
+    second = dataset.shell("cat a/new link moved/two", "--quiet")
+    assert second.stdout == "x\n4444y\n22"
+    (line,) = second.stderr.splitlines()
+    assert (
+        "earlier changes" in line
+        and run("sh", "-c", f"{MDSFS} {line.split('see mdsfs ')[1]}").stdout == listed
+    )
+
+    assert "c/three" in dataset.command("export", dataset.source, tmp_path / "out").stdout
+    assert (tmp_path / "out/link").read_bytes() == b"4444y\n" and (tmp_path / "out/empty").is_dir()
+    assert "empty folder" in dataset.command("export", dataset.source, tmp_path / "out", check=False).stderr
+
+    assert dataset.command("discard", dataset.source, "four", "../format", check=False).returncode == 1
+    assert dataset.command("list", dataset.source).stdout == listed
+    dataset.command("discard", dataset.source, "four", "c/three")
+    assert dataset.shell("cat four c/three a/new").stdout == "4444333x\n"
+    dataset.command("discard", dataset.source)
+    last = dataset.shell(f"diff -r . {dataset.source}", "--quiet")
+    assert last.stderr == "" and "no changes" in dataset.command().stdout
+
+
+def test_a_run_says_when_the_source_has_changed_under_a_change(dataset):
+    dataset.shell("echo mine > four; echo mine > five")
+    assert "source has changed" not in dataset.shell("true").stderr
+    write_files(dataset.source, {"four": b"theirs", "five": b"theirs"})
+    result = dataset.shell("cat four five")
+    assert (
+        result.stdout == "mine\nmine\n"
+        and "source has changed under 2 of them, such as five" in result.stderr
+    )
+
+
+@pytest.mark.parametrize("front", ["both", "preload"])
+def test_a_read_only_run_shows_the_source_and_names_what_it_refused(dataset, front):
+    result = dataset.shell("! touch labels.cache; ! rm four; cat four", "--read-only", front=front)
+    assert result.stdout == "4444" and "Read-only file system" in result.stderr
+    assert "such as to labels.cache, four; to allow them, drop --read-only" in result.stderr
+
+
+def test_changes_are_kept_in_the_data_folder_and_reading_leaves_nothing_there(dataset, sandbox):
+    launcher = [MDSFS, "run", dataset.source, dataset.root / "ds", "--no-fuse", "--no-hook", "--"]
+    kept = sandbox.folder / "data/mdsfs/changes"
+    run("cat", dataset.root / "ds/four", prefix=launcher)
+    assert not list(kept.iterdir())
+    run("touch", dataset.root / "ds/new", prefix=launcher)
+    assert [path.name for path in kept.glob("*/files/*")] == ["new"]
+    (next(kept.iterdir()) / "format").write_text("mdsfs changes 2\n")
+    assert "later mdsfs" in run("true", prefix=launcher, check=False).stderr
+
+
+def test_a_folder_of_the_first_format_still_opens(dataset):
+    dataset.shell("touch x")
+    files = next(dataset.changes.glob("*/files"))
+    assert (files.parent / "format").read_text() == f"mdsfs changes 1\n{dataset.source}\n"
+    write_files(files, {"z/new": b"new", "four": b"mine"})
+    for link, text in {
+        ".mdsfs-hidden/a": "folder",
+        "z/.mdsfs-origin": "a",
+        "z/.mdsfs-hidden/one": "1,0,0",
+    }.items():
+        (files / link).parent.mkdir(exist_ok=True)
+        (files / link).symlink_to(text)
+    assert dataset.shell("find * -type f | sort; cat four").stdout.split() == [
+        *("c/three", "four", "x", "z/b/two", "z/new", "mine")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--changes-dir", "source/a"], "inside the source"),
+        (["--changes-dir", "ds/kept"], "inside the mount"),
+        (["--changes-dir", "/proc/version/x"], "name a folder that you can write"),
+        (["--changes-dir", ""], "is empty"),
+        (["--changes-dir", "kept", "--read-only"], "drop one"),
+    ],
+)
+def test_a_wrong_changes_folder_is_refused(dataset, options, cause):
+    result = mdsfs("run", "source", "ds", "--no-fuse", *options, "--", "true", cwd=dataset.root, check=False)
+    assert result.returncode and cause in result.stderr
+    assert sorted(harness.list_files(dataset.source)) == sorted(FILES)
+
+
+def test_a_launcher_does_not_join_a_daemon_that_would_show_it_other_files(dataset):
+    for inner in (
+        dataset.launcher("preload", "--read-only"),
+        dataset.launcher("preload", changes="/tmp/other"),
+    ):
+        assert "another DIR" in run(*inner, "true", prefix=dataset.launcher("preload"), check=False).stderr
+
+
+@pytest.fixture
+def second_node(dataset, sshd, fuse):
+    """The changes folder as another machine has it: through a network file system, with its own kernel caches."""
+    if not shutil.which("sshfs"):
+        pytest.skip("needs sshfs")
+    remote, client = dataset.root / "remote", sshd.client()
+    remote.mkdir()
+    dataset.changes.mkdir()
+    options = "dir_cache=no,attr_timeout=600,entry_timeout=600"
+    run("sshfs", "-F", client.config, "-o", options, client.source(dataset.changes), remote)
+    yield remote
+    run("fusermount3", "-u", "-z", remote)
+
+
+def test_another_node_sees_each_change_at_once(dataset, second_node, mount):
+    first = mount(dataset.source, "--writable", "--changes-dir", dataset.changes)
+    second = mount(dataset.source, "--writable", "--changes-dir", second_node)
+    local = shutil.copytree(dataset.source, dataset.root / "local")
+    steps = ["echo longer > four", "echo more >> four", "touch new", "rm a/one", "mv a z", "rm -r c; mkdir c"]
+    for writer, step in [*((first, step) for step in steps), (second, "echo back >> z/b/two; mv new z")]:
+        for folder in writer.dir, local:
+            assert model.contents(first.dir) == model.contents(second.dir)
+            run("sh", "-ec", step, cwd=folder)
+        for name in [*FILES, "new"]:
+            assert (first.dir / name).exists() == (second.dir / name).exists() == (local / name).exists()
+        assert model.contents(first.dir) == model.contents(second.dir) == model.contents(local)
+    assert "taken for dead" not in first.log()
+
+
+def test_a_program_that_bypasses_the_library_sees_what_one_with_it_wrote(dataset):
+    plain = "env -u LD_PRELOAD"
+    script = (
+        f"{plain} ls . a > /dev/null; ! {plain} cat a/new; echo 1 > a/new; {plain} sh -c 'echo 2 >> a/new'"
+    )
+    assert dataset.shell(f"{script}; echo 3 >> a/new; {plain} cat a/new", front="both").stdout == "1\n2\n3\n"
+
+
+@pytest.mark.parametrize("front", ["fuse", "preload"])
+def test_a_full_disk_fails_the_writer_and_loses_nothing(dataset, front):
+    write_files(dataset.source, {"large": bytes(range(251)) * 20_000})
+    dataset.changes.mkdir()
+    if run("mount", "-t", "tmpfs", "-o", "size=1m", "small", dataset.changes, check=False).returncode:
+        pytest.skip("only root can make a small disk")
+    try:
+        script = f"""echo kept > kept; ! dd if=kept of=large conv=notrunc; cmp large {dataset.source}/large
+            ! dd if=/dev/zero of=filler bs=64k; rm filler; echo again >> kept; cat kept"""
+        result = dataset.shell(script, front=front)
+        assert result.stdout == "kept\nagain\n" and result.stderr.count(os.strerror(errno.ENOSPC)) == 2
+        assert not list(dataset.changes.glob("*/work/*"))
+    finally:
+        run("umount", "--lazy", dataset.changes)
+
+
+@pytest.mark.parametrize("front", ["fuse", "preload"])
+def test_after_a_kill_of_everything_what_was_synced_is_there_and_no_half_copy(dataset, start, sandbox, front):
+    write_files(dataset.source, {"large": bytes(range(251)) * 80_000})
+    script = "cd ds; echo synced | dd of=synced conv=fsync; echo x >> large"
+    launcher = dataset.launcher(front, "--no-fill", "--bandwidth-limit", "200K")
+    job = start(harness.Process, "sh", "-ec", script, prefix=launcher, cwd=dataset.root)
+    job.wait_until(lambda: list(dataset.changes.glob("*/work/*")), "the copy to begin")
+    kill_all(sandbox.processes(), signal.SIGSTOP)
+    kill_all(sandbox.processes())
+    job.close()
+    wait_for(lambda: not sandbox.processes(), "the daemon to end")
+    assert dataset.shell(f"cat synced; cmp large {dataset.source}/large", front=front).stdout == "synced\n"
+    assert not list(dataset.changes.glob("*/work/*"))
+
+
+def test_unchanged_files_are_still_prefetched(tmp_path, mount, reader):
+    tree = harness.make_tree(tmp_path / "data", 60)
+    m = mount(tree, "--writable", "--no-fill")
+    (m.dir / "folder0/labels.cache").write_bytes(b"new")
+    harness.mds_schedule(m.dir, "--rank=0", "--world-size=1", "--seed=0", "--epochs=1", "--extensions=bin")
+    wait_for(lambda: all(m.xattr("cached", name) == "1" for name in harness.list_files(tree)), "the prefetch")
+    reader(m.dir, tree).finish()
+    assert m.stats()["hits"] == m.stats()["opens"] == 60
