@@ -30,10 +30,14 @@ int mds_open(struct mds_folder **out, const char *path, unsigned flags)
 	if (!folder)
 		return mds_out_of_memory();
 	int status = client_find(&folder->client, path, mds_last_error());
+	bool walks = status < 0 && status != -ENOTCONN;
 	if (status == 0)
 		status = attach(folder, path);
-	else if (status != -ENOTCONN && flags & MDS_ANY_FOLDER)
+	/* The index has the source's files, and a list of samples must have what was added and removed. */
+	if (flags & MDS_ANY_FOLDER && (walks || (status == 0 && folder->client.shared->changes.present))) {
+		client_detach(&folder->client);
 		status = mds_walk(&folder->client.index, path);
+	}
 	if (status < 0) {
 		free(folder);
 		return status;

@@ -284,3 +284,9 @@ def test_unchanged_files_are_still_prefetched(tmp_path, mount, reader):
     wait_for(lambda: all(m.xattr("cached", name) == "1" for name in harness.list_files(tree)), "the prefetch")
     reader(m.dir, tree).finish()
     assert m.stats()["hits"] == m.stats()["opens"] == 60
+
+
+def test_a_list_of_samples_has_the_changes(dataset):
+    dataset.shell("touch a/new.png c/new.png")
+    printed = dataset.shell(f"{harness.MDS_SCHEDULE} . --print --rank=0 --world-size=1 --epochs=1").stdout
+    assert sorted(printed.split()) == ["a/new.png", "c/new.png"]
