@@ -135,3 +135,15 @@ def test_the_bandwidth_limit_holds(mount, sshd, tree):
     m.command("warm")
     assert time.monotonic() - began >= 0.9 * FILES * FILE_SIZE / limit
     harness.assert_same_tree(m.dir, tree)
+
+
+def test_the_timeout_is_paid_once_for_a_dead_link(remote, tree):
+    r = remote(tree, "--timeout", "3s")
+    r.link.cut()
+    waits = []
+    for path in harness.shuffled_order(tree)[:3]:
+        began = time.monotonic()
+        with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+            (r.mount.dir / path).read_bytes()
+        waits.append(time.monotonic() - began)
+    assert waits[0] >= 3 > min(waits)
