@@ -15,6 +15,7 @@ import harness
 from harness.servers import parent_of, suspended
 
 MIB = 1 << 20
+MAPPED = Path(__file__).parent / "programs/mapped.py"
 
 
 class Readers(harness.commands.Closing):
@@ -92,7 +93,7 @@ def make_faults(sshd, link, tree, generator):
                 path.unlink(missing_ok=True)
 
     def delete_cache(m):
-        shutil.rmtree(m.cache, ignore_errors=True)  # full by now: it holds half of the data
+        shutil.rmtree(m.cache, ignore_errors=True)  # full by now: the data is larger
 
     def clean_cache(m):
         """As a cleaner of temporary files does: whatever is old, and then the folders that are empty."""
@@ -106,7 +107,12 @@ def make_faults(sshd, link, tree, generator):
     def warm(m):
         harness.mdsfs("warm", m.dir / f"folder{generator.randrange(5)}", check=False)  # it may find no room
 
+    def evict_parts(m):
+        """The large files don't fit side by side, so a part of one makes way for the other."""
+        harness.mdsfs("warm", m.dir / f"large{generator.randrange(2)}", check=False)
+
     return [
+        evict_parts,
         kill_server,
         stop_server,
         suspend_daemon,
@@ -129,13 +135,13 @@ def soak(folder, faults, seed):
     generator = random.Random(seed)
     tree = harness.make_tree(folder / "data", 300, size=(0, 60_000), seed=seed)
     harness.write_files(
-        tree, {f"large{number}": generator.randbytes(5 * MIB + number) for number in range(2)}
+        tree, {f"large{number}": generator.randbytes(20 * MIB + number) for number in range(2)}
     )
     with contextlib.ExitStack() as stack:
         sshd = stack.enter_context(harness.Sshd())
         link = stack.enter_context(harness.Relay(sshd.port, rtt_ms=1))
         far = sshd.client(via=link)
-        options = [far.source(tree), *far.options, "--cache-size", "10M", "--memory", "8M"]
+        options = [far.source(tree), *far.options, "--cache-size", "34M", "--memory", "8M"]
         mounts = [
             stack.enter_context(
                 harness.Mount(*options, "--io-engine", engine, cache=folder / "cache", may_restart=True)
@@ -143,11 +149,21 @@ def soak(folder, faults, seed):
             for engine in ("auto", "threads")
         ]
         readers = stack.enter_context(Readers(mounts, tree, seed))
+        stop, direct = folder / "stop", folder / "direct"
+        no_fuse = [harness.MDSFS, "run", options[0], direct, *options[1:], "--no-fuse", "--quiet"]
+        no_fuse += ["--cache-dir", folder / "cache", "--"]
+        mappers = [
+            stack.enter_context(harness.Process(*launcher, harness.PYTHON, MAPPED, served, tree, stop, seed))
+            for launcher, served in (([], mounts[0].dir), (no_fuse, direct))
+        ]
+        mappers[1].wait_until(lambda: "started" in mappers[1].stdout(), "the mount with no FUSE")
         choices = make_faults(sshd, link, tree, generator)
         for _ in range(faults):
             readers.go_on(generator.randrange(200))
             generator.choice(choices)(generator.choice(mounts))
         readers.go_on(200)
+        stop.touch()
+        readers.reads += sum(int(mapper.wait().stdout.split()[-1]) for mapper in mappers)
         for m in mounts:
             deaths = [line for line in m.log().splitlines() if "starting another" in line]
             assert all("signal 9" in line or "was stopped" in line for line in deaths), m.log()
