@@ -69,7 +69,9 @@ class NfsServer(Closing):
                 Bind_addr = 127.0.0.1; NFS_Port = {self.port}; Protocols = 4;
                 Enable_NLM = false; Enable_RQUOTA = false;
             }}
-            NFSv4 {{ Graceless = true; Only_Numeric_Owners = true; RecoveryRoot = {self.folder}; }}
+            NFSv4 {{
+                Graceless = true; Only_Numeric_Owners = true; UseGetpwnam = true; RecoveryRoot = {self.folder};
+            }}
             EXPORT {{
                 Export_Id = 1; Path = {self.export}; Pseudo = /tier; Protocols = 4; Transports = TCP;
                 Access_Type = RW; Squash = No_Root_Squash; SecType = sys; FSAL {{ Name = VFS; }}
