@@ -1,10 +1,12 @@
+#include "bench/many-nodes/storage.h"
+
 #include <errno.h>
 #include <search.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
-#include "simulation.h"
+#include "tests/simulation/simulation.h"
 
 struct object {
 	struct tier_path path; /* first, so that a path can be looked up as an object */
@@ -18,6 +20,7 @@ struct call {
 
 struct storage_counts storage_counts;
 static void *objects;
+static unsigned seed;
 
 static int compare(const void *a, const void *b)
 {
@@ -30,7 +33,7 @@ static void free_object(void *object)
 	free(object);
 }
 
-void simulated_storage_clear(void)
+void fake_storage_clear(void)
 {
 	tdestroy(objects, free_object);
 	objects = NULL;
@@ -86,7 +89,7 @@ static void answer(struct loop_timer *timer)
 	storage_finish(request, status, "no such object");
 }
 
-static void start(struct storage *storage UNUSED, struct storage_request *request)
+static void start(struct storage *storage, struct storage_request *request)
 {
 	struct call *call = container_of(request, struct call, request);
 	/* A listing brings a thousand names in 10 ms, and a node writes 500 MB a second. */
@@ -95,12 +98,13 @@ static void start(struct storage *storage UNUSED, struct storage_request *reques
 	                                             : 0;
 
 	call->answer.fire = answer;
-	loop_timer_start(NULL, &call->answer, work + MILLISECOND / 2 + random_below(MILLISECOND));
+	loop_timer_start(storage->loop, &call->answer,
+	                 work + MILLISECOND / 2 + (uint64_t)rand_r(&seed) % MILLISECOND);
 }
 
-static bool cancel(struct storage *storage UNUSED, struct storage_request *request)
+static bool cancel(struct storage *storage, struct storage_request *request)
 {
-	loop_timer_stop(NULL, &container_of(request, struct call, request)->answer);
+	loop_timer_stop(storage->loop, &container_of(request, struct call, request)->answer);
 	return true;
 }
 
@@ -109,10 +113,11 @@ static void close_storage(struct storage *storage)
 	free(storage);
 }
 
-struct storage *simulated_storage(struct tier_stats *stats)
+struct storage *fake_storage_new(struct tier_stats *stats)
 {
 	static const struct storage_type type = {sizeof(struct call), start, cancel, close_storage};
 	struct tier_config config = {.source_options = &(struct source_options){.timeout = 300 * SECOND},
+	                             .loop = simulation_loop(),
 	                             .stats = stats};
 	struct storage *storage = mem_new(struct storage);
 

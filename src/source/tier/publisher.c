@@ -26,10 +26,8 @@ struct sealed {
 	struct buffer data, pieces;
 };
 
-static void discard_first(struct publisher *p)
+static void discard(struct publisher *p, struct sealed *segment)
 {
-	struct sealed *segment = list_first(&p->sealed, struct sealed, link);
-
 	list_remove(&segment->link);
 	p->sealed_bytes -= segment->object.size;
 	buffer_free(&segment->data);
@@ -42,7 +40,7 @@ static void send_next(struct publisher *p);
 static void sent(void *context, int status, struct buffer *data UNUSED)
 {
 	struct publisher *p = context;
-	const struct sealed *segment = list_first(&p->sealed, struct sealed, link);
+	struct sealed *segment = list_first(&p->sealed, struct sealed, link);
 	struct tier_stats *stats = p->view->storage->stats;
 
 	if (status == 0) {
@@ -51,7 +49,7 @@ static void sent(void *context, int status, struct buffer *data UNUSED)
 		stats->bytes_published += segment->object.size;
 	}
 	p->sending = false;
-	discard_first(p);
+	discard(p, segment);
 	send_next(p);
 }
 
@@ -59,20 +57,23 @@ static void send_next(struct publisher *p)
 {
 	struct storage *storage = p->view->storage;
 
-	while (!p->sending && !list_empty(&p->sealed)) {
-		struct sealed *segment = list_first(&p->sealed, struct sealed, link);
+	if (p->sending)
+		return;
+	list_for_each (link, &p->sealed) {
+		struct sealed *segment = container_of(link, struct sealed, link);
 		int status =
 		    storage_is_writable(storage) ? quota_reserve(&p->quota, segment->object.size) : -EROFS;
 
 		if (status == -EINPROGRESS)
 			return;
 		if (status < 0) {
-			discard_first(p);
+			discard(p, segment);
 			continue;
 		}
 		p->sending = true;
 		storage_put(storage, layout_path(p->view->dataset, &segment->object), &segment->data, sent,
 		            p);
+		return;
 	}
 }
 
@@ -200,8 +201,8 @@ void publisher_init(struct publisher *p, struct view *view, uint64_t limit)
 
 void publisher_free(struct publisher *p)
 {
-	while (!list_empty(&p->sealed))
-		discard_first(p);
+	list_for_each (link, &p->sealed)
+		discard(p, container_of(link, struct sealed, link));
 	buffer_free(&p->open.data);
 	buffer_free(&p->open.entries);
 	quota_free(&p->quota);

@@ -3,69 +3,18 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
-#include <strings.h>
 
 #include "base/backoff.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "base/units.h"
 #include "source/tier/segment.h"
-#include "source/types.h"
 
 #define MAX_TIMEOUT (5 * SECOND)
 /* A request gets more time for its bytes, at this rate. */
 #define MIN_BYTES_A_SECOND (4 * MIB)
 #define MAX_BACKOFF (300 * SECOND)
 #define MAX_WRITE_BACKOFF (60 * SECOND)
-
-#define TIER(name, kind, field, value, help) OPTION(name, kind, struct tier_options, field, value, help)
-
-const struct option_spec tier_option_specs[] = {
-    TIER("shared-cache", OPTION_TEXT, address, "DIR",
-         "a cache that nodes share: a folder, or s3://BUCKET/PREFIX"),
-    TIER("shared-cache-size", OPTION_SIZE, size, "SIZE", "most that it holds (as last given, or 1T)"),
-    TIER("shared-cache-group", OPTION_TEXT, group, "GROUP", "share its folder with a group, whom you trust"),
-    TIER("shared-cache-endpoint", OPTION_TEXT, endpoint, "URL", "its S3 store's address (as for the source)"),
-    TIER("shared-cache-profile", OPTION_TEXT, profile, "NAME", "its profile in ~/.aws (as for the source)"),
-    {0},
-};
-
-int tier_check_options(const struct tier_options *options, struct error *error)
-{
-	if (!options->address && (options->size || options->group || options->endpoint || options->profile))
-		return error_set(error, -EINVAL, "the --shared-cache-... options need --shared-cache");
-	return 0;
-}
-
-int storage_open(const struct tier_config *config, struct storage **storage, struct error *error)
-{
-	const struct tier_options *options = config->options;
-	const char *address = options->address;
-
-	if (strncasecmp(address, "s3://", strlen("s3://")) == 0) {
-		if (options->group)
-			return error_set(
-			    error, -EINVAL,
-			    "--shared-cache-group is for a folder; a bucket's policy says who shares it");
-#ifdef HAVE_HTTP
-		return bucket_storage_open(config, storage, error);
-#else
-		return error_set(error, -EPROTONOSUPPORT,
-		                 "this mdsfs was built without S3; give --shared-cache a folder");
-#endif
-	}
-	if (!*address || source_scheme_length(address) || source_names_host(address))
-		return error_set(
-		    error, -EINVAL,
-		    "--shared-cache takes a folder that every node has mounted, or s3://bucket/prefix");
-	if (options->endpoint || options->profile)
-		return error_set(error, -EINVAL,
-		                 "--shared-cache-%s is for --shared-cache s3://..., not a folder",
-		                 options->endpoint ? "endpoint" : "profile");
-	return folder_storage_open(config, storage, error);
-}
 
 void storage_init(struct storage *storage, const struct storage_type *type, const struct tier_config *config,
                   const char *name)
@@ -182,6 +131,7 @@ void storage_finish(struct storage_request *request, int status, const char *why
 
 static void give_up(struct storage_request *request, int status, const char *why)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): each leaves its list before it is freed */
 	struct storage *storage = request->storage;
 	bool started = request->timer.fire != NULL;
 	bool ours = !started || storage->type->cancel(storage, request);

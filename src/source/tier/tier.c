@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/random.h>
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -231,37 +230,6 @@ struct source *tier_layer(struct source *inner, struct storage *storage, uint64_
 	t->review.fire = on_review;
 	view_refresh(&t->view, true);
 	return &t->source;
-}
-
-static bool is_within(const char *path, const char *folder)
-{
-	size_t length = folder ? strlen(folder) : 0;
-
-	return length && strncmp(path, folder, length) == 0 &&
-	       (path[length] == '/' || folder[length - 1] == '/');
-}
-
-int tier_open(const struct tier_config *config, struct source **source, struct error *error)
-{
-	struct storage *storage;
-	uint64_t node;
-
-	if (getrandom(&node, sizeof(node), 0) < 0)
-		return error_set(error, -errno, "can't draw a random number: %s", strerror(errno));
-	int status = storage_open(config, &storage, error);
-	if (status < 0)
-		return status;
-
-	bool in_mount = is_within(storage->identity, config->mount_point);
-	if (in_mount || is_within(storage->identity, (*source)->identity) ||
-	    is_within(storage->identity, (*source)->name)) {
-		storage_close(storage);
-		return error_set(error, -EINVAL,
-		                 "the shared cache can't be inside %s; give --shared-cache another place",
-		                 in_mount ? "the mount" : "the source, which is never written");
-	}
-	*source = tier_layer(*source, storage, config->options->size, node);
-	return 0;
 }
 
 void tier_find_index(struct source *layer, uint64_t settings, void (*done)(void *context, int fd),
