@@ -107,6 +107,7 @@ static uint64_t train(struct node *nodes)
 	                  .node_count = (unsigned)settings.nodes,
 	                  .ranks = GPUS,
 	                  .workers = 2,
+	                  .in_step = true,
 	                  .batch = BATCH,
 	                  .epochs = (unsigned)settings.epochs,
 	                  .step = BATCH * MILLISECOND};

@@ -41,10 +41,14 @@ static struct extent extent_of(const struct rank *rank, uint64_t place)
 
 static void wake_workers(struct rank *rank)
 {
+	const struct job *job = rank->job;
+	uint64_t end = min_u64(rank->batches, rank->trained + (uint64_t)PREFETCH_FACTOR * job->workers);
+	uint64_t epoch = rank->per_epoch / job->batch;
+
+	if (job->in_step)
+		end = min_u64(end, (job->steps / job->node_count / job->ranks / epoch + 1) * epoch);
 	for (struct worker *worker = rank->workers; worker < rank->workers + rank->job->workers; worker++) {
-		if (worker->idle &&
-		    worker->batch < min_u64(rank->batches,
-		                            rank->trained + (uint64_t)PREFETCH_FACTOR * rank->job->workers)) {
+		if (worker->idle && worker->batch < end) {
 			worker->idle = false;
 			loop_timer_start(simulation_loop(), &worker->timer, 1);
 		}
@@ -53,7 +57,10 @@ static void wake_workers(struct rank *rank)
 
 static void train_if_ready(struct rank *rank)
 {
-	if (!rank->step.armed && rank->trained < rank->batches &&
+	const struct job *job = rank->job;
+	bool ahead = job->in_step && rank->trained * job->node_count * job->ranks > job->steps;
+
+	if (!rank->step.armed && !ahead && rank->trained < rank->batches &&
 	    rank->workers[rank->trained % rank->job->workers].batch > rank->trained) {
 		rank->trained++;
 		if (rank->schedule && rank->job->row)
@@ -73,6 +80,11 @@ static void step_done(struct loop_timer *timer)
 	rank->finished_at = rank->trained == rank->batches ? clock_now() : 0;
 	job->peak_memory = max_u64(job->peak_memory, metrics_values(rank->node->metrics)->staged_bytes);
 	train_if_ready(rank);
+
+	unsigned world = job->node_count * job->ranks;
+	if (++job->steps % world == 0 && job->in_step)
+		for (unsigned i = 0; i < world; i++)
+			train_if_ready(rank - rank->number + i);
 }
 
 static void sample_came(void *context, const struct engine_result *result)
@@ -168,6 +180,7 @@ void job_run(struct job *job)
 	unsigned world = job->node_count * job->ranks;
 	AUTO_FREE struct rank *ranks = mem_zero(world, sizeof(*ranks));
 
+	job->steps = 0;
 	deal_out(job, ranks, world);
 	for (struct rank *rank = ranks; rank < ranks + world && !job->unscheduled; rank++)
 		publish(rank);

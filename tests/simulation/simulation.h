@@ -77,11 +77,13 @@ struct job {
 	uint64_t row;   /* if not 0, the samples are rows of this size inside the files */
 	uint64_t limit; /* if not 0, so many samples of each epoch */
 	bool unscheduled;
+	bool in_step;  /* as under DDP: no step, and no epoch's loading, begins before all have ended the last
+	                */
 	unsigned seed; /* of the shuffles; it goes on to the next job */
 
 	/* Results. */
 	double speed; /* of the slowest rank, as a share of never waiting */
-	uint64_t samples, waits, peak_memory;
+	uint64_t samples, steps, waits, peak_memory;
 };
 
 void job_run(struct job *job);

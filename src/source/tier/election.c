@@ -72,7 +72,7 @@ void election_advance(struct election *election)
 		take(election, index);
 		return;
 	}
-	if (!lower && !higher && (marker_is_seen(marker) || !storage_is_writable(view->storage))) {
+	if (!lower && !higher && (marker_is_seen(marker, 0) || !storage_is_writable(view->storage))) {
 		finish(election, -ENOENT);
 		return;
 	}

@@ -6,6 +6,8 @@
 
 /* Nodes cut an archive at different places, but mostly within the same stretch of this size. */
 #define STRETCH (8 * MIB)
+/* A node that joins lets the others see that, and publish what they have fetched of its share. */
+#define NOTICE SECOND
 /* Long enough for the last segment to be published and seen. */
 #define MAX_IDLE (5 * SECOND)
 
@@ -36,7 +38,7 @@ bool fill_share_claim(struct fill_share *share, struct segment_key key, uint64_t
 			return false;
 	marker_hold(&share->marker);
 	fill_share_renew(share);
-	return marker_is_seen(&share->marker);
+	return marker_is_seen(&share->marker, NOTICE);
 }
 
 void fill_share_renew(struct fill_share *share)

@@ -62,9 +62,9 @@ void marker_release(struct marker *marker)
 	remove_object(marker, &marker->object);
 }
 
-bool marker_is_seen(const struct marker *marker)
+bool marker_is_seen(const struct marker *marker, uint64_t notice)
 {
-	return marker->placed_at && marker->view->listed_at >= marker->placed_at;
+	return marker->placed_at && marker->view->listed_at >= marker->placed_at + notice;
 }
 
 bool marker_is_others(const struct marker *marker, const struct tier_object *object)

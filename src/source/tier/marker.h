@@ -19,8 +19,8 @@ struct marker {
  * in the tier, or can't be put there, the view is refreshed. */
 void marker_hold(struct marker *marker);
 void marker_release(struct marker *marker);
-/* Whether the view's listing began after the marker was in place. Then each node that holds one too is either
- * in that listing, or will see ours. */
-bool marker_is_seen(const struct marker *marker);
+/* Whether the view's listing began at least `notice` after the marker was in place. Then each node that holds
+ * one too is either in that listing, or will see ours. */
+bool marker_is_seen(const struct marker *marker, uint64_t notice);
 /* Whether this object is the same marker, held by another node. */
 bool marker_is_others(const struct marker *marker, const struct tier_object *object);
