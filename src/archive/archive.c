@@ -1,5 +1,6 @@
 #include "archive/archive.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "archive/remote.h"
@@ -8,6 +9,7 @@
 #include "base/thread.h"
 
 #define READ_AHEAD (16 * MIB)
+#define MAX_ATTEMPTS 3
 
 /* On a thread of its own rather than the loop's pool, because it waits for the loop. */
 struct job {
@@ -23,13 +25,17 @@ struct job {
 static void *decompress(void *argument)
 {
 	struct job *e = argument;
-	struct reader *stream = NULL;
-	uint64_t size = 0;
+	unsigned attempts = 0;
 
-	e->status = stream_open(&e->config, &stream, &e->error);
-	if (e->status == 0)
-		e->status = stream_finish(stream, &size, NULL, &e->error);
-	reader_close(stream);
+	do {
+		struct reader *stream = NULL;
+		uint64_t size = 0;
+
+		e->status = stream_open(&e->config, &stream, &e->error);
+		if (e->status == 0)
+			e->status = stream_finish(stream, &size, NULL, &e->error);
+		reader_close(stream);
+	} while (e->status == -EAGAIN && ++attempts < MAX_ATTEMPTS);
 	reader_close(e->config.stored);
 	loop_post(e->request->loop, &e->ended);
 	return NULL;

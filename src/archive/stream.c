@@ -69,6 +69,11 @@ static int keep_window(struct stream *s, struct error *error)
 		status = cache_publish_blocks(cache, s->config.key, s->copy,
 		                              (const uint64_t *)(void *)s->sums.data,
 		                              s->sums.size / sizeof(uint64_t));
+	if (status == -ESTALE) {
+		s->copy = 0; /* any that is there now is another mount's */
+		return error_set(error, -EAGAIN,
+		                 "it was removed from the cache while it was being unpacked there");
+	}
 	if (status == -ENOSPC)
 		return no_space(s, error);
 	if (status < 0)

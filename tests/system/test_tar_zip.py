@@ -214,6 +214,19 @@ def test_no_part_of_a_large_member_is_served_before_its_crc_is_known(mount, star
     assert reading.wait(check=False).returncode == 1
 
 
+def test_a_large_member_that_is_removed_from_the_cache_halfway_is_unpacked_again(mount, start, tmp_path):
+    archive, cache = tmp_path / "data.zip", tmp_path / "cache"
+    archive.write_bytes(zip_of({"large": b"x" + bytes(17 * MIB)}))
+    m = mount(archive, "--no-fill", "--bandwidth-limit", "10M", cache=cache)
+    reading = start(harness.Process, "head", "-c1", m.dir / "large")
+    reading.wait_until(
+        lambda: any(path.stat().st_size >= 2 * MIB for path in cache.glob("**/?/*.?" + "?" * 15))
+    )
+    next(cache.glob("**/*.map")).unlink()
+    assert reading.wait().stdout == "x"
+    assert m.stats()["errors"] == 0, m.log()  # the kernel would hide one by asking again
+
+
 def test_padding_and_a_program_in_front_are_not_damage(mount, tmp_path):
     source = harness.write_files(tmp_path / "data", {"run.zip": b"#!/bin/sh\n" + zip_of({"zip": b"z"})})
     for blocks in "1000", "8192":
