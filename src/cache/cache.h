@@ -97,7 +97,8 @@ int cache_list_blocks(struct cache *cache, struct index_key key, uint64_t *copy,
 bool cache_is_missing(struct cache *cache, struct index_key key, uint64_t copy);
 /* Removes an object of either kind. Open descriptors stay good. Returns the bytes freed. */
 uint64_t cache_remove(struct cache *cache, struct index_key key);
-/* The same for some blocks, and the rest become a new copy. While a descriptor of it is pinned, all go. */
+/* The same for some blocks, and the rest become a new copy. None go while a descriptor of it is pinned, and
+ * all where no hole can be made. */
 uint64_t cache_remove_blocks(struct cache *cache, struct index_key key, uint64_t offset, uint64_t length);
 /* Takes space from idle datasets until the folder is within its limit, or they have none left. */
 void cache_trim(struct cache *cache);

@@ -334,7 +334,7 @@ int entry_remove_blocks(int dataset, struct index_key key, const struct entry_ma
 	AUTO_CLOSE int fd = open_data(dataset, key, map, O_WRONLY);
 
 	if (fd < 0 || !cache_pin(fd, F_WRLCK))
-		return -EBUSY;
+		return fd < 0 ? fd : -EBUSY;
 	cache_data_path(key, map->copy, old_path);
 	cache_data_path(key, header.copy, path);
 	uint64_t before = entry_disk_use(dataset, old_path);
@@ -345,7 +345,7 @@ int entry_remove_blocks(int dataset, struct index_key key, const struct entry_ma
 	              (off_t)(count * CACHE_BLOCK)) < 0 ||
 	    file_write_at(map->fd, &header, sizeof(header), 0) < 0) {
 		*freed += entry_unlink(dataset, path);
-		return -EIO;
+		return -ENODATA;
 	}
 	*freed += before - min_u64(before, entry_disk_use(dataset, path));
 	return 0;

@@ -62,8 +62,9 @@ int entry_write_blocks(int dataset, struct index_key key, const struct entry_map
                        const void *data, uint64_t length);
 int entry_read_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                       void *data, uint64_t length);
-/* Makes the object a new copy, without these blocks, and adds to `freed`. It fails if a descriptor is pinned
- * (see cache_pin) or the file system has no holes; then the caller must remove the object. */
+/* Makes the object a new copy, without these blocks, and adds to `freed`. -EBUSY if a descriptor is pinned
+ * (see cache_pin). After a failure that can't pass, as where there are no holes, the object must be removed.
+ */
 int entry_remove_blocks(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                         uint64_t length, uint64_t *freed);
 

@@ -210,7 +210,7 @@ void folder_each_dataset(int root, void (*visit)(void *context, const char *name
 
 int folder_lock_dataset(int dataset, bool exclusive)
 {
-	struct flock lock = {.l_type = exclusive ? F_WRLCK : F_RDLCK};
+	struct flock lock = {.l_type = exclusive ? F_WRLCK : F_RDLCK, .l_len = !exclusive};
 	int fd = openat(dataset, "lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 
 	if (fd < 0)
@@ -228,6 +228,14 @@ bool folder_dataset_in_use(int dataset, int own_lock)
 	AUTO_CLOSE int opened = own_lock < 0 ? openat(dataset, "lock", O_RDONLY | O_CLOEXEC) : -1;
 
 	return fcntl(own_lock < 0 ? opened : own_lock, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+bool folder_dataset_allows_holes(int dataset)
+{
+	struct flock lock = {.l_type = F_WRLCK, .l_start = 1};
+	AUTO_CLOSE int fd = openat(dataset, "lock", O_RDONLY | O_CLOEXEC);
+
+	return fcntl(fd, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
 int folder_open_claims(int dataset)

@@ -35,6 +35,9 @@ void folder_each_dataset(int root, void (*visit)(void *context, const char *name
 int folder_lock_dataset(int dataset, bool exclusive);
 /* Whether a mount holds the dataset's lock, other than through `own_lock` (which may be -1). */
 bool folder_dataset_in_use(int dataset, int own_lock);
+/* False while an older mdsfs has it mounted, which hands out descriptors without cache_pin. Such a mount
+ * locks all of the lock file, and later ones its first byte. */
+bool folder_dataset_allows_holes(int dataset);
 
 int folder_open_claims(int dataset);
 /* Sets a lock of this type on some of its bytes. False only if another mount's is in the way. */

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "cache/entry.h"
+#include "cache/folder.h"
 #include "cache/writing.h"
 
 int cache_put(struct cache *cache, struct index_key key, const void *data, uint64_t size,
@@ -216,9 +217,15 @@ uint64_t cache_remove_blocks(struct cache *cache, struct index_key key, uint64_t
 	uint64_t freed = 0;
 	int status = entry_open_map(cache_folder(cache), key, O_RDWR, LOCK_EX, &map);
 
+	if (cache_may_pass(status))
+		return 0;
 	if (status == 0) {
-		status = entry_remove_blocks(cache_folder(cache), key, &map, offset, length, &freed);
+		status = folder_dataset_allows_holes(cache_folder(cache))
+		             ? entry_remove_blocks(cache_folder(cache), key, &map, offset, length, &freed)
+		             : -ENODATA;
 		close(map.fd);
 	}
-	return cache_note_freed(cache, freed + (status < 0 ? entry_remove(cache_folder(cache), key) : 0));
+	if (status < 0 && !cache_may_pass(status))
+		freed += entry_remove(cache_folder(cache), key);
+	return cache_note_freed(cache, freed);
 }

@@ -160,7 +160,7 @@ static int open_cache_file(struct requests *r, uint32_t node)
 	    (uint64_t)info.st_size == record->size)
 		return fd;
 	file_close_variable(&fd);
-	objects_reload(r->objects, node);
+	objects_doubt(r->objects, (struct extent){node, 0, 1});
 	return -1;
 }
 

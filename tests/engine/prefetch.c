@@ -174,3 +174,16 @@ Test(prefetch, scheduled_shards_are_read_with_no_stall_at_their_starts)
 	cr_assert_eq(far.bytes, 512 * MIB);
 	cr_assert_gt(job.speed, 0.98);
 }
+
+Test(prefetch, heads_that_two_ranks_name_and_nobody_reads_are_freed)
+{
+	node.cache_size = 1;
+	mount(8, 30 * MIB);
+	struct schedule *other = node_publish(&node, 1, SCHEDULE_VERSION, 1);
+	other->entries[0] = 1;
+	other->published = 1;
+	simulation_run(SECOND);
+	read_scheduled_files(512 * KIB, MILLISECOND);
+	simulation_run(60 * SECOND);
+	cr_assert_eq(metrics_values(engine_metrics(node.engine))->staged_bytes, 0);
+}

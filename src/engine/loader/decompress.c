@@ -76,6 +76,10 @@ static bool try_to_start(struct decompression *d, bool others)
 	                objects_disk_use(l->objects, node);
 	struct cache_usage usage = cache_usage(l->c->cache);
 
+	if (l->c->closing) {
+		done(&d->request, -ECANCELED, "the mount is ending");
+		return false;
+	}
 	if (!d->has_turn) {
 		if (has_timed_out(d)) {
 			done(&d->request, -ETIMEDOUT, "the source can't be reached");

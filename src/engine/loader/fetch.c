@@ -342,10 +342,8 @@ void loader_expire(struct loader *l, uint64_t now)
 		list_for_each (link, lists[i]) {
 			struct fetch *fetch = container_of(link, struct fetch, link);
 
-			/* The head of a large file that has been opened is now like any read-ahead. */
-			if (object_is_sparse(&fetch->record) && fetch->position.generation &&
-			    schedules_state(l->schedules, fetch->position) == POSITION_READ &&
-			    fetch->expected == 1) {
+			/* What is left of it is now like any read-ahead. */
+			if (schedules_state(l->schedules, fetch->position) == POSITION_REACHED) {
 				fetch->position = (struct position){0};
 				fetch->since = now;
 			}

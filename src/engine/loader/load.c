@@ -49,7 +49,7 @@ static void finish_disk_read(struct disk_read *read, bool whole)
 	if (whole && object_is_sparse(context_node(l->c, read->extent.node)))
 		whole = faccessat(cache_folder(l->c->cache), read->path, F_OK, 0) == 0;
 	if (!whole) {
-		objects_reload(l->objects, read->extent.node);
+		objects_doubt(l->objects, read->extent);
 		plan(load, read->extent, read->data);
 	}
 	free(read);
@@ -133,15 +133,16 @@ static struct extent same_state(struct loader *l, struct extent wanted)
 
 /* Only whole blocks can be cached, but a block around each small sample would move many times the bytes. So
  * an exact load is rounded out only now and then, and more often if all of the data fits the cache. */
-static bool should_round(struct loader *l, struct extent exact, struct extent blocks)
+static bool should_round(const struct load *load, struct extent exact, struct extent blocks)
 {
-	const struct index_node *record = context_node(l->c, exact.node);
+	struct loader *l = load->loader;
 	bool fits = l->c->index.header->bytes <= cache_usage(l->c->cache).limit;
+	bool holds_a_block = load->extent.length >= 2 * CACHE_BLOCK;
 	uint64_t waste = blocks.length - exact.length;
 
 	l->rounding_credit =
 	    min_u64(l->rounding_credit + exact.length / (fits ? 1 : ROUNDING_DIVISOR), MAX_ROUNDING_CREDIT);
-	if (waste > l->rounding_credit || (!fits && blocks_within(record, exact).length) ||
+	if (waste > l->rounding_credit || (!fits && holds_a_block) ||
 	    !residency_make_space(l->residency, exact.node, cache_blocks_cost(l->c->cache, blocks.length), 0))
 		return false;
 	l->rounding_credit -= waste;
@@ -159,7 +160,7 @@ static struct extent extent_to_fetch(const struct load *load, struct extent part
 	    objects_state(l->objects, part.node, part.offset) == OBJECT_UNCHECKED)
 		return blocks;
 	struct extent pages = overlap(pages_around(record, part), gap);
-	return should_round(l, pages, blocks) ? blocks : pages;
+	return should_round(load, pages, blocks) ? blocks : pages;
 }
 
 static void plan(struct load *load, struct extent extent, uint8_t *data)

@@ -86,7 +86,7 @@ static void update_queue(struct ranges *r, int slot)
 
 		if (state == POSITION_AHEAD)
 			break;
-		if (state == POSITION_READ)
+		if (state == POSITION_REACHED)
 			residency_note_read(r->residency, range->load.extent);
 		let_go(range);
 	}

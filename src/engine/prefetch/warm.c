@@ -77,7 +77,7 @@ bool warm_step(struct list *warms, struct loader *loader)
 		/* Another mount, or the user, may have removed it since it was verified. */
 		if (extent.length && objects_state(objects, extent.node, extent.offset) == OBJECT_READY &&
 		    objects_is_missing(objects, extent.node))
-			objects_reload(objects, extent.node);
+			objects_doubt(objects, extent);
 		struct piece *piece = mem_alloc(sizeof(*piece));
 		*piece = (struct piece){
 		    {.extent = extent, .durable = true, .mark = warm->mark, .done = piece_done}, warm, files};

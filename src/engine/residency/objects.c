@@ -52,8 +52,7 @@ static void show_afresh(struct objects *o, const struct sparse *sparse)
 	o->blocks->serial++;
 }
 
-/* Evicting a part makes a new copy, in which the rest is as it was. So only doubt of the same copy undoes
- * what was verified. */
+/* Evicting a part makes a new copy, in which what was verified of the rest still holds. */
 static void load(struct objects *o, struct sparse *sparse)
 {
 	AUTO_FREE uint8_t *held = mem_alloc(sparse->count);
@@ -62,19 +61,17 @@ static void load(struct objects *o, struct sparse *sparse)
 	    cache_list_blocks(o->c->cache, index_key(&o->c->index, sparse->node), &copy, held, sparse->count);
 
 	sparse->unreadable = cache_may_pass(status);
+	if (sparse->unreadable)
+		return;
+	sparse->copy = copy;
 	sparse->held = 0;
 	for (uint64_t i = 0; i < sparse->count; i++) {
-		bool verified = sparse->states[i] == OBJECT_READY && copy != sparse->copy;
-
-		sparse->held += held[i] && !sparse->unreadable;
-		sparse->states[i] = sparse->unreadable ? OBJECT_UNKNOWN
-		                    : !held[i]         ? OBJECT_ABSENT
-		                    : verified         ? OBJECT_READY
-		                                       : OBJECT_UNCHECKED;
+		sparse->held += held[i];
+		sparse->states[i] =
+		    held[i] ? (uint8_t)max_u64(sparse->states[i], OBJECT_UNCHECKED) : OBJECT_ABSENT;
 	}
-	sparse->copy = copy;
 	show_afresh(o, sparse);
-	publish(o, sparse->node, copy || sparse->unreadable ? OBJECT_UNCHECKED : OBJECT_ABSENT);
+	publish(o, sparse->node, copy ? OBJECT_UNCHECKED : OBJECT_ABSENT);
 }
 
 static struct sparse *sparse_of(struct objects *o, uint32_t node)
@@ -210,18 +207,26 @@ void objects_reload(struct objects *o, uint32_t node)
 {
 	if (is_sparse(o, node))
 		load(o, sparse_of(o, node));
-	else
-		publish(o, node, OBJECT_UNCHECKED);
 }
 
-void objects_reload_all(struct objects *o)
+void objects_doubt(struct objects *o, struct extent extent)
+{
+	uint64_t block = object_block_size(context_node(o->c, extent.node));
+
+	for (uint64_t at = extent.offset / block * block; at < extent.offset + extent.length; at += block)
+		if (objects_state(o, extent.node, at) == OBJECT_READY)
+			set_state(o, (struct extent){extent.node, at, 1}, OBJECT_UNCHECKED);
+	objects_reload(o, extent.node);
+}
+
+void objects_doubt_all(struct objects *o)
 {
 	for (uint32_t node = 0; node < o->c->index.count; node++)
 		if (o->c->shared->states[node] >= OBJECT_UNCHECKED)
 			publish(o, node, OBJECT_UNKNOWN);
 	for (size_t i = 0; i < ARRAY_SIZE(o->buckets); i++)
 		for (struct sparse *sparse = o->buckets[i]; sparse; sparse = sparse->next)
-			load(o, sparse);
+			objects_doubt(o, object_extent(&o->c->index, sparse->node));
 }
 
 uint64_t objects_disk_use(struct objects *o, uint32_t node)

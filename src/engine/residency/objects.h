@@ -33,9 +33,11 @@ bool objects_set_ready(struct objects *o, struct extent extent, uint64_t copy);
 void objects_set_absent(struct objects *o, struct extent extent);
 /* Nothing of it is on disk any more. */
 void objects_forget(struct objects *o, uint32_t node);
-/* What is known of it may be wrong, so it is looked for on disk and verified again. */
+/* Reads a sparse object's map again, since blocks have come or gone behind our back. */
 void objects_reload(struct objects *o, uint32_t node);
-/* The same for all. An inventory has to follow. */
-void objects_reload_all(struct objects *o);
+/* The same, and these bytes are verified again before their next use. */
+void objects_doubt(struct objects *o, struct extent extent);
+/* An inventory has to follow. */
+void objects_doubt_all(struct objects *o);
 /* From now on the preload library is told which blocks of this object are ready, if it is sparse. */
 void objects_show(struct objects *o, uint32_t node);

@@ -18,6 +18,8 @@ static void *grown(void *old, size_t old_size, size_t size)
 
 void policy_grow(struct policy *p, uint32_t count)
 {
+	if (count == p->count)
+		return;
 	p->last_use = grown(p->last_use, p->count * sizeof(uint32_t), count * sizeof(uint32_t));
 	p->uses = grown(p->uses, p->count, count);
 	p->count = count;

@@ -52,12 +52,12 @@ static void eviction_run(struct loop_job *job)
 {
 	struct eviction *eviction = container_of(job, struct eviction, job);
 	struct cache *cache = eviction->residency->c->cache;
-	const struct victim *victims = (const struct victim *)eviction->victims.data;
+	struct victim *victims = (struct victim *)eviction->victims.data;
 
 	for (size_t i = 0; i < eviction->victims.size / sizeof(*victims); i++) {
 		if (victims[i].part.length)
-			cache_remove_blocks(cache, victims[i].key, victims[i].part.offset,
-			                    victims[i].part.length);
+			victims[i].bytes = cache_remove_blocks(cache, victims[i].key, victims[i].part.offset,
+			                                       victims[i].part.length);
 		else
 			cache_remove(cache, victims[i].key);
 	}
@@ -72,9 +72,13 @@ static void eviction_done(struct loop_job *job)
 	struct residency *r = eviction->residency;
 	const struct victim *victims = (const struct victim *)eviction->victims.data;
 
-	for (size_t i = 0; i < eviction->victims.size / sizeof(*victims); i++)
+	for (size_t i = 0; i < eviction->victims.size / sizeof(*victims); i++) {
+		/* A program has it open, which is a use that we can't see otherwise. */
+		if (victims[i].part.length && !victims[i].bytes)
+			policy_protect(&r->policy, victims[i].part.node);
 		if (victims[i].part.length && (!i || victims[i].part.node != victims[i - 1].part.node))
 			objects_reload(r->objects, victims[i].part.node);
+	}
 	r->freeing -= eviction->bytes;
 	r->evictions--;
 	buffer_free(&eviction->victims);
@@ -230,7 +234,8 @@ uint64_t residency_free_space(struct residency *r)
 bool residency_may_hold(struct residency *r, uint32_t node, uint64_t offset)
 {
 	enum object_state state = objects_state(r->objects, node, offset);
-	bool unsure = !residency_is_known(r) || object_is_sparse(context_node(r->c, node));
+	bool unsure =
+	    !residency_is_known(r) || !r->inventory.complete || object_is_sparse(context_node(r->c, node));
 
 	return state >= OBJECT_UNCHECKED || (state == OBJECT_UNKNOWN && unsure) ||
 	       cache_usage(r->c->cache).shared;
@@ -257,7 +262,7 @@ static void inventory_done(struct inventory *inventory)
 
 	buffer_free(&r->orphans);
 	r->orphans = inventory->orphans;
-	r->known = inventory->complete && !again ? INVENTORY_DONE : INVENTORY_DUE;
+	r->known = again ? INVENTORY_DUE : INVENTORY_DONE;
 	r->inventory_after = again ? 0 : now + max_u64(REVIEW_EVERY / 2, 20 * (now - r->inventory_start));
 	review_in(r, again ? 0 : REVIEW_EVERY);
 	if (r->known == INVENTORY_DONE)
@@ -273,7 +278,7 @@ void residency_take_inventory(struct residency *r)
 		return;
 	}
 	if (r->has_lost)
-		objects_reload_all(r->objects);
+		objects_doubt_all(r->objects);
 	r->has_lost = false;
 	r->known = INVENTORY_RUNNING;
 	r->inventory_start = clock_now();
@@ -330,7 +335,7 @@ static void review(struct loop_timer *timer)
 	bool wants_space = now < r->wants_space_until;
 
 	cache_want_space(r->c->cache, wants_space);
-	if (r->known == INVENTORY_DONE && wants_space && spot_check_fails(r))
+	if (r->known == INVENTORY_DONE && wants_space && !r->evictions && spot_check_fails(r))
 		residency_note_loss(r);
 	residency_check(r);
 	if (r->known == INVENTORY_DUE && now >= r->inventory_after)

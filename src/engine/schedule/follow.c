@@ -380,11 +380,11 @@ enum position_state schedules_state(const struct schedules *s, struct position p
 
 	if (!is_current(s, position))
 		return POSITION_GONE;
-	if (slot->of_ranges ? behind > 0 : slot_is_opened(slot, position.entry))
-		return POSITION_READ;
 	bool epoch_is_over =
 	    position.entry < slot->epoch_start && behind > (slot->epoch_end - slot->epoch_start) / 4;
-	return behind > SEARCH_REACH || epoch_is_over ? POSITION_PASSED : POSITION_AHEAD;
+	if (!slot->of_ranges && (behind > SEARCH_REACH || epoch_is_over))
+		return POSITION_PASSED;
+	return behind ? POSITION_REACHED : POSITION_AHEAD;
 }
 
 void schedules_each_use(const struct schedules *s, void (*use)(void *context, uint32_t node), void *context)

@@ -70,9 +70,9 @@ bool schedules_next_skipped(const struct schedules *s, struct match *match, stru
 
 enum position_state {
 	POSITION_AHEAD,
-	POSITION_READ,
-	POSITION_PASSED, /* its readers have gone on without it */
-	POSITION_GONE,   /* its schedule was dropped, or began again */
+	POSITION_REACHED, /* it has been read, or a reader is about to */
+	POSITION_PASSED,  /* its readers are far beyond it */
+	POSITION_GONE,    /* its schedule was dropped, or began again */
 };
 
 enum position_state schedules_state(const struct schedules *s, struct position position);

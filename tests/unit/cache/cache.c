@@ -208,3 +208,59 @@ Test(threads_cache, racing_mounts_stay_within_the_limit)
 	cr_assert_leq(measured(), LIMIT);
 	cr_assert_gt(measured(), LIMIT * 0.8);
 }
+
+/* Returns how many of its two blocks are left after an attempt to remove the first. */
+static int blocks_left_by_removal(void (*hold)(uint64_t copy))
+{
+	uint64_t copy = 0;
+	uint8_t held[2];
+
+	cr_assert_eq(cache_put_blocks(cache, key(1), &copy, 0, bytes, 2 * CACHE_BLOCK, NULL), 0);
+	if (hold)
+		hold(copy);
+	cache_remove_blocks(cache, key(1), 0, CACHE_BLOCK);
+	copy = 0;
+	cache_list_blocks(cache, key(1), &copy, held, 2);
+	return held[0] + held[1];
+}
+
+static int descriptor;
+
+static void open_data(uint64_t copy)
+{
+	char path[CACHE_PATH_SIZE];
+
+	cache_data_path(key(1), copy, path);
+	descriptor = openat(cache_folder(cache), path, O_RDONLY);
+}
+
+static void pin(uint64_t copy)
+{
+	open_data(copy);
+	cr_assert(cache_pin(descriptor, F_RDLCK));
+}
+
+static void mount_as_the_first_release(uint64_t copy)
+{
+	int lock = openat(cache_folder(cache), "lock", O_RDWR);
+
+	cr_assert_eq(fcntl(lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}), 0);
+	open_data(copy);
+}
+
+Test(cache, a_part_of_a_sparse_object_can_go)
+{
+	cr_assert_eq(blocks_left_by_removal(NULL), 1);
+}
+
+Test(cache, no_part_goes_under_a_pinned_descriptor)
+{
+	cr_assert_eq(blocks_left_by_removal(pin), 2);
+}
+
+Test(cache, a_descriptor_of_the_first_release_never_reads_a_hole)
+{
+	cr_assert_eq(blocks_left_by_removal(mount_as_the_first_release), 0);
+	cr_assert_eq(file_read_at(descriptor, got, CACHE_BLOCK, 0), 0);
+	cr_assert_arr_eq(got, bytes, CACHE_BLOCK);
+}
