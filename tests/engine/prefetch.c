@@ -130,13 +130,13 @@ Test(prefetch, one_large_read_is_not_taken_for_a_stream)
 {
 	unsigned seed = 1;
 
-	mount(1, 4 * GIB);
+	mount(1, GIB);
 	for (int i = 0; i < 200; i++)
-		cr_assert_eq(node_read(&node, 1, (uint64_t)rand_r(&seed) % 1000000 * 4096, MIB), 0);
-	cr_assert_lt(far.bytes, 1.1 * 200 * MIB);
+		cr_assert_eq(node_read(&node, 1, (uint64_t)rand_r(&seed) % 190000 * 4096, MIB), 0);
+	cr_assert_lt(far.bytes, 1.1 * 200 * MIB, "%lu MiB in %lu reads", far.bytes / MIB, far.reads);
 
 	uint64_t start = clock_now();
-	cr_assert_eq(node_read(&node, 1, GIB, 256 * MIB), 0);
+	cr_assert_eq(node_read(&node, 1, 768 * MIB, 256 * MIB), 0);
 	cr_assert_lt(clock_now() - start, SECOND, "and a stream is still read ahead");
 }
 

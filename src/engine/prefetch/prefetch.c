@@ -257,7 +257,7 @@ struct match prefetch_note_open(struct prefetch *p, uint32_t node, uint32_t read
 		p->starved |= !cached;
 		while (has_memory(p) && schedules_next_skipped(p->schedules, &match, &skipped))
 			fetch_sample(p, &skipped, LOAD_EXPECT_NEW);
-	} else {
+	} else if (!is_following_ranges(p)) {
 		follow_listing(p, node, cached);
 	}
 	/* Most opens change nothing, and a turn of the loop costs as much as answering one. */

@@ -63,14 +63,21 @@ static uint64_t learn_head(const struct sequential *s)
 	return min_u64(divide_up(head, CACHE_BLOCK) * CACHE_BLOCK, SEQUENTIAL_MAX_HEAD);
 }
 
+/* A run that has ended goes on only exactly where it stopped, since chance brings random reads near it. */
 static struct run *find_run(struct sequential *s, struct extent read)
 {
-	for (struct run *run = s->runs; run < s->runs + ARRAY_SIZE(s->runs); run++)
-		if (run->node == read.node && read.offset + DISORDER >= run->end &&
-		    read.offset >= run->start &&
-		    read.offset <= run->end + min_u64(run->ahead - run->end, DISORDER))
+	struct run *resumed = NULL;
+
+	for (struct run *run = s->runs; run < s->runs + ARRAY_SIZE(s->runs); run++) {
+		if (run->node != read.node)
+			continue;
+		if (run->ended)
+			resumed = read.offset == run->end ? run : resumed;
+		else if (read.offset + DISORDER >= run->end && read.offset >= run->start &&
+		         read.offset <= run->end + min_u64(run->ahead - run->end, DISORDER))
 			return run;
-	return NULL;
+	}
+	return resumed;
 }
 
 static void begin_run(struct sequential *s, struct extent read, uint64_t file_size, uint32_t reader)
