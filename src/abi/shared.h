@@ -34,7 +34,6 @@ struct shared {
 	char mount_point[PATH_MAX]; /* absolute, with no links */
 	char cache_path[PATH_MAX];
 	char source_name[1024];
-	struct changes_state changes;
 
 	/* Opens that never reached the server, for it to count and to follow. See shared_note_open. */
 	_Alignas(64) _Atomic uint64_t ring_head;
@@ -43,12 +42,25 @@ struct shared {
 	_Alignas(64) uint64_t ring_tail;  /* the server's own */
 	_Atomic uint64_t ring[SHARED_RING_SIZE];
 
-	struct reads_ring reads;
 	struct blocks blocks;
+
+	/* A program may have been linked with any release of libmds, so what is added goes into this space.
+	 */
+	union {
+		struct {
+			struct changes_state changes;
+			struct reads_ring reads;
+		};
+		char spare[MIB - 64];
+	};
+	char padding[16];
 
 	/* An enum object_state for each node. Only the server writes; OBJECT_READY is stored with release. */
 	_Atomic uint8_t states[];
 };
+
+_Static_assert(offsetof(struct shared, blocks) == 533704 && offsetof(struct shared, states) == 17835216,
+               "the layout of SHARED_VERSION 2");
 
 /* How much to map, for an index of this many nodes. */
 static inline size_t shared_size(uint32_t nodes)
