@@ -56,6 +56,14 @@ all_joined() {
 	[ "$(ask "$master/dir/status" | grep -o '"Url"' | wc -l)" -ge "$nodes" ]
 }
 
+# A new master takes some seconds to make its first volumes, and writes would wait for that.
+prepare() {
+	[ "$rank" = 0 ] || return 0
+	await 120 all_joined &&
+		await 60 ask --max-time 60 "$master/vol/grow?collection=tier&count=$((2 * nodes))" &&
+		await 60 ask -F 'file=ready;filename=ready' "$filer/buckets/tier/ready"
+}
+
 all_done() {
 	local names
 	names=$(ask -H 'Accept: application/json' "$filer/done/?limit=$nodes") || return 0
@@ -82,8 +90,7 @@ serve s3 -ip.bind=127.0.0.1 -filer="$filer.$((port + 3))" -config=../s3.json -po
 	-port.grpc=$((own + 3)) -port.iceberg=0
 
 tier=(--shared-cache s3://tier --shared-cache-endpoint "http://127.0.0.1:$((own + 2))" --shared-cache-profile mdsfs-tier)
-if ! { await 120 all_joined && await 60 ask -F 'file=ready;filename=ready' "$filer/buckets/tier/ready" &&
-	await 60 ask "127.0.0.1:$((own + 2))/status"; }; then
+if ! { prepare && await 240 ask "$filer/buckets/tier/ready" && await 60 ask "127.0.0.1:$((own + 2))/status"; }; then
 	echo "SeaweedFS didn't start, so this node runs without a shared cache. Its log ends:" >&2
 	tail -n 5 "$folder/log" >&2
 	tier=()

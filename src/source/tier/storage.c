@@ -13,6 +13,7 @@
 #define MAX_TIMEOUT (5 * SECOND)
 /* A request gets more time for its bytes, at this rate. */
 #define MIN_BYTES_A_SECOND (4 * MIB)
+#define MAX_EXTENSIONS 5
 #define MAX_BACKOFF (300 * SECOND)
 #define MAX_WRITE_BACKOFF (60 * SECOND)
 
@@ -75,6 +76,11 @@ bool storage_is_writable(const struct storage *storage)
 	return !storage_is_down(storage) && clock_now() >= storage->unwritable_until;
 }
 
+bool storage_is_answering(const struct storage *storage)
+{
+	return storage->answered_at && clock_now() - storage->answered_at < storage->timeout;
+}
+
 bool storage_is_idle(const struct storage *storage)
 {
 	return list_empty(&storage->pending);
@@ -88,6 +94,8 @@ static void note_result(struct storage *storage, const struct storage_request *r
 	/* A full disk still takes an empty object. */
 	if (status == 0 && op == STORAGE_PUT && request->length)
 		storage->write_failures = 0;
+	if (status == 0 && op == STORAGE_READ)
+		storage->answered_at = clock_now();
 	if (status == 0 && op == STORAGE_LIST)
 		storage->stats->down = false;
 	if (status == 0 || storage->closing ||
@@ -141,9 +149,17 @@ static void give_up(struct storage_request *request, int status, const char *why
 		storage_request_free(request);
 }
 
+/* If a queue were enough to fail, every node would turn on the source just when the tier is of most use. */
 static void time_out(struct loop_timer *timer)
 {
-	give_up(container_of(timer, struct storage_request, timer), -ETIMEDOUT, "it is too slow to answer");
+	struct storage_request *request = container_of(timer, struct storage_request, timer);
+	struct storage *storage = request->storage;
+
+	if (storage_is_answering(storage) && request->extensions++ < MAX_EXTENSIONS)
+		loop_timer_start(storage->loop, timer,
+		                 minus_u64(storage->answered_at + storage->timeout, clock_now()));
+	else
+		give_up(request, -ETIMEDOUT, "it is too slow to answer");
 }
 
 /* A reader waits only for reads, and a mount for its empty marker. The rest may take long. */

@@ -33,6 +33,7 @@ struct storage_request {
 	struct storage *storage; /* NULL once it has been given up */
 	struct list link;
 	struct loop_timer timer;
+	unsigned extensions;
 	storage_done *done;
 	void *context;
 };
@@ -49,7 +50,7 @@ struct storage {
 
 	/* Not for back ends. */
 	struct list pending;
-	uint64_t retry_at, unwritable_until, last_outage;
+	uint64_t answered_at, retry_at, unwritable_until, last_outage;
 	unsigned outages, write_failures;
 	bool closing;
 };
@@ -85,6 +86,8 @@ void storage_remove(struct storage *storage, struct tier_path path, storage_done
 bool storage_is_down(const struct storage *storage);
 bool storage_may_retry(const struct storage *storage);
 bool storage_is_writable(const struct storage *storage);
+/* Whether a read has succeeded within the timeout: then it may be busy, but it is not hung. */
+bool storage_is_answering(const struct storage *storage);
 bool storage_is_idle(const struct storage *storage);
 /* Records a problem, and logs it if it is the mount's first. */
 void storage_warn(struct storage *storage, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -290,7 +290,7 @@ static void waited_too_long(struct loop_timer *timer)
 {
 	struct view *view = container_of(timer, struct view, wait_timer);
 
-	if (view->listing)
+	if (view->listing && !storage_is_answering(view->storage))
 		storage_fail(view->storage, "it is too slow to answer");
 	view->stale = false;
 	view->changed(view);
