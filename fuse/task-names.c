@@ -300,9 +300,10 @@ static int run_rename(struct task *task)
 	char from_path[PATH_MAX], to_path[PATH_MAX];
 	int status = task_find_child(task, task->inode, task->name, &from, from_path);
 
-	if (status == 0)
-		status = task_find_child(task, task->new_parent, task->new_name, &to, to_path);
-	if (status < 0)
+	if (status != 0)
+		return status;
+	status = task_find_child(task, task->new_parent, task->new_name, &to, to_path);
+	if (status != 0)
 		return status;
 	if (from.node != INDEX_NONE)
 		task_record(task, from.node);

@@ -247,7 +247,7 @@ OWN_FRAME static ssize_t read_entries(int fd, void *out, size_t size)
 
 	target_of_descriptor(&target, fd);
 	off_t position = lseek(fd, 0, SEEK_CUR);
-	int status = position < 0 ? -errno : target.inside ? fill(&listing, &target) : -ENOENT;
+	int status = position >= 0 && target.inside ? fill(&listing, &target) : -ENOENT;
 	listing.position = (uint64_t)position;
 	for (const struct dirent *entry; status == 0 && (entry = next_entry(&listing, &listing.entry));) {
 		if (entry->d_reclen > size - used) {

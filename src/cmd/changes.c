@@ -222,18 +222,22 @@ static int find_path(void *context, const struct change *change)
 	           : 0;
 }
 
-static int discard_path(struct job *job, const char *given, bool for_real)
+static int check_path(struct job *job, const char *given)
 {
 	AUTO_FREE char *path = mem_printf("%.*s", (int)without_last_slashes(given), given);
 
-	if (!for_real && changes_survey(job->folder, NULL, find_path, path) != -EEXIST)
-		return error_set(job->error, -ENOENT,
-		                 "%s has no changes, so nothing was discarded; give paths as mdsfs changes "
-		                 "list shows them",
-		                 given);
-	if (!for_real)
+	if (changes_survey(job->folder, NULL, find_path, path) == -EEXIST)
 		return 0;
-	AUTO_FREE char *real = mem_printf("%s/" CHANGES_FILES "/%s", job->folder, path);
+	return error_set(
+	    job->error, -ENOENT,
+	    "%s has no changes, so nothing was discarded; give paths as mdsfs changes list shows them",
+	    given);
+}
+
+static int discard_path(struct job *job, const char *path)
+{
+	AUTO_FREE char *real =
+	    mem_printf("%s/" CHANGES_FILES "/%.*s", job->folder, (int)without_last_slashes(path), path);
 	const char *name = strrchr(real, '/');
 	AUTO_FREE char *marker = mem_printf("%.*s/" CHANGES_HIDDEN "%s", (int)(name - real), real, name);
 	int status = remove_all(job, marker);
@@ -246,8 +250,10 @@ static int discard(struct job *job, char **paths, int count)
 	struct changes_totals totals;
 	int status = 0;
 
-	for (int i = 0; status == 0 && i < 2 * count; i++)
-		status = discard_path(job, paths[i % count], i >= count);
+	for (int i = 0; status == 0 && i < count; i++)
+		status = check_path(job, paths[i]);
+	for (int i = 0; status == 0 && i < count; i++)
+		status = discard_path(job, paths[i]);
 	if (count)
 		return status;
 	changes_add_up(job->folder, NULL, (struct timespec){0}, &totals);
