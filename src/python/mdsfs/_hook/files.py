@@ -32,7 +32,7 @@ def _spread(values: list[Any], count: int) -> list[Any]:
     )
 
 
-def _opens_one_file(dataset: Any) -> bool:
+def opens_one_file(dataset: Any) -> bool:
     """True of torchvision's own ImageFolder, which saves trying samples in the commonest case."""
     parts = type(dataset).__getitem__, getattr(dataset, "loader", None)
     return all(getattr(part, "__module__", "") == "torchvision.datasets.folder" for part in parts)
@@ -48,7 +48,7 @@ class _Part:
         self._mounts, self._opens = mounts, opens
         self._columns = list(patterns.columns(dataset, len(dataset))) if hasattr(dataset, "__len__") else []
         self._list: Column | None = Column(("samples",), 0)
-        self.is_visible = _opens_one_file(dataset) and bool(
+        self.is_visible = opens_one_file(dataset) and bool(
             self._locate(self._apply(self._list, indices[0], ""))
         )
         if not self.is_visible:
@@ -214,7 +214,7 @@ class Files:
         part = _Part(dataset, self._mounts, self._opens, indices)
         if id(dataset) in self._companions:
             part.companions = self._companions[id(dataset)]
-        elif part.is_visible and not _opens_one_file(dataset) and type(dataset) not in self._plain_types:
+        elif part.is_visible and not opens_one_file(dataset) and type(dataset) not in self._plain_types:
             coming = _spread(indices, _EXAMPLES) + indices[:_PREVIEWED]
             self._preview([path for index in coming for path in part.paths(index)])
             part.learn_companions(indices)

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 from .._libmds import COMPANION, Folder, RangeSchedule, Schedule
 from .._mounts import Mounts
 from . import rehearsal, sandbox
-from .files import Files, LargeFiles
+from .files import Files, LargeFiles, opens_one_file
 from .forecast import DRAWN, HAS_RANGES, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
 from .opens import Opens, are_mostly_large
 from .ranges import Hopeless, Ranges, Sample
-from .rehearsal import Inherited
+from .rehearsal import SMALL_FILE, Access, Inherited
 from .rehearser import Rehearser
 
 # In samples. The first chunk is small, so that fetching starts at once; each later one is four times as large.
@@ -27,6 +27,7 @@ _CHUNK_SECONDS = 0.25  # a slow sampler's chunks end sooner
 DEADLINE_SECONDS = 60  # for one batch, or one sample
 _GIVE_UP_AFTER = 2048  # samples, if none of them has a file in a mount
 _PROBES = 3  # samples, to see whether they read a file that was open at the fork
+_MAX_SMALL_FILES = 4  # that a probe may open first
 _BY_SAMPLER = "the order by running the sampler ahead, and the"
 
 _is_child = False
@@ -117,10 +118,23 @@ class _Predictor:
 
     def _look_for_reads(self, indices: list[Any]) -> None:
         """A file that is open already shows only in reads, which only a rehearser can try."""
-        if self._inherited and indices:
-            if are_mostly_large([take.accesses for take in self._rehearser.play(indices[:_PROBES])]):
+        if self._inherited and indices and not opens_one_file(self._task.dataset):
+            if are_mostly_large([self._probe(index) for index in indices[:_PROBES]]):
                 raise LargeFiles
             self._rehearser.stop()
+
+    def _probe(self, index: Any) -> list[Access]:
+        """Lets the sample have its small files, up to its first miss in a large one."""
+        allowed: list[Access] = []
+        while True:
+            (take,) = self._rehearser.play([index])
+            if not take.missed or take.accesses[-1].size > SMALL_FILE or len(allowed) == _MAX_SMALL_FILES:
+                break
+            allowed.append(take.accesses[-1])
+            rehearsal.allow(allowed[-1].key, 0, 1)
+        for opened in allowed:
+            rehearsal.allow(opened.key, 0, 1, False)
+        return take.accesses
 
     def _run_on_ranges(self, first: int, epoch: int, batches: list[list[Any]]) -> None:
         task, forecast = self._task, self._forecast

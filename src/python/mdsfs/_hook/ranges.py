@@ -32,7 +32,7 @@ _MAX_TAKES = 64  # of one sample
 _MAX_RESTARTS = 256  # of the rehearser, and one more for every eight samples
 # How many samples are rehearsed ahead of the readers. It grows as they read, so as not to take their processor.
 _FIRST_LEAD, _MAX_LEAD = 128, 16384
-_BUSY_SECONDS, _IDLE_SECONDS = 0.002, 0.02
+_BUSY_SECONDS, _IDLE_SECONDS = 0.003, 0.03
 _DEADLINE_SECONDS = 60
 
 
@@ -99,8 +99,8 @@ class Ranges:
                 is_ready = True
                 ready()
             if not due and begun == self._begun:
-                expects = any(feed.arrived < feed.length for feed in self._feeds.values())
-                time.sleep(_BUSY_SECONDS if expects else _IDLE_SECONDS)
+                is_ahead = self._has_arrived(batches + self._in_flight)
+                time.sleep(_IDLE_SECONDS if is_ahead else _BUSY_SECONDS)
 
     def _has_arrived(self, batch: int) -> bool:
         return (

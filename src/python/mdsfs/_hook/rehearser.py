@@ -42,11 +42,16 @@ def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[
         ranges, indices = pickle.load(requests)
         for path, offset, length in ranges:
             _warm(path, offset, length)
+        takes: list[Take] = []
         for index in indices:
             signal.alarm(_DEADLINE_SECONDS)
-            pickle.dump(rehearsal.play(dataset, index, Mode.RANGES), replies)
-            replies.flush()
+            takes.append(rehearsal.play(dataset, index, Mode.RANGES))
+            if takes[-1].error:
+                break
         signal.alarm(0)
+        if takes:
+            pickle.dump(takes, replies)
+            replies.flush()
 
 
 class Rehearser:
@@ -64,10 +69,21 @@ class Rehearser:
     def play(self, indices: list[Any]) -> list[Take]:
         """A take for each."""
         takes: list[Take] = []
+        most = len(indices)
         while len(takes) < len(indices):
-            self._send([], indices[len(takes) :])
-            while self.pid and len(takes) < len(indices):
-                takes += self._receive()
+            self._send([], indices[len(takes) : len(takes) + most])
+            was_fresh, self._is_fresh = self._is_fresh, False
+            try:
+                got: list[Take] = pickle.load(self._replies)
+            except (EOFError, pickle.UnpicklingError):
+                # One at a time from here on, to find which it was.
+                got, was_fresh, most = [Take([], "a crash")], was_fresh and most == 1, 1
+            if got[-1].error:
+                self.stop()
+                self.restarts += 1
+                if len(got) > 1 or not was_fresh:  # an earlier take may be to blame
+                    got.pop()
+            takes += got
         return takes
 
     def stop(self) -> None:
@@ -85,18 +101,6 @@ class Rehearser:
         with contextlib.suppress(BrokenPipeError):  # the next reply shows that
             pickle.dump((ranges, indices), self._requests)
             self._requests.flush()
-
-    def _receive(self) -> list[Take]:
-        """Nothing if an earlier take may be to blame for this one's failure."""
-        was_fresh, self._is_fresh = self._is_fresh, False
-        try:
-            take: Take = pickle.load(self._replies)
-        except (EOFError, pickle.UnpicklingError):
-            take = Take([], "a crash")
-        if take.error:
-            self.stop()
-            self.restarts += 1
-        return [take] if was_fresh or not take.error else []
 
     def _start(self) -> None:
         rehearsal.watch_opens()
