@@ -20,6 +20,7 @@ def parse_arguments():
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of each dataset (1)")
     parser.add_argument("--repeats", type=int, default=3, help="of each measurement (3)")
     parser.add_argument("--peer-seconds", type=float, default=4, help="length of a slow peer's epoch (4)")
+    parser.add_argument("--rows", metavar="NAME,...", help="of a suite that names its rows; all by default")
     parser.add_argument("--output", type=Path, default=harness.BUILD / "bench-results", metavar="DIR")
     arguments = parser.parse_args()
     for name in set(arguments.suites) - set(SUITES):
@@ -34,7 +35,7 @@ def run_suite(name, arguments):
     began = time.monotonic()
     print(f"== {name}", flush=True)
     with driver.Bench(
-        name, arguments.scale, arguments.repeats, arguments.peer_seconds, arguments.output
+        name, arguments.scale, arguments.repeats, arguments.peer_seconds, arguments.output, arguments.rows
     ) as bench:
         try:
             importlib.import_module(f"suites.{name}").run(bench)

@@ -39,14 +39,21 @@ class Link(harness.SshClient):
 
 
 class Bench(contextlib.ExitStack):
-    def __init__(self, name, scale=1, repeats=1, peer_seconds=4, output=None):
+    def __init__(self, name, scale=1, repeats=1, peer_seconds=4, output=None, rows=None):
         super().__init__()
         self.scale, self.repeats, self.peer_seconds, self.output = scale, repeats, peer_seconds, output
+        self._rows = rows and rows.split(",")
         self.table = Table(name, {"scale": scale, "repeats": repeats})
         self.sandbox = self.enter_context(harness.Sandbox())
 
     def scaled(self, count):
         return max(1, round(count * self.scale))
+
+    def chosen(self, rows):
+        """Those of a suite's named rows that were asked for."""
+        for name in set(self._rows or ()) - set(rows):
+            raise ValueError(f"no row is named {name}; there are {', '.join(rows)}")
+        return self._rows or list(rows)
 
     def photos(self, count=2000):
         return datasets.photos(self.scaled(count))

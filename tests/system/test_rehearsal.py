@@ -1,0 +1,199 @@
+"""Samples inside large files, and files opened from C, through the real libraries. large/jobs.py runs many
+in one process."""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+
+import harness
+import pytest
+
+SCRIPTS = Path(__file__).parent / "large"
+PACKAGE = {"PYTHONPATH": harness.ROOT / "src/python", "MDSFS_LIBRARY": harness.BUILD / ".libs/libmds.so"}
+COUNT, SIDE, SHARE = 400, 96, 0.25
+
+# Each reader's data, and how many times its share of the bytes it may fetch.
+RANGES = {
+    "hdf5": ("hdf5", 2.5),  # it reads 64 KiB for each row of 27
+    "hdf5_chunked": ("hdf5_chunked", 1.5),
+    "hdf5_gzip": ("hdf5_gzip", 1.5),
+    "hdf5_opened_early": ("hdf5_gzip", 1.5),
+    "npy": ("npy", 1.5),
+    "file_then_row": ("npy", 1.5),
+    "memmap": ("npy", 1.5),
+    "fromfile": ("npy", 1.5),
+    "lmdb": ("lmdb", 1.5),
+    "lmdb_one_transaction": ("lmdb", 1.5),
+    "offsets": ("offsets", 1.5),
+    "arrow": ("arrow", 2),
+    "frames": ("videos", 0.06),
+}
+FILES = {"pyav": "clips", "opencv": "clips", "librosa": "sounds"}
+ITERABLES = {"wrapper": "photos", "wrapped_npy": "npy", "webdataset": "shards"}
+DATA = {**{name: data for name, (data, _) in RANGES.items()}, **FILES, **ITERABLES, "random_rows": "npy"}
+WITHOUT_FUSE = ["hdf5_opened_early", "npy", "memmap", "fromfile", "lmdb", "pyav"]
+
+
+def train_all(folder, python):
+    """Each reader on the local files, and under mdsfs run on a copy of its own."""
+    harness.run(python, SCRIPTS / "makers.py", folder / "local", COUNT, SIDE, *dict.fromkeys(DATA.values()))
+    (folder / "source").mkdir()
+    for name, data in DATA.items():
+        (folder / "source" / name).symlink_to(folder / "local" / data)
+
+    def train(jobs, *launcher):
+        lines = "".join(json.dumps({"share": SHARE, **job}, default=str) + "\n" for job in jobs)
+        env = {"MDSFS_QUIET": None, "OMP_NUM_THREADS": "1"}
+        result = harness.run(*launcher, python, SCRIPTS / "jobs.py", input=lines, env=env, timeout=220)
+        return dict(zip((job["name"] for job in jobs), map(json.loads, result.stdout.splitlines())))
+
+    results = {"local": train([{"name": name, "root": folder / "local" / DATA[name]} for name in DATA])}
+    for front_end, names, options in ("fuse", DATA, []), ("preload", WITHOUT_FUSE, ["--no-fuse"]):
+        at = folder / front_end
+        launcher = [harness.MDSFS, "run", folder / "source", at, "--no-fill", "--cache-dir", f"{at}-cache"]
+        launcher += ["--cache-size", "1M"]  # with space, ranges are rounded out to blocks that can be kept
+        jobs = [{"name": name, "root": at / name, "mount": at, "hold": True} for name in names]
+        results[front_end] = train(jobs, *launcher, *options, "--")
+    sizes = {name: sum(p.stat().st_size for p in (folder / "source" / name).iterdir()) for name in DATA}
+    return {**results, "sizes": sizes}
+
+
+@pytest.fixture(scope="session")
+def results(conda, tmp_path_factory):
+    """Made once for all of pytest's workers."""
+    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("needs /dev/fuse")
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    with (shared / "rehearsals.json").open("a+") as kept:
+        fcntl.flock(kept, fcntl.LOCK_EX)
+        if not os.fstat(kept.fileno()).st_size:
+            json.dump(train_all(tmp_path_factory.mktemp("large"), conda / "python"), kept)
+        kept.seek(0)
+        return json.load(kept)
+
+
+def checked(results, front_end, name):
+    ours, local = results[front_end][name], results["local"][name]
+    assert ours["digests"] == local["digests"] and ours["digests"]
+    assert ours["generator"] == local["generator"]
+    return ours
+
+
+def grew(job, key, start, end="at_end"):
+    return job[end][key] - job[start][key]
+
+
+def cases(names):
+    return [("fuse", name) for name in names] + [("preload", name) for name in names if name in WITHOUT_FUSE]
+
+
+@pytest.mark.parametrize(("front_end", "name"), cases(RANGES))
+def test_ranges_are_fetched_ahead_and_little_else(results, front_end, name):
+    job = checked(results, front_end, name)
+    assert "the ranges by rehearsing dataset[i]" in job["said"]
+    fetched = grew(job, "bytes_fetched", "at_loader", "at_first_draw")
+    assert 0 < fetched <= RANGES[name][1] * SHARE * results["sizes"][name]
+    # The readers were held until the hook said that all was here. What they then missed, it hadn't foreseen.
+    assert (
+        not grew(job, "reads", "at_first_draw") or grew(job, "bytes_fetched", "at_first_draw") <= fetched / 10
+    )
+
+
+@pytest.mark.parametrize(("front_end", "name"), cases([*FILES, "wrapper"]))
+def test_opens_are_foreseen(results, front_end, name):
+    job = checked(results, front_end, name)
+    assert grew(job, "opens", "at_loader") >= job["samples"] >= 50
+    assert grew(job, "misses", "at_loader") <= 0.05 * job["samples"] + 1
+
+
+def test_an_iterable_around_a_mapped_array_publishes_ranges(results):
+    job = checked(results, "fuse", "wrapped_npy")
+    assert grew(job, "ranges", "at_loader") >= job["samples"] / 2
+
+
+def test_shuffled_shards_are_opened_in_the_published_order(results):
+    job = checked(results, "fuse", "webdataset")
+    assert grew(job, "scheduled", "at_loader") == 8
+
+
+def test_places_that_are_drawn_at_random_are_given_up(results):
+    assert "read at places that they draw at random" in checked(results, "fuse", "random_rows")["said"]
+
+
+PUBLISHER = """
+import json, os, random, sys, time, mdsfs
+path, size, count = sys.argv[1] + "/large", 100_000, 200
+offsets = random.Random(0).sample(range(0, os.path.getsize(path) - size, 2 * size), count)
+ranges = mdsfs.publish_ranges([(sys.argv[2], 0, 1), *((path, offset, size) for offset in offsets)])
+assert len(ranges) == count
+
+def wait_for(key, value):
+    deadline = time.monotonic() + 60
+    while mdsfs.stats(sys.argv[1])[key] < value:
+        assert time.monotonic() < deadline, mdsfs.stats(sys.argv[1])
+        time.sleep(0.005)
+
+ours, theirs = os.open(path, os.O_RDONLY), os.open(sys.argv[2], os.O_RDONLY)
+os.posix_fadvise(ours, 0, 0, os.POSIX_FADV_RANDOM)
+for done, offset in enumerate(offsets, 1):
+    wait_for("bytes_fetched", done * size)
+    assert os.pread(ours, size, offset) == os.pread(theirs, size, offset)
+    ranges.consume(1 + done)
+wait_for("ranges", count)
+print(mdsfs.stats(sys.argv[1])["bytes_fetched"] / (count * size))
+"""
+
+
+def test_a_loader_publishes_more_ranges_than_fit_at_once(tmp_path, mount):
+    source = harness.write_files(tmp_path / "data", {"large": os.urandom(48 << 20)})
+    m = mount(source, "--no-fill", "--cache-size", "8M", "--memory", "32M")
+    result = harness.run(harness.PYTHON, "-c", PUBLISHER, m.dir, source / "large", env=PACKAGE)
+    assert 1 <= float(result.stdout) <= 1.3
+
+
+def test_a_bad_range_is_refused():
+    script = "import mdsfs; mdsfs.publish_ranges([('a', 0, 1), ('b', -1, 1)])"
+    result = harness.run(harness.PYTHON, "-c", script, env=PACKAGE, check=False)
+    assert "ValueError: range 1 of b has offset -1 and length 1" in result.stderr
+
+
+HABITS = """
+import random
+from mdsfs._hook.habits import PAGE, Habits, Rule
+from mdsfs._hook.rehearsal import Access
+
+def access(offset, length, depth=1):
+    return Access("f", 1, 1 << 50, offset, length, depth, False)
+
+def pages(offset, length):
+    return access(offset // PAGE * PAGE, -(-(offset + length) // PAGE) * PAGE - offset // PAGE * PAGE)
+
+generator = random.Random(0)
+for _ in range(200):
+    start, size, count = generator.randrange(9000), generator.randrange(1, 300_000), 10 ** generator.randint(3, 6)
+    rule, irregular = Rule(), Rule()
+    for index in generator.sample(range(count), 24):
+        rule.learn(index, [pages(start + index * size, size)])
+        irregular.learn(index, [pages(start + index * size + generator.randrange(20 * PAGE), size)])
+    assert not irregular.lines
+    (line,) = rule.lines
+    for index in generator.sample(range(count), 20):
+        real, guess = pages(start + index * size, size), line.at(index)
+        assert abs(guess.offset - real.offset) < 2 * PAGE and abs(guess.end - real.end) < 2 * PAGE, (line, size)
+
+habits = Habits()
+for index in range(8):
+    assert not habits.plan((2, 0)).is_final
+    take = [access(index * PAGE, 16), access(index + 1 << 30, 90_000, 2), access((index + 1 << 30) + 90_000, PAGE, 3)]
+    habits.learn(take, take, is_whole=True)
+assert habits.plan((1, 0)) == (0, False) and habits.plan((2, 0)) == (PAGE, True)
+take.append(access(77, 8, 4))
+habits.learn(take, take, is_whole=True)
+assert not habits.plan((2, 0)).is_final
+"""
+
+
+def test_rules_and_last_reads_are_learned_from_examples():
+    harness.run(harness.PYTHON, "-c", HABITS, env=PACKAGE)
