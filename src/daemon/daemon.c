@@ -115,6 +115,7 @@ void daemon_describe_options(const struct daemon_options *options, struct buffer
 	buffer_add_text(out, "\n");
 	describe_group(daemon_option_specs, options, out);
 	describe_group(source_option_specs, &options->source, out);
+	describe_group(tier_option_specs, &options->tier, out);
 }
 
 /* Of those that we weren't given, only two change which files there are. */

@@ -1,5 +1,6 @@
 #include "run/keeper.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
@@ -16,15 +17,52 @@
 /* A command's helpers, such as Python's resource tracker, end a moment after it. */
 #define STOP_POLL (20 * MILLISECOND)
 #define STOP_ATTEMPTS 25
+#define READ_ATTEMPTS 3
+/* Fields of /proc/PID/stat. */
+#define STAT_VSIZE 23
+#define STAT_STARTCODE 26
 
+static int read_entry(pid_t process, const char *name, struct buffer *text)
+{
+	AUTO_FREE char *path = mem_printf("/proc/%d/%s", (int)process, name);
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	return fd < 0 ? -errno : file_read_all(fd, text);
+}
+
+/* It has new memory, and the kernel has yet to say where the code is, which comes after the environment. */
+static bool is_in_exec(pid_t process)
+{
+	AUTO_BUFFER struct buffer text = {0};
+	char *rest = read_entry(process, "stat", &text) == 0 && text.size ? strrchr(text.data, ')') : NULL;
+	bool has_memory = false;
+
+	for (int field = 2; rest; field++) {
+		bool is_zero = strcmp(strsep(&rest, " "), "0") == 0;
+
+		if (field == STAT_VSIZE)
+			has_memory = !is_zero;
+		if (field == STAT_STARTCODE)
+			return has_memory && is_zero;
+	}
+	return false;
+}
+
+/* A process shows no environment in the middle of an exec, where `command &` leaves one. So that counts as
+ * the job's until the next look, and one whose exec may just have ended is read again. */
 static bool is_of_job(const struct keeper *keeper, pid_t process)
 {
-	AUTO_FREE char *path = mem_printf("/proc/%d/environ", (int)process);
-	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-	AUTO_BUFFER struct buffer text = {0};
+	for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++) {
+		AUTO_BUFFER struct buffer text = {0};
 
-	return fd >= 0 && file_read_all(fd, &text) == 0 && text.size &&
-	       memmem(text.data, text.size, keeper->variable, strlen(keeper->variable));
+		if (read_entry(process, "environ", &text) < 0)
+			return false;
+		if (text.size)
+			return memmem(text.data, text.size, keeper->variable, strlen(keeper->variable));
+		if (is_in_exec(process))
+			return true;
+	}
+	return false;
 }
 
 /* Returns 0 if none is left. Tries `likely` first. */
@@ -60,7 +98,7 @@ static void keep(const struct keeper *keeper, int hold, int launcher)
 		close(STDERR_FILENO);
 	while (read(STDIN_FILENO, &byte, 1) > 0)
 		continue;
-	/* Twice, because a process shows no environment in the middle of an exec. */
+	/* Twice, because a process may fork and end behind a pass over /proc. */
 	for (pid_t process = 0, misses = 0; misses < 2; misses = process ? 0 : misses + 1) {
 		clock_sleep(KEEPER_POLL);
 		process = find_process(keeper, process);

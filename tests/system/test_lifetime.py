@@ -57,7 +57,19 @@ def test_a_job_that_outlives_its_launcher_keeps_its_dataset(
     wait_for(lambda: not sandbox.processes() and not harness.is_mounted(ds), "the daemon to end")
 
 
-def test_a_launcher_that_joins_is_told_of_options_that_do_not_hold(source, ds, paused_job):
+@pytest.mark.parametrize("attempt", range(4))
+def test_a_process_left_in_the_middle_of_an_exec_keeps_its_dataset(source, ds, sandbox, tmp_path, attempt):
+    out = tmp_path / "out"
+    # With no library to load, much of the time goes to exec itself.
+    chain = f'env -u LD_PRELOAD {"env " * 200} LD_PRELOAD="$LD_PRELOAD"'
+    script = f"{chain} sh -c 'cat {ds}/a/one; echo done' >{out} 2>&1 &"
+    harness.run(MDSFS, "run", source, ds, "--no-fuse", "--quiet", "--", "sh", "-c", script)
+    wait_for(lambda: out.exists() and "done" in out.read_text())
+    assert out.read_text().split() == ["1", "done"]
+    wait_for(lambda: not sandbox.processes(), "the daemon to end")
+
+
+def test_a_launcher_that_joins_is_told_of_options_that_do_not_hold(source, ds, paused_job, tmp_path):
     launcher = [MDSFS, "run", source, ds, "--no-fuse", "--quiet"]
     paused_job([*launcher, "--cache-size", "1G", "--no-fill"], "true")
     assert harness.run(*launcher, "--cache-size", "1024M", "--", "true").stderr == ""
@@ -65,6 +77,8 @@ def test_a_launcher_that_joins_is_told_of_options_that_do_not_hold(source, ds, p
         *launcher, "--cache-size", "2G", "--no-fill", "--timeout", "9s", "--", "true"
     ).stderr
     assert "keeps its own --cache-size, --timeout;" in warning
+    warning = harness.run(*launcher, "--shared-cache", tmp_path / "shared", "--", "true").stderr
+    assert "keeps its own --shared-cache;" in warning
     refused = harness.run(*launcher, "--exclude", "b", "--", "true", check=False)
     assert refused.returncode == 1 and "other listing options" in refused.stderr
 
