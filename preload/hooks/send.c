@@ -28,8 +28,16 @@ void data_bounce_free(void *bounce)
 	kernel_unmap(bounce, DATA_BOUNCE_SIZE);
 }
 
+/* With no lazy mapping we leave the caller's pointers to the kernel, which answers a bad one with EFAULT. */
+static bool is_any_lazy(void)
+{
+	return region_overlaps(NULL, SIZE_MAX);
+}
+
 static bool is_lazy(const struct iovec *parts, size_t count)
 {
+	if (!is_any_lazy())
+		return false;
 	for (size_t i = 0; parts && count <= IOV_MAX && i < count; i++)
 		if (region_overlaps(parts[i].iov_base, parts[i].iov_len))
 			return true;
@@ -132,7 +140,7 @@ PWRITE_HOOKS(pwrite64, pwritev64, pwritev64v2)
 
 HOOK(ssize_t, sendmsg, int fd, const struct msghdr *message, int flags)
 {
-	if (message && is_lazy(message->msg_iov, message->msg_iovlen))
+	if (message && is_any_lazy() && is_lazy(message->msg_iov, message->msg_iovlen))
 		return relay((struct sink){.fd = fd, .flags = flags, .message = message}, message->msg_iov,
 		             message->msg_iovlen);
 	return NEXT(sendmsg)(fd, message, flags);

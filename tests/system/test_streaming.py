@@ -186,6 +186,17 @@ def test_readers_never_see_the_holes_of_evicted_parts(tmp_path):
     python(harness.write_files(tmp_path / "source", files), script, "--cache-size", "40M")
 
 
+def test_a_bad_address_is_still_efault_to_a_program_that_maps_nothing(source):
+    script = """
+        import ctypes, errno, socket
+
+        libc, (left, right) = ctypes.CDLL(None, use_errno=True), socket.socketpair()
+        for call, last in (libc.writev, 1), (libc.sendmsg, 0):
+            assert call(left.fileno(), ctypes.c_void_p(8), last) == -1 and ctypes.get_errno() == errno.EFAULT
+    """
+    python(source, script)
+
+
 def test_a_fast_timer_ends_no_wait(tmp_path):
     source = harness.write_files(tmp_path / "source", {"small": bytes(2 * MIB), "large": b"x" * (5 * MIB)})
     script = """
