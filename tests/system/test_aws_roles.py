@@ -9,7 +9,7 @@ import pytest
 from harness import stores
 from harness.aws import ROLES, Aws, sts_error
 from harness.commands import environment
-from harness.mock_store import Reply
+from harness.mock_store import Reply, s3_error
 
 pytest_plugins = ["harness.store_fixtures"]
 
@@ -191,6 +191,33 @@ def test_a_role_is_renewed_before_it_expires_with_the_newest_token(aws, tmp_path
     assert (mounted.dir / "1.bin").read_bytes() == b"1"
     assert None not in aws.askers and len(aws.issued) == 2
     assert_hidden("ASIA1ASIA1", mounted)
+
+
+@pytest.mark.parametrize(
+    "identity, config, changed, text",
+    [
+        ("file", "", "credentials", ""),
+        ("a(file)", "[default]\n" + role("a", source_profile="default"), "config", ""),
+        ("instance(trainer)", "", "credentials", "[default]\n" + keys("other")),
+    ],
+    ids=["keys deleted", "role deleted", "keys added"],
+)
+def test_renewal_keeps_the_identity(aws, tmp_path, web_mount, identity, config, changed, text):
+    env = set_up(aws, tmp_path, INSTANCE, config, "" if text else "[default]\n" + keys("file"))
+    mounted = web_mount("s3://bucket", "--no-fill", env=env)
+    (tmp_path / changed).write_text(text)
+    issued = len(aws.issued)
+
+    def has_looked_again():
+        return len(aws.issued) > issued or "the AWS files no longer give those" in mounted.log()
+
+    def refuse(asked, _):
+        waits = asked.path.endswith("1.bin") and aws.askers[-1] == identity and not has_looked_again()
+        return waits and s3_error(400, "ExpiredToken")
+
+    aws.meddle = refuse
+    assert (mounted.dir / "1.bin").read_bytes() == b"1"
+    assert set(aws.askers) == {identity} and has_looked_again()
 
 
 def test_what_may_pass_is_tried_again(aws, tmp_path, web_mount):

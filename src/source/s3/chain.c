@@ -12,6 +12,8 @@
 #define PROCESS_TIMEOUT (60 * SECOND)
 #define SHELL_NOT_FOUND 127
 #define MAX_CHAINED_ROLES 16
+#define CONTAINER_ORIGIN "the container's role"
+#define INSTANCE_ORIGIN "the instance's role"
 
 /* Each from_ function returns -ENODATA if its place has no keys, so that the next should be tried. */
 struct search {
@@ -42,13 +44,13 @@ static int from_environment(struct search *search)
 
 static int from_container(struct search *search)
 {
-	name_origin(search, "the container's role", "");
+	name_origin(search, CONTAINER_ORIGIN, "");
 	return roles_of_container(&search->settings, &search->result->keys, search->error);
 }
 
 static int from_instance(struct search *search)
 {
-	name_origin(search, "the instance's role", "");
+	name_origin(search, INSTANCE_ORIGIN, "");
 	return roles_of_instance(&search->settings, &search->result->keys, search->error);
 }
 
@@ -236,29 +238,62 @@ bool chain_ends_in_environment(const struct chain *chain)
 	return chain->use_environment && text_variable("AWS_ACCESS_KEY_ID");
 }
 
-int chain_find(const struct chain *chain, struct chain_result *result, struct error *error)
+static int from_named_profile(struct search *search, const struct profile *profile)
+{
+	const char *name = search->chain->location->name;
+
+	return assumes_role(profile) ? from_role(search, profile, name, 0)
+	                             : from_profile(search, profile, name, search->chain->use_environment);
+}
+
+static int from_first_place(struct search *search, const struct profile *profile)
+{
+	int status = from_named_profile(search, profile);
+
+	if (status == -ENODATA)
+		status = from_container(search);
+	if (status == -ENODATA)
+		status = from_instance(search);
+	if (status == -ENODATA)
+		return error_set(
+		    search->error, -EACCES,
+		    "no credentials in the environment or profile %s, and no instance role (%s); set "
+		    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a --profile, or pass --anonymous",
+		    search->chain->location->name, search->error->text);
+	return status;
+}
+
+/* Keys from any other place would be another identity's. */
+static int from_same_place(struct search *search, const struct profile *profile, const char *origin)
+{
+	if (!strcmp(origin, CONTAINER_ORIGIN))
+		return from_container(search);
+	if (!strcmp(origin, INSTANCE_ORIGIN))
+		return from_instance(search);
+	int status = from_named_profile(search, profile);
+
+	if (status == -ENODATA || (status == 0 && strcmp(origin, search->result->origin) != 0))
+		return error_set(
+		    search->error, -EACCES,
+		    "the keys came from %s, and the AWS files no longer give those; restore them, "
+		    "or mount again to use others",
+		    origin);
+	return status;
+}
+
+int chain_find(const struct chain *chain, const char *origin, struct chain_result *result,
+               struct error *error)
 {
 	AUTO_PROFILE struct profile profile = {0};
 	struct search search = {chain, {&profile, chain->region, chain->ca_file, chain->stop}, result, error};
-	const char *name = chain->location->name;
 
 	if (chain_ends_in_environment(chain))
 		return from_environment(&search);
 	if (profile_read(chain->location, &profile, error) < 0)
 		return -EACCES;
-	int status = assumes_role(&profile) ? from_role(&search, &profile, name, 0)
-	                                    : from_profile(&search, &profile, name, chain->use_environment);
+	int status =
+	    *origin ? from_same_place(&search, &profile, origin) : from_first_place(&search, &profile);
 
-	if (status == -ENODATA)
-		status = from_container(&search);
-	if (status == -ENODATA)
-		status = from_instance(&search);
-	if (status == -ENODATA)
-		return error_set(
-		    error, -EACCES,
-		    "no credentials in the environment or profile %s, and no instance role (%s); set "
-		    "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name a --profile, or pass --anonymous",
-		    name, error->text);
 	if (status == 0 && result->keys.expiry && result->keys.expiry <= time(NULL))
 		return error_set(error, -EACCES, "the keys from %s have expired, by this machine's clock",
 		                 result->origin);

@@ -18,5 +18,7 @@ struct chain_result {
 
 /* Whether the environment's keys will be the answer, now and later. */
 bool chain_ends_in_environment(const struct chain *chain);
-/* The caller frees the keys either way. */
-int chain_find(const struct chain *chain, struct chain_result *result, struct error *error);
+/* `origin` is that of the keys to be renewed, the only one that will do; or "" for the first keys. The caller
+ * frees the keys either way. */
+int chain_find(const struct chain *chain, const char *origin, struct chain_result *result,
+               struct error *error);

@@ -38,8 +38,8 @@ static void look_for_keys(struct loop_job *job)
 {
 	struct credentials *credentials = container_of(job, struct credentials, job);
 
-	credentials->found_status =
-	    chain_find(&credentials->chain, &credentials->found, &credentials->found_error);
+	credentials->found_status = chain_find(&credentials->chain, credentials->current.origin,
+	                                       &credentials->found, &credentials->found_error);
 }
 
 static bool same_text(const char *a, const char *b)
