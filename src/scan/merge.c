@@ -7,7 +7,7 @@
 struct merge {
 	struct member_visitor visitor;
 	struct tree *tree;
-	const struct shard *shard;
+	struct shard *shard;
 	struct tree_folder *top; /* where its paths start; NULL if that is filtered out */
 	struct error *error;
 	uint32_t slot;       /* the archive's, among the tree's containers; its units follow it */
@@ -60,6 +60,7 @@ static int add_file(struct merge *m, struct tree_folder *folder, const char *nam
 	node.name_length = (uint8_t)length;
 	node.container = m->slot + member->extent.unit;
 	tree_add_file(m->tree, folder, name, node);
+	m->shard->has_shown_files = true;
 	/* A saved index has only the rows' names, but their archives all need their group. */
 	if (member->type == MEMBER_SAMPLE
 	        ? member->label_kind != LABEL_NONE

@@ -78,7 +78,7 @@ void series_warn_of_merging(const struct tree *tree, const struct shard *shards,
 		const char *name = shard->file->name;
 		struct series series = series_of(name);
 
-		if (shard->is_declined || !starts_series(shard, first, series))
+		if (!shard->has_shown_files || !starts_series(shard, first, series))
 			continue;
 		if (first) {
 			log_line("%s: its series is merged with that of %s; if they are different splits, "

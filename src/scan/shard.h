@@ -15,6 +15,7 @@ struct shard {
 	 * names depend on the others, or empty folders, which the others may fill. */
 	bool needs_group;
 	bool reused;
+	bool has_shown_files;      /* the filter kept some of its members; known once it is merged */
 	bool is_declined;          /* it is shown as a file after all, and members.warning says why */
 	size_t folder_length;      /* how much of its name is that of a folder of its own, or 0 */
 	uint32_t saved_number;     /* in the saved index, or 0 */
@@ -31,7 +32,8 @@ static inline struct tree_location shard_location(const struct tree *tree, const
 /* Fails if a series lacks a shard, unless --include chose among the archives. `held` is a listing's. */
 int series_check(const struct tree *tree, const struct buffer *held, const struct shard *shards, size_t count,
                  bool were_chosen, struct error *error);
-/* Hugging Face keeps train-* and test-* in one folder, and merged they would be trained on together. */
+/* Hugging Face keeps train-* and test-* in one folder, and merged they would be trained on together. Call it
+ * after merge_group. */
 void series_warn_of_merging(const struct tree *tree, const struct shard *group, size_t count);
 
 /* Fills in the members of each shard that is unchanged since `saved`. */

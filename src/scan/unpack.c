@@ -264,21 +264,29 @@ static void warn_of_declined(struct unpack *u, const struct shard *shards, size_
 	}
 }
 
-static void warn_of_group(struct unpack *u, const struct shard *shards, size_t count)
+static void warn_of_scans(struct unpack *u, const struct shard *shards, size_t count)
 {
 	const struct shard *warns = NULL;
-	bool has_images = false;
 
-	for (size_t i = 0; i < count; i++) {
-		has_images = has_images || shards[i].members.images;
-		if (!warns && !shards[i].is_declined && shards[i].members.warning)
+	for (size_t i = 0; !warns && i < count; i++)
+		if (!shards[i].is_declined && shards[i].members.warning)
 			warns = &shards[i];
-	}
 	if (warns)
 		log_line("%s: %s", shard_location(u->tree, warns).text, warns->members.warning);
-	for (size_t i = 0; i < count; i++)
-		warn_of_members(u, &shards[i], has_images);
 	warn_of_declined(u, shards, count);
+}
+
+/* A glob that is no archive's name, such as 'train-*', has the other splits read but shows nothing of them.
+ */
+static void warn_of_shown(const struct unpack *u, const struct shard *shards, size_t count)
+{
+	bool has_images = false;
+
+	for (size_t i = 0; i < count; i++)
+		has_images = has_images || (shards[i].has_shown_files && shards[i].members.images);
+	for (size_t i = 0; i < count; i++)
+		if (shards[i].has_shown_files)
+			warn_of_members(u, &shards[i], has_images);
 	if (!u->request->options->folder_per_archive)
 		series_warn_of_merging(u->tree, shards, count);
 }
@@ -327,7 +335,7 @@ static int merge_folder(struct unpack *u, const struct held_file *files, size_t 
 	const struct shard *failed = NULL;
 	size_t declined = 0;
 
-	warn_of_group(u, shards, count);
+	warn_of_scans(u, shards, count);
 	for (size_t i = 0; i < count; i++)
 		declined += shards[i].is_declined;
 	for (size_t i = 0; declined == count && i < file_count; i++)
@@ -337,6 +345,8 @@ static int merge_folder(struct unpack *u, const struct held_file *files, size_t 
 			show_as_file(u, shards[i].file);
 
 	int status = merge_group(u->tree, shards, count, &failed, u->error);
+	if (status == 0)
+		warn_of_shown(u, shards, count);
 	if (status < 0 && failed->path[0])
 		return error_set(u->error, status, "%s (in %s)", u->error->text, failed->file->name);
 	return status;

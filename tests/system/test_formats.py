@@ -237,7 +237,8 @@ def test_splits_that_share_a_folder_are_pointed_out(tmp_path):
     listing = ["index", tmp_path / "data", "--unpack", "-o", tmp_path / "index"]
     (warning,) = mdsfs(*listing).stderr.splitlines()
     assert "merged with that of test-0-of-1" in warning and "--include 'train-*.msgpack'" in warning
-    for glob in "train-*.msgpack", "train-0-*.msgpack":
+    write_msgpack(tmp_path / "data/test-0-of-1.msgpack", as_maps([(None, "jpg", JPEG)]))
+    for glob in "train-*.msgpack", "train-0-*.msgpack", "train-*":
         assert mdsfs(*listing, "--include", glob).stderr == ""
 
 
