@@ -152,6 +152,18 @@ def test_the_token_goes_to_the_hub_alone(start, web_mount, tree, tmp_path, asser
     assert_hidden(TOKEN, mounted)
 
 
+def test_the_hubs_endpoint_gets_no_keys_of_a_shared_cache(start, web_mount):
+    hub, store = start(Hub, FILES), start(MockStore, {})
+    env = {**stores.KEYS, "AWS_ENDPOINT_URL": store.endpoint}
+    web_mount(SOURCE, "--endpoint", hub.endpoint, "--shared-cache", "s3://bucket", env=env)
+
+    def signed(server):
+        return any("AWS4" in (asked.headers["Authorization"] or "") for asked in server.requests)
+
+    harness.wait_for(lambda: signed(hub) or signed(store))
+    assert not signed(hub)
+
+
 def test_refusals_say_which_it_may_be(start, refusal):
     hub = start(Hub, FILES, page_size=4)
 

@@ -7,6 +7,7 @@
 #include "source/s3/list.h"
 #include "source/s3/store.h"
 #include "source/tier/storage.h"
+#include "source/types.h"
 
 /* Requests are given up by storage.c. This only has to be longer. */
 #define HTTP_TIMEOUT (120 * SECOND)
@@ -115,6 +116,15 @@ static void bucket_close(struct storage *storage)
 	free(b);
 }
 
+/* For these sources --endpoint names another service, which must not get S3's keys or the tier's data. */
+static const char *s3_endpoint_of(const struct source_options *options)
+{
+	const char *address = options->address;
+
+	return address && (hub_source.claims(address) || rclone_source.claims(address)) ? NULL
+	                                                                                : options->endpoint;
+}
+
 int bucket_storage_open(const struct tier_config *config, struct storage **storage, struct error *error)
 {
 	static const struct storage_type type = {sizeof(struct call), bucket_start, bucket_cancel,
@@ -131,7 +141,7 @@ int bucket_storage_open(const struct tier_config *config, struct storage **stora
 	b->address = mem_printf("%.*s/" TIER_FORMAT, length, own->address);
 	b->options = (struct source_options){
 	    .address = b->address,
-	    .endpoint = own->endpoint ? own->endpoint : sources->endpoint,
+	    .endpoint = own->endpoint ? own->endpoint : s3_endpoint_of(sources),
 	    .profile = own->profile ? own->profile : sources->profile,
 	    .region = own->endpoint ? NULL : sources->region,
 	    .addressing = own->endpoint ? NULL : sources->addressing,
