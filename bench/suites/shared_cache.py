@@ -9,6 +9,7 @@ import contextlib
 import multiprocessing
 import socket
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -148,15 +149,16 @@ def on_nfs(bench, stack):
     )
 
 
-def in_seaweedfs(bench, stack):
-    store = stack.enter_context(stores.Seaweed(storage=3, copies=2))
-    store.put("tier/ready", b"ready")
+def in_seaweedfs(store, bench, stack):
+    place = f"s3://tier/{uuid.uuid4()}"
+    for _ in range(3):  # the first may slip through while a new store still holds up writes
+        store.put("tier/ready", b"ready")
 
     def count():
-        with harness.Mount("s3://tier/v1", "--endpoint", store.endpoint(), env=stores.KEYS) as bucket:
+        with harness.Mount(place, "--endpoint", store.endpoint(), env=stores.KEYS) as bucket:
             return files_in(bucket.dir)
 
-    options = ["--shared-cache", "s3://tier", "--shared-cache-endpoint", store.endpoint()]
+    options = ["--shared-cache", place, "--shared-cache-endpoint", store.endpoint()]
     return [store.port], lambda node: options, count
 
 
@@ -188,7 +190,8 @@ def run(bench):
     count = NODES * bench.scaled(1000)
     make = partial(harness.make_tree, files=count, size=SAMPLE_SIZE)
     data = datasets.Dataset(datasets.kept(f"random-{count}x{SAMPLE_SIZE}", make))
-    tiers = {"folder": in_folder, "NFS": on_nfs, "SeaweedFS": in_seaweedfs}
+    store = bench.enter_context(stores.Seaweed(storage=3, copies=2))
+    tiers = {"folder": in_folder, "NFS": on_nfs, "SeaweedFS": partial(in_seaweedfs, store)}
     if obstacle := NfsServer.obstacle():
         print(f"   leaving out NFS: {obstacle}")
         del tiers["NFS"]

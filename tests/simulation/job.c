@@ -43,7 +43,7 @@ static void wake_workers(struct rank *rank)
 {
 	const struct job *job = rank->job;
 	uint64_t end = min_u64(rank->batches, rank->trained + (uint64_t)PREFETCH_FACTOR * job->workers);
-	uint64_t epoch = rank->per_epoch / job->batch;
+	uint64_t epoch = max_u64(rank->per_epoch / job->batch, 1);
 
 	if (job->in_step)
 		end = min_u64(end, (job->steps / job->node_count / job->ranks / epoch + 1) * epoch);

@@ -11,7 +11,7 @@ static void end_hold(struct loop_timer *timer)
 {
 	struct boundary *boundary = container_of(timer, struct boundary, timer);
 	struct view *view = boundary->publisher->view;
-	uint64_t now = clock_now(), idle = now - boundary->publisher->added_at;
+	uint64_t now = clock_now(), idle = now - max_u64(boundary->publisher->added_at, view->grew_at);
 
 	if (!boundary->last_moment && idle < MAX_HOLD) {
 		loop_timer_start(view->storage->loop, timer, MAX_HOLD - idle);

@@ -1,6 +1,6 @@
 /* The end of an epoch, when what the next one lacks is mostly what other nodes have only just fetched.
  *
- * Misses for the next epoch are held back, until this node has fetched nothing for a few seconds. If that
+ * Misses for the next epoch are held back, until no node has been seen to fetch for a few seconds. If that
  * epoch begins first, every miss is held for one last moment. Either way a fresh listing ends the hold, and
  * there is no other for a while, in case nobody else is fetching.
  */

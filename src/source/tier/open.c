@@ -64,13 +64,13 @@ static bool is_within(const char *path, const char *folder)
 
 int tier_open(const struct tier_config *config, struct source **source, struct error *error)
 {
-	struct storage *storage;
+	struct storage *storage = NULL;
 	uint64_t node;
 
 	if (getrandom(&node, sizeof(node), 0) < 0)
 		return error_set(error, -errno, "can't draw a random number: %s", strerror(errno));
 	int status = storage_open(config, &storage, error);
-	if (status < 0)
+	if (!storage)
 		return status;
 
 	bool in_mount = is_within(storage->identity, config->mount_point);

@@ -41,6 +41,7 @@ static struct view_segment *new_segment(struct view *view, const struct tier_obj
 	*segment = (struct view_segment){
 	    .object = *object, .number = numbers_used(view), .known_since = clock_now()};
 	append(&view->numbered, segment);
+	view->grew_at = segment->known_since;
 	return segment;
 }
 

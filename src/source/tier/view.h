@@ -27,6 +27,7 @@ struct view {
 	struct catalog *catalog;
 	struct buffer objects;  /* of the latest listing, without the segments */
 	uint64_t listed_at;     /* when that began; 0 if there has been none */
+	uint64_t grew_at;       /* when a new segment last became known */
 	uint64_t size;          /* of the dataset */
 	struct buffer segments; /* of struct view_segment *, in their objects' order */
 
