@@ -139,8 +139,7 @@ static bool was_copied_elsewhere(struct task *task, struct overlay_entry *entry,
 	char buffer[PATH_MAX];
 	const char *relative = inodes_path(task->writable->inodes, task->overlay.index, task->inode, buffer);
 
-	return relative && overlay_find(entry, task->overlay, path, relative) == 0 && entry->own &&
-	       entry->type == S_IFREG;
+	return relative && overlay_find(entry, task->overlay, path, relative) == 0 && overlay_is_copy(entry);
 }
 
 int task_descriptor(struct task *task, bool writes, uint64_t limit)

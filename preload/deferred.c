@@ -84,7 +84,7 @@ void deferred_follow_all(const struct view *view, uint32_t node, const struct ov
 {
 	KEEP_ERRNO;
 
-	if (opened_any && node != INDEX_NONE && copy->own && copy->type == S_IFREG)
+	if (opened_any && overlay_is_copy(copy))
 		swap(view, node, copy);
 }
 
@@ -103,7 +103,7 @@ OWN_FRAME static int move_to_copy(const struct view *view, uint32_t node, bool w
 	bool ours = status == 0 && writes && entry.node == node;
 	if (ours && (status = change_copy(view, &entry, UINT64_MAX)) == 0)
 		status = overlay_reload(&entry);
-	if (status < 0 || !entry.own || entry.type != S_IFREG)
+	if (status < 0 || !overlay_is_copy(&entry))
 		return !writes ? 0 : status < 0 && status != -ENOENT && status != -ENOTDIR ? status : -ESTALE;
 	struct swapped result = swap(view, node, &entry);
 	/* As with LMDB, what is about to be written follows from mapped bytes that another process has

@@ -10,7 +10,8 @@
  * over those of its *origin*: the source's folder of the same name in its parent's origin. Two reserved names
  * in a folder change that. Both are written as links, which appear whole or not at all:
  *
- *   .mdsfs-hidden/NAME   A marker: the origin's NAME doesn't show. Its text is the version that was hidden.
+ *   .mdsfs-hidden/NAME   A marker: the origin's NAME doesn't show. Its text is the version that was hidden,
+ *                        and for a file that wasn't copied first, CHANGES_UNCOPIED.
  *   .mdsfs-origin        The folder was renamed. Its text is its origin's path in the source.
  *
  * A folder that is there only to hold changes to the source's has a .mdsfs-hidden, even an empty one, so that
@@ -30,6 +31,7 @@
 #define CHANGES_WAITING "waiting"
 #define CHANGES_HIDDEN ".mdsfs-hidden"
 #define CHANGES_ORIGIN ".mdsfs-origin"
+#define CHANGES_UNCOPIED ";uncopied"
 
 #define CHANGES_MAX_NAMED 3
 #define CHANGES_MAX_RENAMED 64

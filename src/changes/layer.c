@@ -126,7 +126,10 @@ int layer_set_up(struct shared *shared, const char *chosen, const char *identity
 
 	if (status < 0)
 		return status;
-	if (is_below(state->folder, shared->mount_point) || (chosen && is_below(state->folder, identity)))
+	/* A source that holds the default folder is served read-only. */
+	if (!chosen && is_below(state->folder, identity))
+		return 0;
+	if (is_below(state->folder, shared->mount_point) || is_below(state->folder, identity))
 		return error_set(error, -EINVAL,
 		                 "changes can't be kept inside %s; choose another folder with --changes-dir",
 		                 is_below(state->folder, identity) ? "the source" : "the mount");

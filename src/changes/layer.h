@@ -23,8 +23,8 @@ struct layer_config {
 	void *context;
 };
 
-/* Once for a mount, before it serves: fills in shared->changes. Blocks. `chosen` is --changes-dir or NULL,
- * and `identity` the source's. */
+/* Once for a mount, before it serves: fills in shared->changes, which may be left read-only. Blocks. `chosen`
+ * is --changes-dir or NULL, and `identity` the source's. */
 int layer_set_up(struct shared *shared, const char *chosen, const char *identity, struct error *error);
 
 /* Blocks, unless `restarted`. */

@@ -52,7 +52,9 @@ static void tell_refusals(const struct client *client, uint64_t count)
 		buffer_printf(&names, "%s%.255s", i ? ", " : ", such as to ", state->refused_paths[i]);
 	log_line("%s is read-only, and refused %s write%s%s; to allow them, %s", client->shared->mount_point,
 	         units_count(count).text, count == 1 ? "" : "s", names.size ? names.data : "",
-	         client->shared->transient ? "drop --read-only" : "mount it with --writable");
+	         *state->folder              ? "give a --changes-dir outside the source"
+	         : client->shared->transient ? "drop --read-only"
+	                                     : "mount it with --writable");
 }
 
 void changes_notice_end(const struct client *client, const struct changes_notice *notice)

@@ -53,7 +53,8 @@ static bool is_outdated(const struct survey *survey, const char *marker, uint32_
 	if (!survey->index || covered == INDEX_NONE)
 		return survey->index && marker && own;
 	overlay_version(survey->index, covered, version);
-	return !marker || strcmp(marker, version) != 0;
+	return !marker || strcspn(marker, ";") != strlen(version) ||
+	       memcmp(marker, version, strlen(version)) != 0;
 }
 
 static int survey_folder(const struct survey *survey, const char *folder, uint32_t origin);

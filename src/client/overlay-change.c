@@ -70,14 +70,16 @@ void overlay_version(const struct index *index, uint32_t node, char text[OVERLAY
 }
 
 /* Hides what the source has under this name, if anything. -EEXIST if it was hidden already. */
-static int mark(struct overlay_entry *entry)
+static int mark(struct overlay_entry *entry, bool copied)
 {
-	char version[OVERLAY_VERSION_SIZE];
+	char version[OVERLAY_VERSION_SIZE + sizeof(CHANGES_UNCOPIED)];
 	int status = entry->covered == INDEX_NONE ? 0 : overlay_prepare(entry);
 
 	if (entry->covered == INDEX_NONE || status < 0)
 		return status;
 	overlay_version(entry->overlay.index, entry->covered, version);
+	if (!copied && entry->overlay.index->nodes[entry->covered].kind == INDEX_FILE)
+		stpcpy(version + strlen(version), CHANGES_UNCOPIED);
 	const char *marker = overlay_enter_marker(entry);
 	status = OVERLAY_CALL(symlinkat, version, AT_FDCWD, marker);
 	if (status == -ENOENT) {
@@ -98,7 +100,7 @@ static int mark(struct overlay_entry *entry)
 static int note_version(struct overlay_entry *entry, int status)
 {
 	if (status >= 0)
-		mark(entry);
+		mark(entry, true);
 	return status;
 }
 
@@ -158,7 +160,7 @@ int overlay_unlink(struct overlay_entry *entry)
 {
 	if (!entry->type || entry->type == S_IFDIR)
 		return entry->type ? -EISDIR : -ENOENT;
-	int status = mark(entry);
+	int status = mark(entry, false);
 	if (!entry->own)
 		return status == -EEXIST ? -ENOENT : status;
 	return unless_there(status) < 0 ? status : OVERLAY_CALL(unlinkat, AT_FDCWD, entry->path, 0);
@@ -185,7 +187,7 @@ int overlay_rmdir(struct overlay_entry *entry)
 	int status = entry->length == entry->root_length ? -EBUSY : check_empty(entry);
 
 	if (status == 0)
-		status = unless_there(mark(entry));
+		status = unless_there(mark(entry, false));
 	if (status < 0 || !entry->own)
 		return status;
 	status = OVERLAY_CALL(unlinkat, AT_FDCWD, entry->path, AT_REMOVEDIR);
@@ -229,7 +231,7 @@ static int rename_folder(struct overlay_entry *from, struct overlay_entry *to)
 	if (status == 0 && from->node != INDEX_NONE)
 		status = write_origin(from);
 	if (status == 0)
-		status = unless_there(mark(from));
+		status = unless_there(mark(from, false));
 	if (status == 0 && to->type)
 		status = overlay_rmdir(to);
 	return status < 0 ? status : move(from->path, to->path, 0);
@@ -242,8 +244,10 @@ static int rename_file(struct overlay_entry *from, struct overlay_entry *to, uns
 	if (status == 0)
 		status = overlay_own(from);
 	if (status == 0)
-		status = unless_there(mark(from));
-	return status < 0 ? status : note_version(to, move(from->path, to->path, flags));
+		status = unless_there(mark(from, false));
+	if (status == 0 && (status = move(from->path, to->path, flags)) == 0)
+		mark(to, false);
+	return status;
 }
 
 int overlay_rename(struct overlay_entry *from, struct overlay_entry *to, unsigned flags)

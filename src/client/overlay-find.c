@@ -223,3 +223,14 @@ void overlay_stat(const struct overlay_entry *entry, struct stat *out)
 	if (entry->type == S_IFDIR)
 		out->st_nlink = 1; /* which tells find and others that subfolders aren't counted */
 }
+
+bool overlay_is_copy(const struct overlay_entry *entry)
+{
+	char text[OVERLAY_VERSION_SIZE + sizeof(CHANGES_UNCOPIED)] = "";
+
+	if (!entry->own || entry->type != S_IFREG || entry->covered == INDEX_NONE)
+		return false;
+	syscall(SYS_readlinkat, AT_FDCWD, overlay_enter_marker(entry), text, sizeof(text) - 1);
+	overlay_leave_marker(entry);
+	return !strstr(text, CHANGES_UNCOPIED);
+}

@@ -56,6 +56,9 @@ static inline const char *overlay_relative(const struct overlay_entry *entry)
 /* Of an entry that exists; leaves st_dev, st_uid and st_gid to the caller. */
 void overlay_stat(const struct overlay_entry *entry, struct stat *out);
 
+/* Whether the source's file became this one, and wasn't removed or replaced first. */
+bool overlay_is_copy(const struct overlay_entry *entry);
+
 struct overlay_item {
 	uint64_t position; /* grows along a listing, and stays the same while other entries come and go */
 	uint64_t inode;

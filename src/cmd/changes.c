@@ -114,7 +114,13 @@ static int find_source(struct job *job, const char *wanted)
 {
 	struct client client;
 
-	if (client_find(&client, wanted, NULL) == 0 && client_attach(&client, NULL) == 0) {
+	bool mounted = client_find(&client, wanted, NULL) == 0;
+	if (mounted && client.node != INDEX_ROOT)
+		return error_set(
+		    job->error, -EINVAL,
+		    "%s is inside a mount; name the mount itself, and for discard, paths in it after that",
+		    wanted);
+	if (mounted && client_attach(&client, NULL) == 0) {
 		snprintf(job->folder, sizeof(job->folder), "%s", client.shared->changes.folder);
 		client_detach(&client);
 	}
@@ -175,7 +181,9 @@ static int export_change(void *context, const struct change *change)
 		return 0;
 	*strrchr(parent, '/') = '\0';
 	int status = file_make_folders(change->folder ? path : parent, 0777);
-	if (status == 0 && S_ISREG(change->info.st_mode))
+	if (status == 0 && change->folder && access(change->real, R_OK | X_OK) < 0)
+		status = -errno;
+	else if (status == 0 && S_ISREG(change->info.st_mode))
 		status = copy_file(change, path);
 	else if (status == 0 && S_ISLNK(change->info.st_mode))
 		status = copy_link(change, path);
@@ -189,11 +197,12 @@ static int export_change(void *context, const struct change *change)
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than a path can be long */
 static void allow_removal(int folder, const char *name)
 {
-	DIR *listing = fchmodat(folder, name, 0700, 0) == 0 ? file_list(folder, name) : NULL;
+	struct stat info;
+	bool is_folder = fstatat(folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(info.st_mode);
+	DIR *listing = is_folder && fchmodat(folder, name, 0700, 0) == 0 ? file_list(folder, name) : NULL;
 
 	for (struct dirent *entry; listing && (entry = readdir(listing));)
-		if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
-		    strcmp(entry->d_name, "..") != 0)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
 			allow_removal(dirfd(listing), entry->d_name);
 	if (listing)
 		closedir(listing);

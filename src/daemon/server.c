@@ -283,7 +283,7 @@ static int start(struct server *server, struct error *error)
 	if (state->log_path)
 		log_to_file(state->log_path);
 	status = start_engine(server, error);
-	if (status == 0 && state->options->writable)
+	if (status == 0 && state->shared->changes.writable)
 		status = start_layer(server, error);
 	if (status == 0 && state->fuse_fd >= 0) {
 		struct front_config front = {

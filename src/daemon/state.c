@@ -180,7 +180,7 @@ int state_mount(struct mount_state *state, struct error *error)
 	int status = front_check(path, error);
 	if (status == 0)
 		status = front_mount(path, state->shared->source_name, options->allow_other,
-		                     options->writable, state->journal, error);
+		                     state->shared->changes.writable, state->journal, error);
 	if (status >= 0) {
 		state->fuse_fd = status;
 		state->shared->fuse = true;

@@ -290,3 +290,16 @@ def test_a_list_of_samples_has_the_changes(dataset):
     dataset.shell("touch a/new.png c/new.png")
     printed = dataset.shell(f"{harness.MDS_SCHEDULE} . --print --rank=0 --world-size=1 --epochs=1").stdout
     assert sorted(printed.split()) == ["a/new.png", "c/new.png"]
+
+
+def test_discard_does_not_take_a_folder_in_a_mount_for_the_whole_source(dataset):
+    result = dataset.shell(f"touch new; ! {MDSFS} changes discard a; ls new")
+    assert result.stdout == "new\n" and "name the mount itself" in result.stderr
+
+
+def test_a_source_that_holds_the_default_folder_is_read_only(dataset):
+    launcher = [MDSFS, "run", dataset.source, dataset.root / "ds", "--no-hook", "--"]
+    env = {"XDG_DATA_HOME": dataset.source / "data"}
+    result = run("touch", dataset.root / "ds/new", prefix=launcher, env=env, check=False)
+    assert result.returncode and "--changes-dir outside the source" in result.stderr
+    assert not (dataset.source / "data").exists()

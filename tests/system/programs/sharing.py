@@ -4,6 +4,7 @@ Each case has files of the source to itself, named after it.
 """
 
 import ctypes
+import errno
 import fcntl
 import glob
 import mmap
@@ -114,6 +115,25 @@ def an_open_file_shows_what_another_process_writes(name):
 
 
 @case
+def an_open_file_is_not_the_one_that_replaces_it(name):
+    Path(f"{name}.temporary").write_bytes(b"the new one")
+    for path in name, f"{name}.removed":
+        original = Path(path).read_bytes()
+        with open(path, "r+b", buffering=0) as file:
+            if path == name:
+                os.replace(f"{name}.temporary", path)
+            else:
+                os.remove(path)
+                Path(path).write_bytes(b"the new one")
+            assert file.read() == original
+            try:
+                os.pwrite(file.fileno(), b"old", 0)
+            except OSError as error:
+                assert error.errno == errno.ESTALE  # with no FUSE
+        assert Path(path).read_bytes() == b"the new one"
+
+
+@case
 def locks_keep_others_out(name):
     for kind, lock in ("flock", fcntl.flock), ("fcntl", fcntl.lockf):
         Path(f"{name}.new").touch()
@@ -210,6 +230,7 @@ def make_source(root):
     root.mkdir(parents=True)
     for each in CASES:
         (root / each.__name__).write_bytes(bytes(range(251)) * (20_000 if "copied" in each.__name__ else 9))
+    (root / "an_open_file_is_not_the_one_that_replaces_it.removed").write_bytes(b"the old one")
     for kind in "flock", "fcntl":
         (root / f"locks_keep_others_out.{kind}").write_bytes(b"locked")
     (root / "a_working_directory_moves_with_its_folder.folder").mkdir()
