@@ -15,6 +15,7 @@ struct open_listing {
 	uint64_t handle;
 	uint32_t origin;
 	struct overlay_listing listing;
+	struct layer *layer; /* retained, since the listing's names are in its index */
 };
 
 static bool writes(const struct task *task)
@@ -212,6 +213,7 @@ static void drop_listing(struct open_listing *open)
 	if (!open)
 		return;
 	overlay_listing_free(&open->listing);
+	layer_release(open->layer);
 	list_remove(&open->link);
 	free(open);
 }
@@ -236,6 +238,7 @@ static int list_anew(struct task *task)
 		return status == -ESTALE ? -ENOENT : status;
 	struct open_listing *open = mem_alloc(sizeof(*open));
 	*open = (struct open_listing){.handle = task->file.fh, .origin = folder.node, .listing = listing};
+	layer_retain(open->layer = task->writable->layer);
 	list_prepend(&task->writable->listings, &open->link);
 	return 0;
 }

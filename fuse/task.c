@@ -28,6 +28,7 @@ static void task_free(struct task *task)
 	free(task->name);
 	free(task->new_name);
 	free(task->copy_path);
+	layer_release(task->writable->layer);
 	free(task);
 }
 
@@ -147,6 +148,7 @@ void task_start(struct writable *writable, fuse_req_t request, const struct task
 	struct task *task = memcpy(mem_alloc(sizeof(*task)), model, sizeof(*task));
 
 	task->writable = writable;
+	layer_retain(writable->layer);
 	task->replayed = writable->front->replaying;
 	task->name = model->name ? mem_string(model->name) : NULL;
 	task->new_name = model->new_name ? mem_string(model->new_name) : NULL;

@@ -31,6 +31,7 @@ struct layer {
 	struct layer_config config;
 	struct changes_state *state;
 	struct snapshot *snapshot;
+	_Atomic unsigned users; /* see layer_retain */
 	char id[ID_SIZE];
 	struct list beginning, copies;
 	uint64_t started, copies_made;
@@ -215,6 +216,20 @@ static void look(struct loop_job *job)
 		layer->status = check_others(layer);
 }
 
+static void free_snapshots(struct snapshot **first)
+{
+	for (struct snapshot *snapshot; (snapshot = *first); free(snapshot)) {
+		*first = snapshot->older;
+		index_unmap(&snapshot->index);
+	}
+}
+
+static void drop_older_snapshots(struct layer *layer)
+{
+	if (!layer->users && !layer->busy && list_empty(&layer->copies))
+		free_snapshots(&layer->snapshot->older);
+}
+
 static void start_looking(struct loop_timer *timer)
 {
 	struct layer *layer = container_of(timer, struct layer, timer);
@@ -248,6 +263,7 @@ static void looked(struct loop_job *job)
 	else if (layer->wanted && !others_wait)
 		end_beginning(layer);
 	layer->busy = false;
+	drop_older_snapshots(layer);
 	if (layer->stopping)
 		return;
 	if (found || !list_empty(&layer->beginning))
@@ -298,10 +314,7 @@ void layer_free(struct layer *layer)
 		loop_run_once(layer->config.loop);
 	sweep_work(layer, "", UINT64_MAX);
 	leave(layer->state, layer->id);
-	for (struct snapshot *snapshot; (snapshot = layer->snapshot); free(snapshot)) {
-		layer->snapshot = snapshot->older;
-		index_unmap(&snapshot->index);
-	}
+	free_snapshots(&layer->snapshot);
 	free(layer);
 }
 
@@ -316,7 +329,19 @@ int layer_set_index(struct layer *layer, int index_fd)
 	}
 	snapshot->older = layer->snapshot;
 	layer->snapshot = snapshot;
+	drop_older_snapshots(layer);
 	return 0;
+}
+
+void layer_retain(struct layer *layer)
+{
+	layer->users++;
+}
+
+void layer_release(struct layer *layer)
+{
+	if (--layer->users == 0)
+		drop_older_snapshots(layer);
 }
 
 struct overlay layer_overlay(const struct layer *layer)

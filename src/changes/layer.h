@@ -35,8 +35,11 @@ void layer_stop(struct layer *layer);
 void layer_free(struct layer *layer);
 /* Before the loop turns, and after each refresh. The descriptor stays the caller's. */
 int layer_set_index(struct layer *layer, int index_fd);
-/* Good on any thread until layer_free, whatever is refreshed meanwhile. */
+/* Good until the loop turns; or on any thread, whatever is refreshed, while the layer is retained. */
 struct overlay layer_overlay(const struct layer *layer);
+/* Any thread may call, but the first retain and the last release are the loop's. */
+void layer_retain(struct layer *layer);
+void layer_release(struct layer *layer);
 /* The path in work/ for a file that was removed while it is open. Any thread may call. */
 void layer_orphan_path(const struct layer *layer, uint64_t number, char path[PATH_MAX]);
 /* Adds to changes_state.renamed. For one thread at a time, which may be any. */
