@@ -7,7 +7,11 @@
 #include "preload/descriptor.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
+#include "preload/rehearsal.h"
 #include "preload/stream.h"
+
+#define LARGE_READ (256 * KIB)
+#define MAX_ASKED (64 * MIB)
 
 static ssize_t read_at(const struct view *view, uint32_t node, const struct iovec *parts, int count,
                        uint64_t offset)
@@ -95,9 +99,29 @@ HOOK(ssize_t, readv, int fd, const struct iovec *parts, int count)
 	READ(fd, parts, count, DATA_AT_POSITION, NEXT(readv)(fd, parts, count));
 }
 
+/* The kernel takes one large read for the start of a stream, and asks FUSE for twice as much again. Pages
+ * that it was told to get start no read-ahead, which leaves that to the server. */
+static void ask_for_no_more(int fd, off_t offset, size_t size)
+{
+	KEEP_ERRNO;
+	struct stat info;
+
+	mount_for_each (mount) {
+		const struct view *view = mount_has_fuse(mount) && mount->view ? mount_view(mount) : NULL;
+
+		if (!view || rehearsal_is_on() || kernel_fstat(fd, &info) < 0 || info.st_dev != view->device)
+			continue;
+		for (uint64_t at = 0; at < min_u64(size, MAX_ASKED); at += MIB)
+			posix_fadvise(fd, offset + (off_t)at, (off_t)min_u64(MIB, size - at),
+			              POSIX_FADV_WILLNEED);
+	}
+}
+
 #define PREAD_HOOKS(pread, preadv, preadv2)                                                                  \
 	HOOK(ssize_t, pread, int fd, void *out, size_t size, off_t offset)                                   \
 	{                                                                                                    \
+		if (size >= LARGE_READ)                                                                      \
+			ask_for_no_more(fd, offset, size);                                                   \
 		READ(fd, ONE_PART(out, size), 1, offset, NEXT(pread)(fd, out, size, offset));                \
 	}                                                                                                    \
 	HOOK(ssize_t, __##pread##_chk, int fd, void *out, size_t size, off_t offset, size_t space)           \

@@ -132,17 +132,18 @@ static struct extent same_state(struct loader *l, struct extent wanted)
 }
 
 /* Only whole blocks can be cached, but a block around each small sample would move many times the bytes. So
- * an exact load is rounded out only now and then, and more often if all of the data fits the cache. */
+ * an exact load is rounded out only now and then, and more often if all of the data fits the cache. If that
+ * doesn't fit, a load that someone waits for, or that holds a whole block anyway, never is. */
 static bool should_round(const struct load *load, struct extent exact, struct extent blocks)
 {
 	struct loader *l = load->loader;
 	bool fits = l->c->index.header->bytes <= cache_usage(l->c->cache).limit;
-	bool holds_a_block = load->extent.length >= 2 * CACHE_BLOCK;
+	bool worth_it = fits || (!load->urgent && load->extent.length < 2 * CACHE_BLOCK);
 	uint64_t waste = blocks.length - exact.length;
 
 	l->rounding_credit =
 	    min_u64(l->rounding_credit + exact.length / (fits ? 1 : ROUNDING_DIVISOR), MAX_ROUNDING_CREDIT);
-	if (waste > l->rounding_credit || (!fits && holds_a_block) ||
+	if (waste > l->rounding_credit || !worth_it ||
 	    !residency_make_space(l->residency, exact.node, cache_blocks_cost(l->c->cache, blocks.length), 0))
 		return false;
 	l->rounding_credit -= waste;

@@ -7,6 +7,7 @@
 #include "engine/prefetch/pieces.h"
 
 #define PASS_SAMPLES 32
+#define PASS_SAMPLES_INSIDE 12
 #define FILES_A_STEP 64
 /* Before asking again for what other nodes are to fetch. */
 #define SHARED_OUT_PAUSE (500 * MILLISECOND)
@@ -103,7 +104,7 @@ static uint32_t next_file(void *context)
 bool fill_note_sample(struct fill *f, uint32_t node, bool inside, bool cached)
 {
 	const struct index *index = &f->c->index;
-	uint64_t pass = inside ? PASS_SAMPLES : clamp_u64(index->header->files / 4, 4, PASS_SAMPLES);
+	uint64_t pass = inside ? PASS_SAMPLES_INSIDE : clamp_u64(index->header->files / 4, 4, PASS_SAMPLES);
 
 	if (f->recent_samples++ == 0)
 		f->recent = node;

@@ -7,6 +7,8 @@
 #define GROWTH 4
 /* Where runs differ in length, only those this long read ahead, and by an eighth. */
 #define LONG_RUN (4 * MIB)
+/* The kernel fills the gaps between the pages that it has, so any run may be resumed once or twice. */
+#define INTERLEAVED 3
 #define ENDLESS UINT64_MAX
 
 #define each_run(at, s) for (const struct run *at = (s)->runs; at < (s)->runs + ARRAY_SIZE((s)->runs); at++)
@@ -37,11 +39,11 @@ static uint64_t window_for(const struct sequential *s, const struct run *run)
 	struct lengths usual = ended_lengths(s, run->start == 0);
 	uint64_t length = run->end - run->start;
 
-	if (usual.longest == ENDLESS || run->resumed)
+	if (usual.longest == ENDLESS || run->resumed >= INTERLEAVED)
 		return GROWTH * length;
 	if (length < usual.shortest)
 		return min_u64(GROWTH * length, usual.shortest - length);
-	return GROWTH * minus_u64(length, usual.longest) + (length >= LONG_RUN ? length / 8 : 0);
+	return GROWTH * minus_u64(length, 2 * usual.longest) + (length >= LONG_RUN ? length / 8 : 0);
 }
 
 /* From the files that their readers have left: all, if a good share of one was read in whatever order. */
@@ -86,11 +88,12 @@ static void begin_run(struct sequential *s, struct extent read, uint64_t file_si
 	uint64_t end = read.offset + read.length;
 
 	for (struct run *run = s->runs; run < s->runs + ARRAY_SIZE(s->runs); run++) {
-		run->ended |= run->node && run->reader == reader && (!run->resumed || run->end == run->size);
+		run->ended |= run->node && run->reader == reader &&
+		              (run->resumed < INTERLEAVED || run->end == run->size);
 		if (run->used_at < oldest->used_at)
 			oldest = run;
 	}
-	*oldest = (struct run){read.node, reader, file_size, read.offset, end, end, ++s->clock, false, false};
+	*oldest = (struct run){read.node, reader, file_size, read.offset, end, end, ++s->clock, false, 0};
 	s->head = learn_head(s);
 }
 
@@ -105,7 +108,7 @@ struct extent sequential_note_read(struct sequential *s, struct extent read, uin
 		begin_run(s, read, file_size, reader);
 	if (!run || read_end <= run->end)
 		return (struct extent){read.node, 0, 0};
-	run->resumed |= run->ended;
+	run->resumed += run->ended;
 	run->ended = false;
 	run->used_at = ++s->clock;
 	run->end = read_end;

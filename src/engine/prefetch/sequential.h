@@ -2,7 +2,7 @@
  *
  * The kernel splits one large read into what looks like a stream, and a job may want only the head of each
  * file. So a run of neighbouring reads is expected to be as long as the runs that have ended lately, and is
- * taken for a stream only once it is longer.
+ * taken for a stream only once it is twice as long.
  */
 #pragma once
 
@@ -16,8 +16,8 @@ struct run {
 	uint64_t size;              /* of the file */
 	uint64_t start, end, ahead; /* what has been read, and how far it is fetched */
 	uint64_t used_at;
-	bool ended;   /* its reader has begun another */
-	bool resumed; /* and has come back, so it reads several side by side */
+	bool ended;       /* its reader has begun another */
+	unsigned resumed; /* how often it has come back, as when it reads several side by side */
 };
 
 /* Zeroed is empty. */
