@@ -32,11 +32,13 @@ int fetch_folder(const struct view *view, uint32_t node, int flags)
 OWN_FRAME static int open_stand_in(const struct view *view, uint32_t node, int flags, const char *home,
                                    bool lasting)
 {
-	char path[PATH_MAX + 1 + OBJECT_MEMFD_NAME_SIZE];
+	char path[PATH_MAX + 2 + OBJECT_MEMFD_NAME_SIZE];
 	int fd;
 
 	object_memfd_name(view->client.shared->supervisor, node,
 	                  stpcpy(mempcpy(path, home, strnlen(home, PATH_MAX)), "/"));
+	/* Only ever a folder. O_DIRECTORY would show in F_GETFL. */
+	stpcpy(path + strlen(path), "/");
 	while ((fd = kernel_open(AT_FDCWD, path, O_RDONLY | (flags & (O_CLOEXEC | O_NONBLOCK)), 0)) < 0) {
 		if (errno != ENOENT || (syscall(SYS_mkdirat, AT_FDCWD, path, 0700) < 0 && errno != EEXIST))
 			return -errno;
