@@ -5,6 +5,7 @@
 #define MAX_HOLD (5 * SECOND)
 /* Enough for another node to publish a segment. */
 #define LAST_MOMENT (200 * MILLISECOND)
+#define MAX_EXTENSIONS 25
 #define MIN_GAP (5 * SECOND)
 
 static void end_hold(struct loop_timer *timer)
@@ -17,6 +18,12 @@ static void end_hold(struct loop_timer *timer)
 		loop_timer_start(view->storage->loop, timer, MAX_HOLD - idle);
 		return;
 	}
+	/* The others' last segments take about as long as ours. */
+	if (!list_empty(&boundary->publisher->sealed) && boundary->extensions++ < MAX_EXTENSIONS) {
+		loop_timer_start(view->storage->loop, timer, LAST_MOMENT);
+		return;
+	}
+	boundary->extensions = 0;
 	boundary->ended_at = now;
 	boundary->last_moment = false;
 	view_refresh(view, true);

@@ -12,6 +12,7 @@ struct boundary {
 	struct publisher *publisher;
 	struct loop_timer timer; /* armed during a hold */
 	uint64_t ended_at;
+	unsigned extensions; /* of the last moment */
 	bool last_moment;
 };
 
