@@ -183,3 +183,19 @@ Test(verdict, a_job_under_run_is_never_told_to_use_it)
 		cr_assert(advises(runs[i], plain, "mdsfs warm") && !advises(runs[i], plain, "mdsfs run"));
 	}
 }
+
+Test(verdict, waits_are_blamed_on_the_tier_that_held_them)
+{
+	struct totals t = {.outcomes[OPEN_LATE] = 100,
+	                   .waits[WAIT_FORESEEN] = 100,
+	                   .waited[WAIT_FORESEEN] = 4 * SECOND,
+	                   .elsewhere = SECOND,
+	                   .tier_waited = 3 * MILLISECOND,
+	                   .tier_source_waited = MILLISECOND};
+	static const struct metrics_values none;
+
+	cr_assert_eq(totals_tier_wait(&t), 3 * SECOND);
+	cr_assert_eq(verdict_of(&t, &none).kind, VERDICT_SHARED_CACHE);
+	t.tier_source_waited = 9 * MILLISECOND;
+	cr_assert_eq(verdict_of(&t, &none).kind, VERDICT_BANDWIDTH);
+}
