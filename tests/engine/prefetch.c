@@ -156,7 +156,8 @@ static void read_scheduled_files(uint64_t bytes, uint64_t pause)
 			simulation_run(pause);
 		}
 	}
-	job.speed = (double)(node.files * (bytes / (512 * KIB)) * pause) / (double)(clock_now() - start);
+	uint64_t ideal = node.files * (bytes / (512 * KIB)) * pause;
+	job.speed = (double)ideal / (double)(clock_now() - start);
 }
 
 Test(prefetch, of_scheduled_files_only_the_head_that_is_used_is_fetched)

@@ -118,7 +118,6 @@ static struct object *object_at(int folder, const char *path)
 	return object && object->copy == (low[16] ? strtoull(low + 17, NULL, 16) : 0) ? object : NULL;
 }
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier) */
 int __wrap_faccessat(int folder, const char *path, int mode UNUSED, int flags UNUSED)
 {
 	return object_at(folder, path) ? 0 : -1;
@@ -285,7 +284,9 @@ uint64_t cache_remove_blocks(struct cache *cache, struct index_key key, uint64_t
 
 bool cache_is_missing(struct cache *cache, struct index_key key, uint64_t copy)
 {
-	return !*link_of(cache, key) || (*link_of(cache, key))->copy != copy;
+	const struct object *object = *link_of(cache, key);
+
+	return !object || object->copy != copy;
 }
 
 bool cache_inventory(struct cache *cache, bool (*found)(void *context, struct index_key key, uint64_t bytes),

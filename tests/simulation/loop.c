@@ -34,7 +34,6 @@ struct loop *simulation_loop(void)
 	return &only;
 }
 
-/* NOLINTNEXTLINE(bugprone-reserved-identifier) */
 int __wrap_clock_gettime(clockid_t clock UNUSED, struct timespec *now)
 {
 	*now = (struct timespec){(time_t)(only.now / SECOND), (long)(only.now % SECOND)};

@@ -153,7 +153,7 @@ int schedules_publish(struct schedules *s, int fd, int number, struct error *err
 	struct slot slot = {.serial = clock_now()};
 	int status = map(&slot, fd, &s->c->index, error);
 
-	if (status < 0)
+	if (status < 0 || !slot.schedule)
 		return status;
 	if (number < 0) {
 		char publisher[sizeof(slot.schedule->publisher)] = "";

@@ -127,8 +127,8 @@ bool schedules_update(struct schedules *s, struct window each, uint64_t total_by
 		unfinished += slot->position < slot->published || slot->of_ranges;
 	}
 	s->window.entries = each.entries;
-	s->window.bytes = min_u64(
-	    each.bytes, max_u64(total_bytes / max_u64(unfinished, 1), min_u64(MIN_BYTES, total_bytes)));
+	s->window.bytes = min_u64(each.bytes, max_u64(total_bytes / (unfinished ? unfinished : 1),
+	                                              min_u64(MIN_BYTES, total_bytes)));
 	for (struct slot *slot = s->slots; slot < s->slots + s->used; slot++)
 		if (slot->of_ranges)
 			atomic_store_explicit(&slot->schedule->window, s->window.bytes, memory_order_relaxed);
