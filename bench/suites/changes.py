@@ -65,8 +65,20 @@ def training(bench, label, dataset, key, **settings):
         bench.row(f"{label}, {changes}", results[name][key] / base, "× read-only", at_least=target, note=note)
 
 
+ROWS = {
+    "small": lambda bench: writing(bench, "Writing 4 KiB files", 0.5, bench.scaled(3000), 4096),
+    "large": lambda bench: writing(
+        bench, "Writing and syncing 256 MiB", 0.9, bench.scaled(1), 256 << 20, "--sync"
+    ),
+    "photos": lambda bench: training(
+        bench, "Photos at 10 ms, GPU step, first epoch", bench.photos(1000), "first", gpu=True
+    ),
+    "pngs": lambda bench: training(
+        bench, "PNGs, CPU-bound, second epoch", bench.pngs(10_000), "last", epochs=2
+    ),
+}
+
+
 def run(bench):
-    writing(bench, "Writing 4 KiB files", 0.5, bench.scaled(3000), 4096)
-    writing(bench, "Writing and syncing 256 MiB", 0.9, bench.scaled(1), 256 << 20, "--sync")
-    training(bench, "Photos at 10 ms, GPU step, first epoch", bench.photos(1000), "first", gpu=True)
-    training(bench, "PNGs, CPU-bound, second epoch", bench.pngs(10_000), "last", epochs=2)
+    for name in bench.chosen(ROWS):
+        ROWS[name](bench)
