@@ -14,18 +14,20 @@ PACKAGE = {"PYTHONPATH": harness.ROOT / "src/python", "MDSFS_LIBRARY": LIBRARY, 
 STARTUP = harness.ROOT / "src/python/startup"
 
 SAMPLES = "from dataset.samples"
+ROWS = "from dataset.rows"
 WATCHING = "by watching what dataset[i] opens"
 SAMPLERS = """shuffle workers persistent spawned generator unbatched relative distributed weighted repeated
     python_shuffle keeps_position collective_first batch_sampler endless endless_generator early_break"""
 # How each case's files are learned.
 LEARNED = {
     **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts", "wrapped"], SAMPLES),
-    **dict.fromkeys(["concat", "coco", "csv", "csv_read_image", "writes_files"], WATCHING),
-    **dict.fromkeys(["csv_from_c", "csv_command", "lazy_annotations"], WATCHING),
+    **dict.fromkeys(["concat", "csv", "csv_read_image", "writes_files"], ROWS),
+    **dict.fromkeys(["csv_from_c", "csv_command", "lazy_annotations"], ROWS),
     "timm": "from dataset.reader.samples",
     "ultralytics": "from dataset.im_files",
     "voc": "from dataset.images, with 1 more for each sample from dataset.",
-    "csv_with_mask": f"{WATCHING}, with 1 more for each sample from dataset.rows",
+    "coco": WATCHING,
+    "csv_with_mask": f"{ROWS}, with 1 more for each sample {ROWS}",
     "labels": "from dataset.im_files, with 1 more for each sample from the first file's name",
 }
 # Why each case's order isn't.

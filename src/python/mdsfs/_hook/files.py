@@ -57,9 +57,8 @@ class _Part:
             self._list = self._confirmed_list(seen) if seen else None
 
     def paths(self, index: Any) -> list[str]:
-        if self._list:
-            first = self._apply(self._list, index, "")
-        else:
+        first = self._apply(self._list, index, "") if self._list else None
+        if not self._list or ((self._list.prefix or self._list.suffix) and not self._locate(first)):
             opened = self._opens.first(self.dataset, index) if self.is_visible else None
             first = opened.path if opened else None
         if not first:
@@ -135,7 +134,14 @@ class _Part:
         return guess == path or self._locate(guess) == self._locate(path)
 
     def _confirmed_list(self, seen: list[tuple[Any, Access]]) -> Column | None:
-        for column in self._columns:
+        """A list of paths, or of the parts in which they differ. Watching each sample costs far more."""
+        index, opened = seen[0]
+        fitted = (
+            guess
+            for column in self._columns
+            for guess in patterns.fitted(column, self._apply(column, index, "") or "", opened.path)
+        )
+        for column in itertools.chain(self._columns, fitted if len(seen) == _CONFIRMATIONS else ()):
             if all(self._same(self._apply(column, index, ""), opened.path) for index, opened in seen):
                 return column
         return None
