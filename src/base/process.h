@@ -21,3 +21,5 @@ int process_status(pid_t thread, struct process_status *status);
 
 /* The machine's memory, or less if a control group or ulimit -v says so. */
 uint64_t process_memory_limit(void);
+/* The cores that we may run on, or fewer if a control group's quota says so. */
+unsigned process_cores(void);

@@ -12,6 +12,8 @@ enum daemon_front {
 	FRONT_NONE,         /* only the control socket, for the preload library; DIR needn't exist */
 };
 
+#define DAEMON_MAX_THREADS 32
+
 struct daemon_options {
 	struct source_options source;
 	struct snapshot_options snapshot;
@@ -19,6 +21,7 @@ struct daemon_options {
 	const char *mount_point; /* DIR */
 	const char *cache_folder, *io_engine, *index_path, *log_path, *trace_path, *changes_folder;
 	uint64_t cache_size, memory;
+	uint64_t threads; /* 0: the default */
 	bool foreground, no_fill, offline, allow_other, writable;
 	enum daemon_front front;
 	bool transient;     /* end when the last holder is gone */

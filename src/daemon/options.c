@@ -34,6 +34,8 @@ const struct option_spec daemon_option_specs[] = {
     DAEMON("changes-dir", OPTION_TEXT, changes_folder, "DIR",
            "where writes are kept (MDSFS_CHANGES_DIR, or ~/.local/share/mdsfs/changes)"),
     DAEMON("allow-other", OPTION_FLAG, allow_other, NULL, "let other users read the mount"),
+    DAEMON("threads", OPTION_COUNT, threads, "N",
+           "threads that move data, up to 32 (half the cores, up to 8)"),
     DAEMON("io-engine", OPTION_TEXT, io_engine, "ENGINE", "auto, io_uring or threads"),
     DAEMON("log", OPTION_TEXT, log_path, "FILE", "the log (~/.local/state/mdsfs/mdsfs.log)"),
     DAEMON("trace", OPTION_TEXT, trace_path, "FILE", "record fetches and reads, for Perfetto"),

@@ -12,9 +12,11 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/process.h"
 #include "daemon/mountpoint.h"
 #include "fuse/front.h"
 
+#define DEFAULT_THREADS 8 /* at most */
 #define MAX_LOG_SIZE (10 * MIB)
 
 static char *default_log_path(const struct runtime *runtime)
@@ -138,6 +140,12 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	                              .fuse_fd = -1};
 	for (int slot = 0; slot < SCHEDULE_MAX_SLOTS; slot++)
 		state->schedules[slot] = -1;
+
+	if (options->threads > DAEMON_MAX_THREADS)
+		return error_set(error, -EINVAL, "--threads can be %d at most", DAEMON_MAX_THREADS);
+	/* The readers need the other half of the cores. */
+	state->threads = (unsigned)(options->threads ? options->threads
+	                                             : clamp_u64(process_cores() / 2, 1, DEFAULT_THREADS));
 
 	int status = runtime_locate(options->mount_point, &state->runtime, error);
 	if (status == 0)

@@ -16,7 +16,8 @@ struct front_journal;
 struct mount_state {
 	const struct daemon_options *options;
 	struct runtime runtime;
-	char *log_path; /* NULL: stderr */
+	char *log_path;   /* NULL: stderr */
+	unsigned threads; /* --threads, or its default. With 1, the loop moves all data itself */
 	bool remove_folder;
 	int lock, holders; /* `holders` is RUNTIME_HOLDERS, of a transient daemon */
 	int listeners[LISTENERS];
