@@ -10,6 +10,9 @@
  *     silence   accept connections, but move nothing
  *     resume    end `cut` or `silence`
  *     counts    change nothing
+ *     jitter MEAN_MS SHARE TAIL_MS
+ *               hold each request up for longer: that SHARE of them by TAIL_MS, and the rest by a random
+ * time, exponential with that mean. A request is what a client sends in one piece.
  *
  * Each is answered with the bytes delivered to the target, those delivered to clients, and the connections
  * accepted. A new connection costs one round trip, like TCP's handshake.
@@ -20,6 +23,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <malloc.h>
+#include <math.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -72,6 +76,8 @@ struct relay {
 	int epoll, listener;
 	uint16_t target_port;
 	uint64_t round_trip, rate;
+	double jitter, tail_share, tail;
+	unsigned short random[3];
 	bool cut, silent;
 	struct connection *connections;
 	uint64_t accepted;
@@ -152,6 +158,13 @@ static uint64_t next_read(const struct side *side)
 	return side->booked_until > BACKLOG ? side->booked_until - BACKLOG : 0;
 }
 
+static uint64_t random_delay(struct relay *relay)
+{
+	if (erand48(relay->random) < relay->tail_share)
+		return (uint64_t)relay->tail;
+	return (uint64_t)(-relay->jitter * log1p(-erand48(relay->random)));
+}
+
 static void push_chunk(struct relay *relay, struct connection *connection, int from, struct chunk *chunk)
 {
 	struct side *side = &connection->sides[from];
@@ -163,7 +176,7 @@ static void push_chunk(struct relay *relay, struct connection *connection, int f
 		side->booked_until = relay->booked_until[from];
 		departure = max_u64(departure, side->booked_until);
 	}
-	chunk->due = departure + relay->round_trip / 2;
+	chunk->due = departure + relay->round_trip / 2 + (from == CLIENT ? random_delay(relay) : 0);
 	*(side->first ? &side->last->next : &side->first) = chunk;
 	side->last = chunk;
 	side->held += chunk->size;
@@ -257,12 +270,19 @@ static void note_events(struct relay *relay)
 /* Returns false at the end of the input. */
 static bool obey(struct relay *relay)
 {
-	char command[32];
+	char command[64];
 
 	if (!fgets(command, sizeof(command), stdin))
 		return false;
 	if (strcmp(command, "resume\n") == 0)
 		relay->cut = relay->silent = false;
+	if (strncmp(command, "jitter ", 7) == 0) {
+		char *rest = command + 7;
+
+		relay->jitter = strtod(rest, &rest) * (double)MILLISECOND;
+		relay->tail_share = strtod(rest, &rest);
+		relay->tail = strtod(rest, &rest) * (double)MILLISECOND;
+	}
 	relay->silent |= strcmp(command, "silence\n") == 0;
 	relay->cut |= strcmp(command, "cut\n") == 0;
 	while (relay->connections && (relay->cut || strcmp(command, "drop\n") == 0))
@@ -280,7 +300,8 @@ static void serve(struct relay *relay)
 	for (;;) {
 		uint64_t start = clock_now();
 		uint64_t next = relay->silent ? NEVER : pump(relay, start);
-		uint64_t tick_end = start + relay->round_trip / TICKS, now = clock_now();
+		uint64_t tick_end = start + (relay->round_trip + (uint64_t)relay->jitter) / TICKS,
+		         now = clock_now();
 
 		if (next != NEVER && now < tick_end) {
 			clock_sleep(tick_end - now);

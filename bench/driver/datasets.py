@@ -72,6 +72,20 @@ def photos(count):
 
 
 @functools.cache
+def linked_photos(count):
+    """Many photos in little space: hard links to 2,000, which no client can tell from files of their own."""
+
+    def make(root):
+        few = photos(2000)
+        for number in range(count):
+            os.link(
+                few.path / few.files[number % 2000], _class_folder(root, number % 100) / f"{number:08}.JPEG"
+            )
+
+    return Dataset(kept(f"linked-photos-{count}", make), "imagenet", batch_size=256)
+
+
+@functools.cache
 def fashion_mnist(count):
     """Zalando's Fashion-MNIST as PNGs, from Debian's package. Past 60,000, images repeat."""
 

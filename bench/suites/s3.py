@@ -18,6 +18,12 @@ def environment():
     return {**stores.isolated_environment(), **stores.KEYS}
 
 
+def seaweed():
+    if not stores.WEED.exists():
+        raise Skipped("needs SeaweedFS, from the conda-forge environment")
+    return stores.Seaweed()
+
+
 def rclone_remote(endpoint):
     keys = f"access_key_id={stores.KEY_ID},secret_access_key={stores.SECRET}"
     return f":s3,provider=Other,{keys},endpoint='{endpoint}':{BUCKET}/{PREFIX}"
@@ -98,9 +104,7 @@ def filling(bench, rtt, endpoint, photos):
 
 def run(bench):
     bench.require(*PEERS)
-    if not stores.WEED.exists():
-        raise Skipped("needs SeaweedFS, from the conda-forge environment")
-    photos, store, bars = bench.photos(), bench.enter_context(stores.Seaweed()), {}
+    photos, store, bars = bench.photos(), bench.enter_context(seaweed()), {}
     store.upload(photos.path, f"{BUCKET}/{PREFIX}")
     for rtt in ROUND_TRIPS:
         endpoint = store.endpoint(bench.relay(store.port, rtt).port)

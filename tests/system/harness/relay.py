@@ -41,6 +41,10 @@ class Relay(Closing):
     def counts(self):
         return self._ask("counts")
 
+    def jitter(self, mean_ms, tail_share=0, tail_ms=0):
+        """Holds each request up by an exponential delay, or that share of them by `tail_ms`."""
+        self._ask(f"jitter {mean_ms} {tail_share} {tail_ms}")
+
     def drop(self):
         """Resets every connection. New ones work."""
         self._ask("drop")

@@ -1,0 +1,69 @@
+"""One node's ranks, each with a stock DataLoader and a simulated step, in lockstep. Prints photos a second as JSON.
+
+Photos are read but not decoded, which would take a core for every few hundred a second.
+"""
+
+import argparse
+import json
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import time
+import warnings
+
+from torch.utils.data import DataLoader, DistributedSampler
+from torchvision.datasets import ImageFolder
+
+RANKS, WORKERS, BATCH_SIZE = 8, 4, 256
+
+context = multiprocessing.get_context("fork")
+barrier = context.Barrier(RANKS)
+reads = context.Value("q")
+began, first_batch = context.Value("d"), context.Value("d")
+
+
+def read(path):
+    with open(path, "rb") as file:
+        size = len(file.read())
+    with reads.get_lock():
+        reads.value += 1
+    return size
+
+
+def run_rank(rank, dataset, step):
+    os.setpgid(0, 0)
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(RANKS))
+    sampler = DistributedSampler(dataset, RANKS, rank)
+    barrier.wait()
+    began.value = time.monotonic()
+    for _ in DataLoader(dataset, BATCH_SIZE, sampler=sampler, num_workers=WORKERS):
+        barrier.wait()  # as the exchange of gradients does
+        first_batch.value = first_batch.value or time.monotonic()
+        time.sleep(step)
+    barrier.wait()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--step", type=float, default=0, help="seconds that a batch takes")
+    parser.add_argument("--seconds", type=float, help="cut the epoch short")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+
+    dataset = ImageFolder(arguments.folder, loader=read)
+    ranks = [context.Process(target=run_rank, args=(rank, dataset, arguments.step)) for rank in range(RANKS)]
+    for rank in ranks:
+        rank.start()
+    ended = multiprocessing.connection.wait([rank.sentinel for rank in ranks], arguments.seconds)
+    now, photos = time.monotonic(), reads.get_obj().value
+    for rank in ranks:
+        os.killpg(rank.pid, signal.SIGKILL)
+    if ended and photos < len(dataset):
+        raise SystemExit("a rank failed")
+    print(json.dumps({"rate": photos / (now - began.value), "wait": first_batch.value - began.value}))
+
+
+if __name__ == "__main__":
+    main()
