@@ -19,9 +19,7 @@ void front_abandon(struct front_journal *journal UNUSED, int fd UNUSED)
 
 int front_check(const char *mount_point UNUSED, struct error *error)
 {
-	return error_set(
-	    error, -ENOSYS,
-	    "this mdsfs was built without FUSE; use mdsfs run SOURCE DIR -- COMMAND, which needs none");
+	return error_set(error, -ENOSYS, "this mdsfs was built without FUSE");
 }
 
 int front_mount(const char *mount_point, const char *source_name UNUSED, bool allow_other UNUSED,

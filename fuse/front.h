@@ -14,6 +14,10 @@ bool front_is_reading(const struct front_journal *journal, pid_t server);
 /* Fails every request that is waiting, when no server is left to answer. */
 void front_abandon(struct front_journal *journal, int fd);
 
+#define FRONT_APPARMOR_PLACES                                                                                \
+	"AppArmor, as Ubuntu 25.04 and later set it up, lets fusermount3 mount only under your home, /mnt, " \
+	"/media, /tmp and /run/user"
+
 /* Says now why mounting would fail, where that can be known. */
 int front_check(const char *mount_point, struct error *error);
 /* Returns the FUSE descriptor, or -errno. Once in a process. */

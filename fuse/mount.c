@@ -8,7 +8,25 @@
 #include "base/mem.h"
 #include "fuse/state.h"
 
-#define WITHOUT_FUSE "mdsfs run SOURCE DIR -- COMMAND works without it"
+/* What libfuse or fusermount3 said, and what to do about it. The first that matches counts. */
+static const struct {
+	const char *said, *cure;
+} refusals[] = {
+    {"user_allow_other", "ask the administrator to add that line, or drop --allow-other"},
+    /* The kernel itself refuses a mount with EPERM; EACCES comes from a security module. */
+    {"fusermount3: mount failed: Permission denied",
+     FRONT_APPARMOR_PLACES "; choose a folder there, or ask the administrator to allow this one in "
+                           "/etc/apparmor.d/local/fusermount3"},
+    {"mount failed: Permission denied",
+     "AppArmor or SELinux forbids mounting; give a Docker container --security-opt apparmor=unconfined"},
+    {"mount failed: Operation not permitted",
+     "give a container --cap-add SYS_ADMIN; elsewhere, fusermount3 must be set-user-ID root, and the job "
+     "must be allowed to gain privileges"},
+    {"over filesystem type", "choose a folder on a local disk, as in /tmp"},
+    {"mountpoint",
+     "fusermount3 can't use that folder, as happens on NFS; choose one on a local disk, as in /tmp"},
+    {"", "FUSE needs fusermount3, from the fuse3 package, and the right to mount"},
+};
 
 int front_check(const char *mount_point, struct error *error)
 {
@@ -17,10 +35,9 @@ int front_check(const char *mount_point, struct error *error)
 	if (device < 0 && errno == ENOENT)
 		return error_set(error, -ENODEV,
 		                 "there is no /dev/fuse here; load the fuse module, or give the container "
-		                 "the device; " WITHOUT_FUSE);
+		                 "--device /dev/fuse");
 	if (device < 0)
-		return error_set(error, -ENODEV,
-		                 "can't open /dev/fuse: %s; ask the administrator; " WITHOUT_FUSE,
+		return error_set(error, -ENODEV, "can't open /dev/fuse: %s; ask the administrator",
 		                 strerror(errno));
 	if (geteuid() != 0 && access(mount_point, W_OK) < 0)
 		return error_set(
@@ -52,8 +69,8 @@ int front_mount(const char *mount_point, const char *source_name, bool allow_oth
 	AUTO_FREE char *name = mem_printf("fsname=%.200s", source_name), *options = NULL;
 	AUTO_BUFFER struct buffer said = {0};
 
-	if (journal &&
-	    fuse_opt_add_opt(&options, "nosuid,nodev,noatime,default_permissions,subtype=mdsfs") == 0 &&
+	/* Not noatime: FUSE keeps no access times anyway, and an AppArmor rule may name the flags exactly. */
+	if (journal && fuse_opt_add_opt(&options, "nosuid,nodev,default_permissions,subtype=mdsfs") == 0 &&
 	    fuse_opt_add_opt(&options, writable ? "rw" : "ro") == 0 &&
 	    fuse_opt_add_opt_escaped(&options, name) == 0 &&
 	    (!allow_other || fuse_opt_add_opt(&options, "allow_other") == 0)) {
@@ -69,12 +86,10 @@ int front_mount(const char *mount_point, const char *source_name, bool allow_oth
 		return fuse_session_fd(session);
 
 	const char *cause = said.size ? said.data : "no reason given";
-	if (strstr(cause, "user_allow_other"))
-		return error_set(
-		    error, -EPERM,
-		    "--allow-other needs the line user_allow_other in /etc/fuse.conf; ask the administrator");
-	return error_set(
-	    error, -EPERM,
-	    "can't mount %s (%.*s); FUSE needs the fuse3 package and the right to mount, and " WITHOUT_FUSE,
-	    mount_point, (int)strcspn(cause, "\n"), cause);
+	size_t known = 0;
+
+	while (!strstr(cause, refusals[known].said))
+		known++;
+	return error_set(error, -EPERM, "can't mount %.300s (%.*s); %s", mount_point,
+	                 (int)min_u64(strcspn(cause, "\n"), 300), cause, refusals[known].cure);
 }

@@ -50,6 +50,7 @@ struct shared {
 		struct {
 			struct changes_state changes;
 			struct reads_ring reads;
+			char why_no_fuse[1024]; /* a sentence, if a mount was tried and refused */
 		};
 		char spare[MIB - 64];
 	};

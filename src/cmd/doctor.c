@@ -12,6 +12,8 @@
 #include "cache/folder.h"
 #include "cmd/command.h"
 #include "daemon/daemon.h"
+#include "daemon/mountpoint.h"
+#include "fuse/front.h"
 #include "report/speedtest.h"
 #include "report/terminal.h"
 
@@ -59,7 +61,6 @@ static PRINTF_LIKE(4, 5) void say(struct doctor *d, const char *topic, enum grad
 	d->failed |= grade == GRADE_FAIL;
 }
 
-#ifdef HAVE_FUSE
 static bool is_on_path(const char *program)
 {
 	for (const char *at = getenv("PATH"); at && *at; at += *at == ':') {
@@ -73,29 +74,65 @@ static bool is_on_path(const char *program)
 	return false;
 }
 
-static void check_fuse(struct doctor *d)
+/* Nothing serves the mount: it is taken away at once. */
+static int try_mount(const char *folder, struct error *error)
 {
-	AUTO_CLOSE int device = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	int status = front_check(folder, error);
 
-	if (device < 0)
-		say(d, "FUSE", GRADE_WARN,
-		    "/dev/fuse: %s. Load the fuse module, or give the container --device /dev/fuse; mdsfs "
-		    "run works "
-		    "without it.",
-		    strerror(errno));
-	else if (geteuid() != 0 && !is_on_path("fusermount3"))
-		say(d, "FUSE", GRADE_WARN,
-		    "fusermount3 is missing. Install fuse3; mdsfs run works without it.");
-	else
-		say(d, "FUSE", GRADE_OK, "/dev/fuse opens%s",
-		    geteuid() ? ", and fusermount3 is installed" : "");
+	if (status == 0)
+		status = front_mount(folder, "doctor", false, false, front_journal_new(1), error);
+	if (status < 0)
+		return status;
+	close(status);
+	return mountpoint_unmount(folder, true, error);
 }
-#else
-static void check_fuse(struct doctor *d)
+
+static bool check_fuse(struct doctor *d)
 {
-	say(d, "FUSE", GRADE_WARN, "this mdsfs was built without it; mdsfs run works all the same.");
+	char folder[] = "/tmp/mdsfs-doctor-XXXXXX";
+	struct error why = {""};
+	int status = mkdtemp(folder)
+	                 ? try_mount(folder, &why)
+	                 : error_set(&why, -errno, "can't try a mount in /tmp: %s", strerror(errno));
+
+	rmdir(folder);
+	if (status < 0)
+		say(d, "FUSE", GRADE_WARN, "%s. mdsfs run works without it.", why.text);
+	else
+		say(d, "FUSE", GRADE_OK, "a trial mount in /tmp worked");
+	return status == 0;
 }
-#endif
+
+static bool users_may_allow_other(void)
+{
+	FILE *settings = fopen("/etc/fuse.conf", "re");
+	char line[256], word[32];
+	bool found = false;
+
+	while (settings && !found && fgets(line, sizeof(line), settings))
+		found = sscanf(line, " %31[a-z_]", word) == 1 && strcmp(word, "user_allow_other") == 0;
+	if (settings)
+		fclose(settings);
+	return found;
+}
+
+/* What stands in the way of an ordinary user's mount, though the trial worked. */
+static void check_user_mounts(struct doctor *d)
+{
+	if (access("/etc/apparmor.d/fusermount3", F_OK) == 0)
+		say(d, "AppArmor", GRADE_WARN,
+		    FRONT_APPARMOR_PLACES
+		    ". The administrator can add folders in /etc/apparmor.d/local/fusermount3.");
+	if (!is_on_path("docker"))
+		return;
+	if (users_may_allow_other())
+		say(d, "Docker", GRADE_OK, "it can bind a mount that was made with --allow-other");
+	else
+		say(d, "Docker", GRADE_WARN,
+		    "it can bind your mount only with --allow-other, which needs the line user_allow_other "
+		    "in "
+		    "/etc/fuse.conf. Ask the administrator, or use mdsfs run inside the container.");
+}
 
 static void check_io_uring(struct doctor *d)
 {
@@ -248,7 +285,8 @@ static int run(int argc, char **argv, struct error *error)
 
 	if (status != 0)
 		return status < 0 ? status : 0;
-	check_fuse(&doctor);
+	if (check_fuse(&doctor) && geteuid() != 0)
+		check_user_mounts(&doctor);
 	check_io_uring(&doctor);
 	check_cache_disk(&doctor);
 	if (line.operand_count) {

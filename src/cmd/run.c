@@ -215,8 +215,9 @@ static int serve_source(struct run *run, struct error *error)
 		    "another mdsfs run is serving %s with no FUSE; drop --no-preload, or use another DIR",
 		    dataset->point);
 	if (!options->no_fuse && !options->quiet && !dataset->client.shared->fuse)
-		log_line("%s isn't mounted with FUSE, so only this command sees it; mdsfs doctor says why",
-		         dataset->point);
+		log_line("%s isn't mounted with FUSE, so only this command sees it: %s", dataset->point,
+		         *dataset->client.shared->why_no_fuse ? dataset->client.shared->why_no_fuse
+		                                              : "another mdsfs run is serving it that way");
 	return 0;
 }
 
@@ -328,6 +329,18 @@ static void finish(struct run *run)
 	layout_free(&run->layout);
 }
 
+/* Docker's own error, "mkdir DIR: file exists", names neither the cause nor the cure. */
+static void warn_of_docker(const struct run *run, char **command)
+{
+	const char *program = strcmp(command[0], "sudo") == 0 && command[1] ? command[1] : command[0];
+
+	if (strcmp(program, "docker") == 0 && run->hold >= 0 && geteuid() != 0 && !run->daemon.allow_other &&
+	    !run->options.quiet)
+		log_line("Docker's daemon is another user, so it can bind %s only with --allow-other; "
+		         "or use mdsfs run inside the container, where it can learn the order",
+		         run->runtime.mount_point);
+}
+
 static char **copy_arguments(int argc, char **argv)
 {
 	char **copy = mem_zero((size_t)argc + 2, sizeof(*copy));
@@ -354,6 +367,8 @@ static int run_main(int argc, char **argv, struct error *error)
 		return status;
 	job_obey_signals_as_init();
 	status = prepare(&run, error);
+	if (status == 0)
+		warn_of_docker(&run, command);
 	if (status == 0 && run.hold >= 0 && run.datasets[0].client.shared->transient)
 		keeper_start(&run.keeper, run.hold);
 	if (status == 0)

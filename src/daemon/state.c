@@ -129,6 +129,13 @@ static int check_log(struct mount_state *state, struct error *error)
 	return 0;
 }
 
+static int point_to_run(int status, struct error *error)
+{
+	return status < 0 ? error_set(error, status, "%s. mdsfs run SOURCE DIR -- COMMAND works without FUSE",
+	                              error->text)
+	                  : status;
+}
+
 int state_open(struct mount_state *state, const struct daemon_options *options, struct error *error)
 {
 	*state = (struct mount_state){.options = options,
@@ -153,7 +160,7 @@ int state_open(struct mount_state *state, const struct daemon_options *options, 
 	if (status >= 0)
 		status = check_mount_point(state, error);
 	if (status == 0 && options->front == FRONT_FUSE && !options->transient)
-		status = front_check(state->runtime.mount_point, error);
+		status = point_to_run(front_check(state->runtime.mount_point, error), error);
 	if (status == 0)
 		status = check_log(state, error);
 	if (status < 0)
@@ -195,7 +202,8 @@ int state_mount(struct mount_state *state, struct error *error)
 		return 0;
 	}
 	if (options->front == FRONT_FUSE)
-		return status;
+		return options->transient ? status : point_to_run(status, error);
+	snprintf(state->shared->why_no_fuse, sizeof(state->shared->why_no_fuse), "%s", error->text);
 	/* An empty folder would pass for an empty dataset, to a program that the preload library can't reach.
 	 */
 	if (state->remove_folder)
