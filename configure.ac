@@ -14,34 +14,24 @@ LT_INIT
 PKG_PROG_PKG_CONFIG
 PKG_INSTALLDIR
 
-PKG_CHECK_MODULES([URING], [liburing >= 2.2], [],
-	[AC_MSG_ERROR([liburing is missing: install liburing-dev, or run ./bootstrap build])])
-PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8], [],
-	[AC_MSG_ERROR([xxhash is missing: install libxxhash-dev, or run ./bootstrap build])])
-PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11], [],
-	[AC_MSG_ERROR([jansson is missing: install libjansson-dev, or run ./bootstrap build])])
+MDSFS_REQUIRED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
+MDSFS_REQUIRED([JANSSON], [jansson >= 2.11], [libjansson-dev])
 
-AC_ARG_WITH([fuse], [AS_HELP_STRING([--without-fuse], [build only the preload front end])], [], [with_fuse=yes])
-MDSFS_OPTIONAL([fuse], [FUSE], [fuse3 >= 3.14], [libfuse3-dev])
-AC_ARG_WITH([zlib], [AS_HELP_STRING([--without-zlib], [leave out deflate in zip, and gzip])])
-MDSFS_OPTIONAL([zlib], [ZLIB], [zlib], [zlib1g-dev])
-AC_ARG_WITH([zstd], [AS_HELP_STRING([--without-zstd], [leave out zstd in tar and Parquet])])
-MDSFS_OPTIONAL([zstd], [ZSTD], [libzstd], [libzstd-dev])
-AC_ARG_WITH([snappy], [AS_HELP_STRING([--without-snappy], [leave out snappy in Parquet])])
-MDSFS_OPTIONAL([snappy], [SNAPPY], [snappy], [libsnappy-dev])
-AC_ARG_WITH([brotli], [AS_HELP_STRING([--without-brotli], [leave out Brotli in Parquet])])
-MDSFS_OPTIONAL([brotli], [BROTLI], [libbrotlidec], [libbrotli-dev])
-AC_ARG_WITH([lz4], [AS_HELP_STRING([--without-lz4], [leave out LZ4 in Parquet])])
-MDSFS_OPTIONAL([lz4], [LZ4], [liblz4], [liblz4-dev])
-AC_ARG_WITH([libarchive],
-	[AS_HELP_STRING([--without-libarchive], [leave out bzip2, xz, lz4 and sparse members in tar])])
-MDSFS_OPTIONAL([libarchive], [LIBARCHIVE], [libarchive >= 3.4], [libarchive-dev])
-AC_ARG_WITH([unarr], [AS_HELP_STRING([--without-unarr], [leave out Deflate64 in zip])])
-MDSFS_OPTIONAL([unarr], [UNARR], [libunarr], [libunarr-dev])
-AC_ARG_WITH([lmdb], [AS_HELP_STRING([--without-lmdb], [leave out writing LMDB])])
-MDSFS_OPTIONAL([lmdb], [LMDB], [lmdb], [liblmdb-dev])
-AC_ARG_WITH([http], [AS_HELP_STRING([--without-http], [leave out HTTP and S3 sources])])
-MDSFS_OPTIONAL([http], [HTTP], [libcurl >= 7.68 libcrypto expat], [libcurl4-openssl-dev libssl-dev libexpat1-dev])
+: "${with_fuse=yes}"
+MDSFS_OPTIONAL([fuse], [FUSE], [fuse3 >= 3.10], [libfuse3-dev], [mounting through FUSE])
+MDSFS_OPTIONAL([zlib], [ZLIB], [zlib], [zlib1g-dev], [gzip and deflate in zip])
+MDSFS_OPTIONAL([zstd], [ZSTD], [libzstd], [libzstd-dev], [zstd in tar and Parquet])
+MDSFS_OPTIONAL([snappy], [SNAPPY], [snappy], [libsnappy-dev], [snappy in Parquet],
+	[snappy-c.h], [snappy], [snappy_uncompress])
+MDSFS_OPTIONAL([brotli], [BROTLI], [libbrotlidec], [libbrotli-dev], [Brotli in Parquet])
+MDSFS_OPTIONAL([lz4], [LZ4], [liblz4], [liblz4-dev], [LZ4 in Parquet])
+MDSFS_OPTIONAL([libarchive], [LIBARCHIVE], [libarchive >= 3.4], [libarchive-dev],
+	[sparse members and bzip2, xz and lz4 in tar])
+MDSFS_OPTIONAL([unarr], [UNARR], [libunarr], [libunarr-dev], [Deflate64 in zip])
+MDSFS_OPTIONAL([lmdb], [LMDB], [lmdb], [liblmdb-dev], [writing LMDB], [lmdb.h], [lmdb], [mdb_env_create])
+MDSFS_OPTIONAL([http], [HTTP], [libcurl >= 7.68 libcrypto expat], [libcurl4-openssl-dev libssl-dev libexpat1-dev],
+	[HTTP and S3 sources])
+MDSFS_OPTIONAL([liburing], [URING], [liburing >= 2.2], [liburing-dev], [io_uring (threads do its work)])
 AC_DEFINE_UNQUOTED([MDSFS_FEATURES], ["$mdsfs_features"], [The optional parts, for --version.])
 
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])

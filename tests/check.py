@@ -28,7 +28,7 @@ JOBS = min(len(os.sched_getaffinity(0)), 8)
 TIMEOUT = 1800
 FUZZ_SECONDS = 2
 C_FOLDERS = "src", "fuse", "preload", "tests", "bench"
-OPTIONAL_PARTS = "fuse", "zlib", "zstd", "snappy", "brotli", "lz4", "libarchive", "unarr", "lmdb", "http"
+OPTIONAL_PARTS = re.findall(r"^MDSFS_OPTIONAL\(\[(\w+)", (ROOT / "configure.ac").read_text(), re.MULTILINE)
 
 CCACHE = "ccache " if shutil.which("ccache") else ""
 GCC, CLANG = f"CC={CCACHE}gcc", f"CC={CCACHE}clang"

@@ -42,7 +42,8 @@ static int open_driver(struct loop *loop, const char *engine, struct error *erro
 		if (!automatic)
 			return error_set(error, status,
 			                 "io_uring is not available here (%s); use --io-engine threads",
-			                 strerror(-status));
+			                 status == -ENOPKG ? "this mdsfs was built without liburing 2.2"
+			                                   : strerror(-status));
 	} else if (strcmp(engine, epoll_driver.name) != 0) {
 		return error_set(error, -EINVAL, "unknown I/O engine '%s'; choose auto, io_uring or threads",
 		                 engine);
