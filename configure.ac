@@ -16,6 +16,8 @@ PKG_INSTALLDIR
 
 MDSFS_REQUIRED([XXHASH], [libxxhash >= 0.8], [libxxhash-dev])
 MDSFS_REQUIRED([JANSSON], [jansson >= 2.11], [libjansson-dev])
+# Where GNU libiconv is installed, as in many conda environments, its header hides glibc's.
+AC_CHECK_DECL([_LIBICONV_VERSION], [AC_SUBST([ICONV_LIBS], [-liconv])], [], [#include <iconv.h>])
 
 : "${with_fuse=yes}"
 MDSFS_OPTIONAL([fuse], [FUSE], [fuse3 >= 3.10], [libfuse3-dev], [mounting through FUSE])
