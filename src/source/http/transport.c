@@ -441,14 +441,25 @@ void transport_distrust(struct transport *transport)
 	transport->distrusted = clock_now();
 }
 
+/* A libcurl that came with us can't know where this distribution keeps them. */
 static const char *system_ca_file(void)
 {
+	static const char *const usual[] = {
+	    "/etc/ssl/certs/ca-certificates.crt",                /* Debian, Ubuntu, Arch */
+	    "/etc/pki/tls/certs/ca-bundle.crt",                  /* RHEL */
+	    "/etc/ssl/ca-bundle.pem",                            /* SUSE */
+	    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+	};
+
 #if CURL_AT_LEAST_VERSION(7, 70, 0)
 	const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
 
 	if (built_in && access(built_in, R_OK) == 0)
 		return built_in;
 #endif
+	for (size_t i = 0; i < ARRAY_SIZE(usual); i++)
+		if (access(usual[i], R_OK) == 0)
+			return usual[i];
 	return NULL;
 }
 
