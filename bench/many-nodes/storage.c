@@ -39,7 +39,9 @@ void fake_storage_clear(void)
 	objects = NULL;
 }
 
-static void add_name(const void *node, VISIT visit, void *names)
+static struct buffer *names; /* twalk_r needs glibc 2.30 */
+
+static void add_name(const void *node, VISIT visit, int depth UNUSED)
 {
 	const char *name = strchr(*(const char *const *)node, '/') + 1;
 
@@ -75,7 +77,8 @@ static void answer(struct loop_timer *timer)
 	storage_counts.writes += request->op == STORAGE_PUT;
 	storage_counts.removals += request->op == STORAGE_REMOVE;
 	if (request->op == STORAGE_LIST && *request->path.text) {
-		twalk_r(objects, add_name, &request->data);
+		names = &request->data;
+		twalk(objects, add_name);
 	} else if (request->op == STORAGE_PUT && !object) {
 		object = mem_new(struct object);
 		*object = (struct object){request->path, request->data};
