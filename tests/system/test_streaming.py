@@ -131,6 +131,11 @@ def test_a_file_that_is_all_here_is_opened_as_itself_and_stays_pinned(source):
         assert os.pread(early, len(data), 0) == data and not is_pinned()
         with mmap.mmap(early, 0, access=mmap.ACCESS_READ) as mapped:
             assert mapped[1 << 20] == data[1 << 20] and is_pinned()
+        # MADV_DONTNEED has a written page read from the file again.
+        with mmap.mmap(early, 4096, access=mmap.ACCESS_COPY) as mapped:
+            mapped[0] = data[0] ^ 1
+            mapped.madvise(mmap.MADV_DONTNEED)
+            assert is_pinned() and mapped[:] == data[:4096]
         assert not is_pinned()
         with open("ds/large", "rb") as file:
             assert subprocess.check_output(["cat"], stdin=file, env={}) == data
