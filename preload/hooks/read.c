@@ -70,13 +70,42 @@ static ssize_t read_stand_in(int fd, const struct iovec *parts, int count, off_t
 	return length < 0 ? -1 : length;
 }
 
+/* The kernel takes one large read for the start of a stream, and asks FUSE for twice as much again. Pages
+ * that it was told to get start no read-ahead, which leaves that to the server. A real stream needs both. */
+static void ask_for_no_more(int fd, off_t offset, uint64_t size)
+{
+	static __thread __attribute__((tls_model("initial-exec"))) uint64_t last_end;
+	KEEP_ERRNO;
+	struct stat info;
+
+	if (!hook_ready || rehearsal_is_on() || kernel_fstat(fd, &info) < 0 ||
+	    (uint64_t)info.st_size <= CACHE_WHOLE_MAX)
+		return;
+	mount_for_each (mount) {
+		const struct view *view = mount_has_fuse(mount) && mount->view ? mount_view(mount) : NULL;
+
+		if (!view || info.st_dev != view->device)
+			continue;
+		offset = offset == DATA_AT_POSITION ? kernel_seek(fd, 0, SEEK_CUR) : offset;
+		bool is_stream = offset && (uint64_t)offset == last_end;
+		last_end = (uint64_t)offset + size;
+		for (uint64_t at = 0; !is_stream && offset >= 0 && at < min_u64(size, MAX_ASKED); at += MIB)
+			posix_fadvise(fd, offset + (off_t)at, (off_t)min_u64(MIB, size - at),
+			              POSIX_FADV_WILLNEED);
+	}
+}
+
 /* The body of each of read's names. `call` is libc's. */
 #define READ(fd, parts, count, offset, call)                                                                 \
 	const int errno_before = errno;                                                                      \
 	ssize_t length = (call);                                                                             \
 	return length >= 0 || errno != EISDIR ? length : read_stand_in(fd, parts, count, offset, errno_before)
 
-#define ONE_PART(out, size) (&(struct iovec){(out), (size)})
+/* Only here is the size known beforehand: a vector's address may be bad, which is for the kernel to say. */
+#define READ_ONE(fd, out, size, offset, call)                                                                \
+	if ((size) >= LARGE_READ)                                                                            \
+		ask_for_no_more(fd, offset, size);                                                           \
+	READ(fd, (&(struct iovec){(out), (size)}), 1, offset, call)
 
 HOOK(ssize_t, read, int fd, void *out, size_t size)
 {
@@ -85,13 +114,13 @@ HOOK(ssize_t, read, int fd, void *out, size_t size)
 
 ssize_t data_read(int fd, void *out, size_t size)
 {
-	READ(fd, ONE_PART(out, size), 1, DATA_AT_POSITION,
-	     hook_ready ? NEXT(read)(fd, out, size) : syscall(SYS_read, fd, out, size));
+	READ_ONE(fd, out, size, DATA_AT_POSITION,
+	         hook_ready ? NEXT(read)(fd, out, size) : syscall(SYS_read, fd, out, size));
 }
 
 HOOK(ssize_t, __read_chk, int fd, void *out, size_t size, size_t space)
 {
-	READ(fd, ONE_PART(out, size), 1, DATA_AT_POSITION, NEXT(__read_chk)(fd, out, size, space));
+	READ_ONE(fd, out, size, DATA_AT_POSITION, NEXT(__read_chk)(fd, out, size, space));
 }
 
 HOOK(ssize_t, readv, int fd, const struct iovec *parts, int count)
@@ -99,35 +128,14 @@ HOOK(ssize_t, readv, int fd, const struct iovec *parts, int count)
 	READ(fd, parts, count, DATA_AT_POSITION, NEXT(readv)(fd, parts, count));
 }
 
-/* The kernel takes one large read for the start of a stream, and asks FUSE for twice as much again. Pages
- * that it was told to get start no read-ahead, which leaves that to the server. */
-static void ask_for_no_more(int fd, off_t offset, size_t size)
-{
-	KEEP_ERRNO;
-	struct stat info;
-
-	mount_for_each (mount) {
-		const struct view *view = mount_has_fuse(mount) && mount->view ? mount_view(mount) : NULL;
-
-		if (!view || rehearsal_is_on() || kernel_fstat(fd, &info) < 0 || info.st_dev != view->device)
-			continue;
-		for (uint64_t at = 0; at < min_u64(size, MAX_ASKED); at += MIB)
-			posix_fadvise(fd, offset + (off_t)at, (off_t)min_u64(MIB, size - at),
-			              POSIX_FADV_WILLNEED);
-	}
-}
-
 #define PREAD_HOOKS(pread, preadv, preadv2)                                                                  \
 	HOOK(ssize_t, pread, int fd, void *out, size_t size, off_t offset)                                   \
 	{                                                                                                    \
-		if (size >= LARGE_READ)                                                                      \
-			ask_for_no_more(fd, offset, size);                                                   \
-		READ(fd, ONE_PART(out, size), 1, offset, NEXT(pread)(fd, out, size, offset));                \
+		READ_ONE(fd, out, size, offset, NEXT(pread)(fd, out, size, offset));                         \
 	}                                                                                                    \
 	HOOK(ssize_t, __##pread##_chk, int fd, void *out, size_t size, off_t offset, size_t space)           \
 	{                                                                                                    \
-		READ(fd, ONE_PART(out, size), 1, offset,                                                     \
-		     NEXT(__##pread##_chk)(fd, out, size, offset, space));                                   \
+		READ_ONE(fd, out, size, offset, NEXT(__##pread##_chk)(fd, out, size, offset, space));        \
 	}                                                                                                    \
 	HOOK(ssize_t, preadv, int fd, const struct iovec *parts, int count, off_t offset)                    \
 	{                                                                                                    \
