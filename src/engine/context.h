@@ -33,6 +33,12 @@ static inline const struct index_node *context_node(const struct context *c, uin
 	return &c->index.nodes[node];
 }
 
+/* Whether the cache could hold the whole dataset. */
+static inline bool context_all_fits(const struct context *c)
+{
+	return c->index.header->bytes <= cache_usage(c->cache).limit;
+}
+
 /* Logs a line about a file, unless there have been too many lately. */
 void context_log(const struct context *c, uint32_t node, const char *what);
 void context_trace(const struct context *c, const char *what, uint32_t node, uint32_t reader, uint64_t bytes,

@@ -316,7 +316,7 @@ struct engine_op *request_read(struct requests *r, struct extent extent, uint32_
 	struct load load = {.extent = extent,
 	                    .data = mem_alloc(extent.length),
 	                    .intent = large ? LOAD_USE : LOAD_PASSING,
-	                    .exact = large && r->c->index.header->bytes > cache_usage(r->c->cache).limit};
+	                    .exact = large && !context_all_fits(r->c)};
 	struct engine_op *op = op_new(r, load, reader, finish_read, done, context);
 	bool at_hand = large && request_at_hand(r, extent) == extent.length;
 

@@ -137,7 +137,7 @@ static struct extent same_state(struct loader *l, struct extent wanted)
 static bool should_round(const struct load *load, struct extent exact, struct extent blocks)
 {
 	struct loader *l = load->loader;
-	bool fits = l->c->index.header->bytes <= cache_usage(l->c->cache).limit;
+	bool fits = context_all_fits(l->c);
 	bool worth_it = fits || (!load->urgent && load->extent.length < 2 * CACHE_BLOCK);
 	uint64_t waste = blocks.length - exact.length;
 
