@@ -176,6 +176,23 @@ Test(prefetch, scheduled_shards_are_read_with_no_stall_at_their_starts)
 	cr_assert_gt(job.speed, 0.98);
 }
 
+Test(prefetch, the_first_shard_of_one_rank_does_not_hold_up_that_of_another)
+{
+	far.rate = 64 * MIB;
+	mount(8, 30 * MIB);
+	for (uint32_t rank = 0; rank < 2; rank++) {
+		struct schedule *schedule = node_publish(&node, rank, SCHEDULE_VERSION, 4);
+		uint64_t start = clock_now();
+
+		for (uint32_t i = 0; i < 4; i++)
+			schedule->entries[i] = 1 + 4 * rank + i;
+		schedule->published = 4;
+		cr_assert_eq(node_open(&node, schedule->entries[0]), 0);
+		cr_assert_eq(node_read(&node, schedule->entries[0], 0, 128 * KIB), 0);
+		cr_assert_lt(clock_now() - start, 100 * MILLISECOND);
+	}
+}
+
 Test(prefetch, heads_that_two_ranks_name_and_nobody_reads_are_freed)
 {
 	node.cache_size = 1;

@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 			while (schedules_next_skipped(s, &match, &next))
 				check(&next);
-		} else if (schedules_next(s, &next)) {
+		} else if (schedules_next(s, value % 2, &next)) {
 			check(&next);
 			schedules_state(s, next.position);
 		}

@@ -13,6 +13,7 @@
 #define WINDOW_BYTES (128 * MIB)
 /* Then readers get their turn. */
 #define STEPS_A_TURN 512
+#define QUIET_BYTES (2 * MIB)
 #define MAX_LISTING_FILES 512
 #define MAX_LISTING_BYTES (64 * MIB)
 #define MAX_SEQUENTIAL_BYTES (32 * MIB)
@@ -95,7 +96,7 @@ static bool schedule_step(struct prefetch *p, uint64_t now)
 {
 	struct upcoming next;
 
-	if (!has_memory(p) || !schedules_next(p->schedules, &next)) {
+	if (!has_memory(p) || !schedules_next(p->schedules, p->usage->running_bytes < QUIET_BYTES, &next)) {
 		p->wanted_since = 0;
 		return false;
 	}

@@ -157,7 +157,7 @@ void slot_start_at(struct schedules *s, struct slot *slot, uint64_t position)
 		memset(slot->opened, 0, divide_up(slot->position, 64) * sizeof(*slot->opened));
 	slot->generation = ++s->generations;
 	slot->position = slot->next = slot->gap_end = position;
-	slot->ahead_bytes = 0;
+	slot->ahead_bytes = slot->rest.extent.length = 0;
 	slot->epoch_start = slot->epoch_end = slot->epoch = 0;
 	s->changes++;
 	find_epoch_end(s, slot);
@@ -331,7 +331,9 @@ static struct match accept(struct schedules *s, struct reader *reader, struct ca
 		confirm(s, slot, found.before);
 	}
 	confirm(s, slot, found.entry);
-	slot->earned_bytes += waited ? EARNED_BY_A_WAIT * slot_extent(s, slot, found.entry).length : 0;
+	/* Waiting for the very first says nothing of the window. */
+	if (waited && slot->predicted > 1)
+		slot->earned_bytes += EARNED_BY_A_WAIT * slot_extent(s, slot, found.entry).length;
 	slot_update(s, slot);
 
 	struct match match = match_in(s, found.slot, true);

@@ -31,6 +31,7 @@ struct slot {
 	uint64_t ahead_bytes;  /* of the entries from the position to `next` */
 	uint64_t earned_bytes; /* how many those may be, beyond a small start */
 	uint64_t gap_end;      /* `next` skipped entries before this */
+	struct upcoming rest;  /* of the entry before `next`, if that is fetched in pieces */
 	bool refilling;
 };
 
@@ -54,6 +55,7 @@ struct schedules {
 	uint64_t search_after;
 
 	struct window window;
+	uint64_t share; /* of the memory, for each schedule */
 	uint64_t head;
 	int turn;
 };
