@@ -20,6 +20,7 @@ RANGES = {
     "hdf5_gzip": ("hdf5_gzip", 1.5),
     "hdf5_opened_early": ("hdf5_gzip", 1.5),
     "npy": ("npy", 1.5),
+    "views": ("npy", 1.5),
     "file_then_row": ("npy", 1.5),
     "memmap": ("npy", 1.5),
     "fromfile": ("npy", 1.5),
@@ -31,7 +32,8 @@ RANGES = {
 }
 FILES = {"pyav": "clips", "opencv": "clips", "librosa": "sounds"}
 ITERABLES = {"wrapper": "photos", "wrapped_npy": "npy", "webdataset": "shards"}
-DATA = {**{name: data for name, (data, _) in RANGES.items()}, **FILES, **ITERABLES, "random_rows": "npy"}
+AWKWARD = {"random_rows": "npy", "hdf5_half_opened": "hdf5_chunked", "by_program": "videos"}
+DATA = {**{name: data for name, (data, _) in RANGES.items()}, **FILES, **ITERABLES, **AWKWARD}
 WITHOUT_FUSE = ["hdf5_opened_early", "npy", "memmap", "fromfile", "lmdb", "pyav"]
 
 
@@ -122,6 +124,76 @@ def test_places_that_are_drawn_at_random_are_given_up(results):
     assert "read at places that they draw at random" in checked(results, "fuse", "random_rows")["said"]
 
 
+def test_a_dataset_that_trying_it_out_has_broken_gets_a_fresh_copy(results):
+    assert "the ranges by rehearsing" in checked(results, "fuse", "hdf5_half_opened")["said"]
+
+
+def test_large_files_that_a_program_reads_are_scheduled_as_files(results):
+    job = checked(results, "fuse", "by_program")
+    assert grew(job, "scheduled", "at_loader") == job["samples"]
+
+
+TAKES = """
+import ctypes, mmap, os, sys
+from mdsfs._hook import rehearsal, sandbox
+from mdsfs._hook.rehearsal import Inherited, Site
+from mdsfs._hook.rehearser import Rehearser
+from mdsfs._mounts import Mounts
+
+large, kept, libc = sys.argv[1] + "/large", sys.argv[2].encode(), ctypes.CDLL(None)
+
+def change_from_c():
+    assert libc.open(kept, os.O_WRONLY | os.O_TRUNC) == libc.open(kept + b"2", os.O_CREAT, 0o600) == -1
+    assert libc.rename(kept, kept + b"2") == libc.unlink(kept) == libc.truncate(kept, ctypes.c_long(0)) == -1
+
+def stream():
+    fd = os.open(large, os.O_RDONLY)
+    while os.read(fd, 1000):
+        pass
+
+def crash_on_zeros():
+    file = open(large, "r+b")
+    address = ctypes.addressof(ctypes.c_char.from_buffer(mapped := mmap.mmap(file.fileno(), 0)))
+    libc.strtok_r(None, b" ", ctypes.c_void_p(address + (5 << 20)))
+
+def read_then_compute():
+    os.pread(os.open(large, os.O_RDONLY), 10, 0)
+    sum(number for number in range(100))
+
+class Samples:
+    def __getitem__(self, sample):
+        globals()[sample]()
+
+def take(sample, last=None):
+    return rehearser.play([(sample, last)])[0]
+
+rehearser = Rehearser(Samples(), Inherited(Mounts()))
+assert take("change_from_c") == ([], "", True)
+
+(first,) = take("stream").accesses
+rehearsal.allow(first.key, 0, 5 << 20)
+*read, miss = take("stream").accesses
+assert miss.missed and miss.offset == sum(access.length for access in read) == (5 << 20) // 1000 * 1000
+
+whole = take("read_then_compute")
+assert whole.is_whole and take("read_then_compute", Site(whole.accesses[0].depth, 1)).is_whole
+assert take("read_then_compute", Site(whole.accesses[0].depth, 0)) == (whole.accesses, "", False)
+
+rehearser.stop()
+sandbox._block_writes_in_python(2)
+sandbox._permits.append(True)
+(miss,), error, _ = take("crash_on_zeros")
+assert (miss.offset, miss.missed, error, rehearser.restarts) == (5 << 20, True, "", 1)
+"""
+
+
+def test_a_take_changes_no_file_and_never_loses_its_miss(tmp_path, mount):
+    """Outside the sandbox, as on a kernel with no Landlock."""
+    source = harness.write_files(tmp_path / "data", {"large": bytes(6 << 20), "kept": b"kept"})
+    harness.run(harness.PYTHON, "-c", TAKES, mount(source, "--no-fill").dir, source / "kept", env=PACKAGE)
+    assert (source / "kept").read_bytes() == b"kept"
+
+
 PUBLISHER = """
 import json, os, random, sys, time, mdsfs
 path, size, count = sys.argv[1] + "/large", 100_000, 200
@@ -183,15 +255,45 @@ for _ in range(200):
         real, guess = pages(start + index * size, size), line.at(index)
         assert abs(guess.offset - real.offset) < 2 * PAGE and abs(guess.end - real.end) < 2 * PAGE, (line, size)
 
+chunks, indexed = Rule(), Rule()
+for index in generator.sample(range(3000), 24):
+    chunks.learn(index, [access(index * 76800 + index // 57 * 3656 + 8, 76800)])
+for index in range(24):
+    indexed.learn(index, [access(1 << 40, 100)] * (index % 4 == 0) + [access(index * 76800 + 8, 76800)])
+assert not chunks.lines and not indexed.lines
+
 habits = Habits()
 for index in range(8):
     assert not habits.plan((2, 0)).is_final
     take = [access(index * PAGE, 16), access(index + 1 << 30, 90_000, 2), access((index + 1 << 30) + 90_000, PAGE, 3)]
-    habits.learn(take, take, is_whole=True)
-assert habits.plan((1, 0)) == (0, False) and habits.plan((2, 0)) == (PAGE, True)
+    habits.learn(take, take, [])
+assert habits.plan((1, 0)) == (0, False, 0) and habits.plan((2, 0)) == (PAGE, True, 0)
 take.append(access(77, 8, 4))
-habits.learn(take, take, is_whole=True)
+habits.learn(take, take, [])
 assert not habits.plan((2, 0)).is_final
+
+habits, short = Habits(), take[:-1]
+for ending in [None, None, (3, 0)]:
+    habits.learn_ending(short, short, [])
+    assert habits.last == ending
+habits.learn_ending(take, short, [])
+assert habits.last, 'what followed was here already'
+habits.learn_ending(take, take, [])
+for _ in range(5):
+    habits.learn_ending(short, short, [])
+    assert not habits.last
+
+habits, loop, first_turn = Habits(), access(0, 10 * PAGE), access(0, PAGE)
+for _ in range(8):
+    habits.learn_ending([loop], [loop], [first_turn])
+    habits.learn([loop], [loop], [first_turn])
+assert not habits.last and habits.plan((1, 0)) == (9 * PAGE, True, 0)
+
+habits = Habits()
+for index in range(8):
+    video = [access(0, 1000), access((1 << 50) - 500 - index, 500 + index, 2), access(44, 1000, 3)]
+    habits.learn(video, video, [])
+assert habits.plan((1, 0)) == (44, False, 507)
 """
 
 

@@ -20,7 +20,7 @@ static void *pointer(long argument)
 	return (void *)argument; /* NOLINT(performance-no-int-to-ptr): a register held it */
 }
 
-static int open_file(int folder, const char *path, int flags, uintptr_t stack)
+static int open_in_mount(int folder, const char *path, int flags, uintptr_t stack)
 {
 	enum rehearsal_mode mode = mds_take_mode();
 	const struct file *file =
@@ -39,6 +39,13 @@ static int open_file(int folder, const char *path, int flags, uintptr_t stack)
 	missed &= mode != REHEARSAL_ALL_OPENS || !is_small;
 	mds_take_note_call(file, 0, file->size, stack, missed);
 	return missed ? -EIO : REHEARSAL_CARRY_ON;
+}
+
+static int open_file(int folder, const char *path, int flags, uintptr_t stack)
+{
+	int result = open_in_mount(folder, path, flags, stack);
+
+	return result == REHEARSAL_CARRY_ON && flags & (O_ACCMODE | O_CREAT | O_TRUNC) ? -EACCES : result;
 }
 
 int mds_rehearsal_open(const char *path, int flags)
@@ -138,8 +145,17 @@ int mds_calls_catch_opens(void)
 	    SYS_open,
 #endif
 	    SYS_openat};
+	static const long changes[] = {
+#ifdef SYS_open
+	    SYS_creat,    SYS_link,    SYS_mkdir,     SYS_rename,    SYS_rmdir,    SYS_symlink, SYS_unlink,
+#endif
+#ifdef SYS_renameat
+	    SYS_renameat,
+#endif
+	    SYS_linkat,   SYS_mkdirat, SYS_renameat2, SYS_symlinkat, SYS_truncate, SYS_unlinkat};
+	int status = mds_trap_refuse(changes, ARRAY_SIZE(changes), EACCES);
 
-	return mds_trap_calls(numbers, ARRAY_SIZE(numbers), on_call);
+	return status < 0 ? status : mds_trap_calls(numbers, ARRAY_SIZE(numbers), on_call);
 }
 
 int mds_calls_catch_reads(void)

@@ -52,11 +52,11 @@ int mds_rehearsal_watch_reads(void)
 	return status < 0 ? status : mds_calls_catch_reads();
 }
 
-void mds_rehearsal_begin(enum rehearsal_mode mode)
+void mds_rehearsal_begin(enum rehearsal_mode mode, int64_t last_depth, size_t last_count)
 {
 	mds_take_lock();
 	mds_file_forget();
-	mds_take_begin(mode, (uintptr_t)__builtin_frame_address(0));
+	mds_take_begin(mode, (uintptr_t)__builtin_frame_address(0), last_depth, last_count);
 	mds_take_unlock();
 }
 

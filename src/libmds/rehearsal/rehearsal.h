@@ -31,7 +31,8 @@ struct rehearsal_access {
 	uint64_t missed;
 };
 
-/* Starts catching opens. Calling it again does nothing. Returns 0 or -errno, as the next three do. */
+/* Starts catching opens, and refusing changes to files. Calling it again does nothing. Returns 0 or -errno,
+ * as the next three do. */
 int mds_rehearsal_watch_opens(void);
 /* These put watched stand-ins in place of a descriptor and a mapping that the process inherited. */
 int mds_rehearsal_adopt_descriptor(int fd, const char *path, uint64_t position);
@@ -43,9 +44,12 @@ int mds_rehearsal_watch_reads(void);
  * forks after _watch_opens. What was allowed long ago may be forgotten. */
 void mds_rehearsal_allow(uint64_t key, uint64_t offset, uint64_t length, int is_allowed);
 
-void mds_rehearsal_begin(enum rehearsal_mode mode);
+/* STOP_SIGNAL is also raised at the `last_count`th access from `last_depth`, unless that count is 0. */
+void mds_rehearsal_begin(enum rehearsal_mode mode, int64_t last_depth, size_t last_count);
 /* Returns how many accesses there were. Those to neighbouring pages, by one caller, count as one. */
 size_t mds_rehearsal_end(const struct rehearsal_access **accesses);
+/* The same, with only the first miss of the latest take in this process or a fork, which may have crashed. */
+size_t mds_rehearsal_last_miss(const struct rehearsal_access **accesses);
 
 /* For the preload library, whose opens never reach the kernel by their names; see abi/rehearsal.h. */
 int mds_rehearsal_open(const char *path, int flags);

@@ -3,11 +3,14 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/macros.h"
 
 #define MAX_ACCESSES 4096
+/* After this many accesses, a call that goes on where the last one ended is joined to it. */
+#define MAX_STEPS 64
 #define PAGE 4096 /* the server's, whatever the machine's is */
 #define ALLOWED_SLOTS (UINT64_C(1) << 20)
 /* memcpy starts with both ends of a block, and may go through several pages side by side. */
@@ -16,16 +19,21 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread bool has_lock;
 
-/* A page's tag lies in the slot that the tag names, until another's replaces it. */
-static uint64_t *allowed;
+/* With the process's forks. */
+static struct {
+	/* A page's tag lies in the slot that the tag names, until another's replaces it. */
+	uint64_t allowed[ALLOWED_SLOTS];
+	struct rehearsal_access miss; /* the latest take's first */
+	char miss_path[PATH_MAX];
+} * shared;
 
 static struct {
 	enum rehearsal_mode mode;
 	pthread_t thread;
 	uintptr_t stack;
 	bool missed, must_stop;
-	int64_t missed_depth;
-	size_t count;
+	int64_t missed_depth, last_depth;
+	size_t count, last_count;
 	struct rehearsal_access accesses[MAX_ACCESSES];
 } take;
 
@@ -49,13 +57,12 @@ void mds_take_unlock(void)
 
 int mds_take_prepare(void)
 {
-	if (allowed)
+	if (shared)
 		return 0;
-	void *memory = mmap(NULL, ALLOWED_SLOTS * sizeof(*allowed), PROT_READ | PROT_WRITE,
-	                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	void *memory = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (memory == MAP_FAILED)
 		return -errno;
-	allowed = memory;
+	shared = memory;
 	return 0;
 }
 
@@ -68,24 +75,27 @@ static uint64_t tag_of(uint64_t key, uint64_t offset)
 void mds_rehearsal_allow(uint64_t key, uint64_t offset, uint64_t length, int is_allowed)
 {
 	for (uint64_t tag = tag_of(key, offset); length && tag <= tag_of(key, offset + length - 1); tag++)
-		allowed[tag % ALLOWED_SLOTS] = is_allowed ? tag : 0;
+		shared->allowed[tag % ALLOWED_SLOTS] = is_allowed ? tag : 0;
 }
 
 bool mds_take_is_allowed(const struct file *file, uint64_t offset, uint64_t length)
 {
 	for (uint64_t tag = tag_of(file->key, offset);
 	     length && tag <= tag_of(file->key, offset + length - 1); tag++)
-		if (allowed[tag % ALLOWED_SLOTS] != tag)
+		if (shared->allowed[tag % ALLOWED_SLOTS] != tag)
 			return false;
 	return true;
 }
 
-void mds_take_begin(enum rehearsal_mode mode, uintptr_t stack)
+void mds_take_begin(enum rehearsal_mode mode, uintptr_t stack, int64_t last_depth, size_t last_count)
 {
 	take.mode = mode;
 	take.thread = pthread_self();
 	take.stack = stack;
+	take.last_depth = last_depth;
+	take.last_count = last_count;
 	take.missed = false;
+	shared->miss.missed = 0;
 	take.count = 0;
 }
 
@@ -101,6 +111,12 @@ size_t mds_take_end(const struct rehearsal_access **accesses)
 	return take.count;
 }
 
+size_t mds_rehearsal_last_miss(const struct rehearsal_access **accesses)
+{
+	*accesses = &shared->miss;
+	return shared->miss.missed;
+}
+
 static int64_t depth_of(uintptr_t stack)
 {
 	return stack && pthread_equal(pthread_self(), take.thread) ? (int64_t)(take.stack - stack) : 0;
@@ -108,21 +124,42 @@ static int64_t depth_of(uintptr_t stack)
 
 static void add(const struct file *file, uint64_t offset, uint64_t length, int64_t depth, bool missed)
 {
-	if (take.count < MAX_ACCESSES)
-		take.accesses[take.count++] = (struct rehearsal_access){
-		    file->key, file->size, file->path, offset, length, depth, missed};
+	struct rehearsal_access access = {file->key, file->size, file->path, offset, length, depth, missed};
+
 	if (missed && !take.missed) {
 		take.missed = take.must_stop = true;
 		take.missed_depth = depth;
+		take.count = min_u64(take.count, MAX_ACCESSES - 1);
+		shared->miss = access;
+		shared->miss.path = memcpy(shared->miss_path, file->path, strlen(file->path) + 1);
 	}
+	if (take.count < MAX_ACCESSES)
+		take.accesses[take.count++] = access;
+}
+
+static void stop_if_last(int64_t depth)
+{
+	size_t count = 0;
+
+	if (!take.last_count || depth != take.last_depth)
+		return;
+	for (size_t i = 0; i < take.count; i++)
+		count += take.accesses[i].depth == depth;
+	take.must_stop |= count >= take.last_count;
 }
 
 void mds_take_note_call(const struct file *file, uint64_t offset, uint64_t length, uintptr_t stack,
                         bool missed)
 {
-	if (!take.missed)
+	struct rehearsal_access *last = take.count > MAX_STEPS ? &take.accesses[take.count - 1] : NULL;
+
+	if (last && !missed && !take.missed && last->key == file->key &&
+	    last->offset + last->length == offset)
+		last->length += length;
+	else if (!take.missed)
 		add(file, offset, length, depth_of(stack), missed);
 	take.must_stop |= missed; /* again, if the sample caught the exception */
+	stop_if_last(depth_of(stack));
 }
 
 /* Joins the access at `from` to a neighbour before or after it, and returns where the two are then. */
@@ -158,4 +195,5 @@ void mds_take_note_page(const struct file *file, uint64_t offset, uint64_t lengt
 	}
 	add(file, offset, length, depth, missed);
 	join_neighbour(join_neighbour(take.count - 1));
+	stop_if_last(depth);
 }

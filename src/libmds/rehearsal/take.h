@@ -15,7 +15,7 @@ int mds_take_prepare(void);
 bool mds_take_is_allowed(const struct file *file, uint64_t offset, uint64_t length);
 
 /* Depths are measured from `stack`. */
-void mds_take_begin(enum rehearsal_mode mode, uintptr_t stack);
+void mds_take_begin(enum rehearsal_mode mode, uintptr_t stack, int64_t last_depth, size_t last_count);
 enum rehearsal_mode mds_take_mode(void);
 size_t mds_take_end(const struct rehearsal_access **accesses);
 

@@ -105,7 +105,7 @@ static int find_exempt_instruction(void)
 	return exempt ? 0 : -ENOSYS;
 }
 
-int mds_trap_calls(const long *numbers, size_t count, trap_handler *handler)
+static int filter_calls(const long *numbers, size_t count, uint32_t action)
 {
 	int status = count > MAX_CALLS ? -E2BIG : exempt ? 0 : find_exempt_instruction();
 
@@ -133,9 +133,19 @@ int mds_trap_calls(const long *numbers, size_t count, trap_handler *handler)
 	for (size_t i = 0; i < count; i++)
 		filter[length++] = IF(BPF_JEQ, numbers[i], (uint8_t)(count - i), 0);
 	filter[length++] = RETURN(SECCOMP_RET_ALLOW);
-	filter[length++] = RETURN(SECCOMP_RET_TRAP);
-	handle = handler;
+	filter[length++] = RETURN(action);
 	return install(filter, length);
+}
+
+int mds_trap_calls(const long *numbers, size_t count, trap_handler *handler)
+{
+	handle = handler;
+	return filter_calls(numbers, count, SECCOMP_RET_TRAP);
+}
+
+int mds_trap_refuse(const long *numbers, size_t count, int error)
+{
+	return filter_calls(numbers, count, SECCOMP_RET_ERRNO | (uint32_t)error);
 }
 
 #else
@@ -149,6 +159,12 @@ uintptr_t mds_trap_stack(const void *context)
 int mds_trap_calls(const long *numbers, size_t count, trap_handler *handler)
 {
 	(void)numbers, (void)count, (void)handler;
+	return -ENOSYS;
+}
+
+int mds_trap_refuse(const long *numbers, size_t count, int error)
+{
+	(void)numbers, (void)count, (void)error;
 	return -ENOSYS;
 }
 

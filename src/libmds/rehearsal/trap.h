@@ -18,6 +18,8 @@ typedef long trap_handler(const struct call *call);
 
 /* Adds these calls, of which mmap is caught only for files. One handler serves all. Returns 0 or -errno. */
 int mds_trap_calls(const long *numbers, size_t count, trap_handler *handler);
+/* These calls fail with `error` from now on. Returns 0 or -errno. */
+int mds_trap_refuse(const long *numbers, size_t count, int error);
 /* Makes the call as it was. */
 long mds_trap_pass(const struct call *call);
 /* The stack pointer in a signal handler's third argument. */

@@ -69,7 +69,7 @@ def hold_for_the_whole_epoch(on_release):
     watch.PATIENCE_SECONDS = iterables.PATIENCE_SECONDS = 60
     ranges._FIRST_LEAD = ranges._MAX_LEAD
     has_arrived = ranges.Ranges._has_arrived
-    ranges.Ranges._has_arrived = lambda self, _batch: has_arrived(self, 1 << 30)
+    ranges.Ranges._has_arrived = lambda self, _batch, *due: has_arrived(self, 1 << 30, *due)
 
 
 def train(name, root, share=1, workers=2, step=0, seconds=None, mount=None, hold=False):

@@ -4,6 +4,7 @@ import functools
 import io
 import itertools
 import os
+import subprocess
 from pathlib import Path
 
 import numpy
@@ -53,6 +54,18 @@ class Hdf5OpenedEarly(Hdf5):
         assert self.columns
 
 
+class Hdf5HalfOpened(Hdf5):
+    """A sample that is stopped at the open leaves this broken for good."""
+
+    opened = None
+
+    def __getitem__(self, index):
+        if self.opened is None:
+            self.opened = {}
+            self.opened["images"] = self.open()["images"]
+        return augment(self.opened["images"][index]), index
+
+
 class Npy(data.Dataset):
     def __init__(self, root):
         self.images = numpy.load(f"{root}/images.npy", mmap_mode="r")
@@ -63,6 +76,13 @@ class Npy(data.Dataset):
 
     def __getitem__(self, index):
         return augment(self.images[index]), self.labels[index]
+
+
+class Views(Npy):
+    """Reads nothing: the loader's collate_fn does."""
+
+    def __getitem__(self, index):
+        return self.images[index], self.labels[index]
 
 
 class RandomRows(Npy):
@@ -173,6 +193,14 @@ class Frames(Named):
             return augment(next(video.decode(video=0)).to_ndarray(format="rgb24")), index
 
 
+class ByProgram(Named):
+    """As those that run ffmpeg."""
+
+    def __getitem__(self, index):
+        head = subprocess.check_output(["head", "-c", "1000", self.pattern % index])
+        return torch.tensor(list(head)), index
+
+
 class OpenCvClips(data.Dataset):
     def __init__(self, root):
         self.footage = sorted(map(str, Path(root).iterdir()))
@@ -225,7 +253,9 @@ READERS = {
     "hdf5_chunked": ("hdf5_chunked", Hdf5, "h5py"),
     "hdf5_gzip": ("hdf5_gzip", Hdf5, "h5py"),
     "hdf5_opened_early": ("hdf5_gzip", Hdf5OpenedEarly, "h5py"),
+    "hdf5_half_opened": ("hdf5_chunked", Hdf5HalfOpened, "h5py"),
     "npy": ("npy", Npy, "numpy"),
+    "views": ("npy", Views, "numpy"),
     "random_rows": ("npy", RandomRows, "numpy"),
     "file_then_row": ("npy", FileThenRow, "numpy"),
     "memmap": ("npy", Memmap, "numpy"),
@@ -235,6 +265,7 @@ READERS = {
     "offsets": ("offsets", Offsets, "numpy"),
     "arrow": ("arrow", Arrow, "datasets"),
     "frames": ("videos", Frames, "av"),
+    "by_program": ("videos", ByProgram, "numpy"),
     "pyav": ("clips", Frames, "av"),
     "opencv": ("clips", OpenCvClips, "cv2"),
     "librosa": ("sounds", Sounds, "librosa.core.audio"),

@@ -10,7 +10,7 @@ from .._mounts import Mounts
 from .._publish import innermost
 from . import patterns
 from .forecast import News
-from .opens import Opens, are_mostly_large
+from .opens import Opens
 from .patterns import Column, Pattern
 from .rehearsal import Access
 
@@ -18,10 +18,6 @@ _CONFIRMATIONS = 8  # samples whose first open must agree with a path list
 _BLIND_TRIES = 3  # samples that may open nothing, before the dataset is taken to open nothing that we can see
 _EXAMPLES = 3  # samples that are really loaded, to see their other files
 _PREVIEWED = 64  # samples
-
-
-class LargeFiles(Exception):
-    """The samples open large files, of which they may read only parts."""
 
 
 def _spread(values: list[Any], count: int) -> list[Any]:
@@ -82,8 +78,7 @@ class _Part:
 
     def learn_companions(self, indices: list[Any]) -> None:
         loaded = [(index, self._opens.all(self.dataset, index)) for index in _spread(indices, _EXAMPLES)]
-        if are_mostly_large([opens for _, opens in loaded]):
-            raise LargeFiles
+        self._opens.refuse_if_large([opens for _, opens in loaded])
         examples = [(index, [opened.path for opened in opens]) for index, opens in loaded if opens]
         for index, (first, *others) in examples:
             for other in others:
@@ -105,8 +100,7 @@ class _Part:
                 seen.append((index, opened))
             elif tries >= _BLIND_TRIES and not seen:
                 break
-        if are_mostly_large([[opened] for _, opened in seen]):
-            raise LargeFiles
+        self._opens.refuse_if_large([[opened] for _, opened in seen])
         return seen
 
     def _own_first_opens(self, indices: list[Any]) -> list[tuple[Any, Access]]:
@@ -210,6 +204,12 @@ class Files:
     def method(self) -> str:
         methods = dict.fromkeys(part.method() for part in self._parts.values())
         return ", and ".join(itertools.islice(filter(None, methods), 3))
+
+    def are_separate(self, indices: list[Any]) -> bool:
+        """Whether most of these samples begin with a file of their own."""
+        tried = _spread(indices, _CONFIRMATIONS)
+        firsts = {opened.key for index in tried if (opened := self._opens.first(self._dataset, index))}
+        return 2 * len(firsts) > max(len(tried), 2)
 
     def obstacle(self) -> str:
         if self._opens.error:

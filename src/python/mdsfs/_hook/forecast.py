@@ -1,6 +1,6 @@
 """A forked child that runs a sampler ahead, and the memory that it shares with the training process.
 
-The memory holds five counters, a ring with a fingerprint of each predicted batch, and a log of the child's
+The memory holds six counters, a ring with a fingerprint of each predicted batch, and a log of the child's
 news. Each word has one writer, and neither side ever waits for a lock. It takes no descriptor, so there is
 none for loader workers to inherit.
 """
@@ -20,8 +20,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 RING = 1 << 20
-DRAWN, PREDICTED, PUBLISHED, HAS_RANGES, _LOGGED = range(RING, RING + 5)  # places among the words
-_LOG_START = (RING + 5) * 8
+DRAWN, PREDICTED, PUBLISHED, HAS_RANGES, IS_IDLE, _LOGGED = range(RING, RING + 6)  # places among the words
+_LOG_START = (RING + 6) * 8
 _LOG_SIZE = 4 << 20
 _POLL_SECONDS = 0.001
 # How long a pass's first batch is held back for its schedule, without which its files are fetched one by one.
@@ -38,6 +38,8 @@ class News(NamedTuple):
     mount_point: str = ""  # the dataset reads from this mount
     method: str = ""  # what was learned, and how
     companions: tuple[int, list[Any]] | None = None  # by a dataset's id, for later children
+    has_ranges: bool = False  # so later children needn't try the dataset out
+    is_spoiled: bool = False  # by that trying; another child should take over
     failure: str = ""
     lasting: bool = False  # another child would fail in the same way
 
@@ -126,7 +128,8 @@ class Forecast:
             if time.monotonic() - called >= patience * (_RANGES_PATIENCE if self.words[HAS_RANGES] else 1):
                 break
             time.sleep(_POLL_SECONDS)
-            fork_budget.spend(0 if self.words[HAS_RANGES] else _POLL_SECONDS)
+            # While the child waits for the source, so would the loop.
+            fork_budget.spend(0 if self.words[IS_IDLE] else _POLL_SECONDS)
         return False
 
     def is_running(self) -> bool:

@@ -79,6 +79,9 @@ class _Recorder:
         self.indices: list[Any] = []
 
     def __getitem__(self, index: Any) -> None:
+        # `for sample in dataset` ends on this.
+        if type(index) is int and hasattr(self._dataset, "__len__") and index >= len(self._dataset):
+            raise IndexError(index)
         self.indices.append(index)
 
     def __len__(self) -> int:

@@ -8,10 +8,15 @@ from . import rehearsal
 from .rehearsal import SMALL_FILE, Access, Mode
 
 
+class LargeFiles(Exception):
+    """The samples open large files, of which they may read only parts."""
+
+
 class Opens:
     def __init__(self) -> None:
         self.error = ""  # the last that a dataset raised
-        self._watching = False
+        self.has_played = False
+        self.refuses_large = True
 
     def first(self, dataset: Any, index: Any) -> Access | None:
         """Stops the dataset as it opens the file, so nothing is read or decoded."""
@@ -25,14 +30,15 @@ class Opens:
         """From now on this file, which belongs to no one sample, really opens and isn't reported."""
         rehearsal.allow(opened.key, 0, 1, ignored)
 
+    def refuse_if_large(self, samples: list[list[Access]]) -> None:
+        large = sum(any(opened.size > SMALL_FILE for opened in sample) for sample in samples)
+        if self.refuses_large and 2 * large > len(samples):
+            raise LargeFiles
+
     def _play(self, dataset: Any, index: Any, mode: Mode) -> list[Access]:
-        if not self._watching:
+        if not self.has_played:
             rehearsal.watch_opens()
-            self._watching = True
+            self.has_played = True
         take = rehearsal.play(dataset, index, mode)
         self.error = take.error or self.error
         return take.accesses
-
-
-def are_mostly_large(samples: list[list[Access]]) -> bool:
-    return 2 * sum(any(opened.size > SMALL_FILE for opened in sample) for sample in samples) > len(samples)

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 from .._libmds import COMPANION, Folder, RangeSchedule, Schedule
 from .._mounts import Mounts
 from . import rehearsal, sandbox
-from .files import Files, LargeFiles, opens_one_file
-from .forecast import DRAWN, HAS_RANGES, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
-from .opens import Opens, are_mostly_large
+from .files import Files, opens_one_file
+from .forecast import DRAWN, HAS_RANGES, IS_IDLE, PREDICTED, PUBLISHED, RING, Forecast, News, fingerprint
+from .opens import LargeFiles, Opens
 from .ranges import Hopeless, Ranges, Sample
 from .rehearsal import SMALL_FILE, Access, Inherited
 from .rehearser import Rehearser
@@ -59,6 +59,17 @@ class Task(NamedTuple):
     publisher: Publisher
 
 
+class _Chunk(NamedTuple):
+    """Batches of one epoch, as lists of indices."""
+
+    first: int  # batch's number
+    epoch: int
+    batches: list[list[Any]]
+
+    def indices(self) -> list[Any]:
+        return list(itertools.chain.from_iterable(self.batches))
+
+
 def is_child() -> bool:
     return _is_child
 
@@ -75,17 +86,20 @@ def _generators_kept() -> Iterator[None]:
     """Trying the dataset out mustn't take numbers from generators that the sampler draws on."""
     torch, numpy = sys.modules["torch"], sys.modules.get("numpy.random")
     states = random.getstate(), torch.get_rng_state(), numpy and numpy.get_state()
-    yield
-    random.setstate(states[0])
-    torch.set_rng_state(states[1])
-    if numpy:
-        numpy.set_state(states[2])
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        torch.set_rng_state(states[1])
+        if numpy:
+            numpy.set_state(states[2])
 
 
 class _Predictor:
     def __init__(self, task: Task, forecast: Forecast, mounts: Mounts, inherited: Inherited) -> None:
         self._task, self._forecast, self._mounts, self._inherited = task, forecast, mounts, inherited
-        self._files = Files(task.dataset, mounts, Opens(), task.companions, forecast.tell, self._preview)
+        self._opens = Opens()
+        self._files = Files(task.dataset, mounts, self._opens, task.companions, forecast.tell, self._preview)
         self._rehearser = Rehearser(task.dataset, inherited)
         self._ended = False
         self._predicted = self._samples = 0
@@ -99,15 +113,13 @@ class _Predictor:
         size = _FIRST_CHUNK
         while not self._ended:
             self._wait_for_the_loop()
-            first, epoch = self._predicted, self._epoch()
-            batches = self._draw(size)
-            indices = list(itertools.chain.from_iterable(batches))
+            chunk = self._draw(size)
             try:
                 with _generators_kept():
-                    self._look_for_reads(indices if first == 0 else [])
-                    self._publish(indices, epoch)
+                    self._look_for_reads(chunk.indices() if chunk.first == 0 else [])
+                    self._publish(chunk.indices(), chunk.epoch)
             except LargeFiles:
-                self._run_on_ranges(first, epoch, batches)
+                self._run_on_ranges(chunk)
             self._forecast.words[PUBLISHED] = 1
             if not self._schedules and (self._ended or self._samples >= _GIVE_UP_AFTER):
                 self._forecast.tell(News(failure=self._files.obstacle(), lasting=self._samples > 0))
@@ -118,16 +130,17 @@ class _Predictor:
 
     def _look_for_reads(self, indices: list[Any]) -> None:
         """A file that is open already shows only in reads, which only a rehearser can try."""
+        if self._forecast.words[HAS_RANGES]:
+            raise LargeFiles
         if self._inherited and indices and not opens_one_file(self._task.dataset):
-            if are_mostly_large([self._probe(index) for index in indices[:_PROBES]]):
-                raise LargeFiles
+            self._opens.refuse_if_large([self._probe(index) for index in indices[:_PROBES]])
             self._rehearser.stop()
 
     def _probe(self, index: Any) -> list[Access]:
         """Lets the sample have its small files, up to its first miss in a large one."""
         allowed: list[Access] = []
         while True:
-            (take,) = self._rehearser.play([index])
+            (take,) = self._rehearser.play([(index, None)])
             if not take.missed or take.accesses[-1].size > SMALL_FILE or len(allowed) == _MAX_SMALL_FILES:
                 break
             allowed.append(take.accesses[-1])
@@ -136,14 +149,30 @@ class _Predictor:
             rehearsal.allow(opened.key, 0, 1, False)
         return take.accesses
 
-    def _run_on_ranges(self, first: int, epoch: int, batches: list[list[Any]]) -> None:
-        task, forecast = self._task, self._forecast
+    def _run_on_ranges(self, chunk: _Chunk) -> None:
+        """Returns only if they can't be learned, and the samples' files can."""
+        task, forecast, words = self._task, self._forecast, self._forecast.words
+        was_tried_here = self._opens.has_played
 
         def ready() -> None:
-            forecast.tell(News(method=f"{_BY_SAMPLER} ranges by rehearsing dataset[i]"))
-            forecast.words[PUBLISHED] = 1
+            forecast.tell(News(method=f"{_BY_SAMPLER} ranges by rehearsing dataset[i]", has_ranges=True))
+            words[PUBLISHED] = 1
 
-        forecast.words[HAS_RANGES] = 1
+        def pause(seconds: float) -> None:
+            words[IS_IDLE] = 1
+            time.sleep(seconds)
+            words[IS_IDLE] = 0
+
+        def samples() -> Iterator[Sample]:
+            nonlocal chunk
+            while True:
+                for number, batch in enumerate(chunk.batches, chunk.first):
+                    yield from (Sample(number, chunk.epoch, index) for index in batch)
+                if self._ended or not (drawn := self._draw(_FIRST_CHUNK)).batches:
+                    return
+                chunk = drawn
+
+        words[HAS_RANGES] = 1
         ranges = Ranges(
             task.dataset,
             self._mounts,
@@ -151,17 +180,16 @@ class _Predictor:
             lambda root: task.publisher.schedule(RangeSchedule, root, forecast),
             task.in_flight,
         )
-        samples = self._samples_from(first, epoch, batches)
-        ranges.run(samples, lambda: forecast.words[DRAWN] + 1 - task.in_flight, ready)
-
-    def _samples_from(self, first: int, epoch: int, batches: list[list[Any]]) -> Iterator[Sample]:
-        while True:
-            for number, batch in enumerate(batches, first):
-                yield from (Sample(number, epoch, index) for index in batch)
-            if self._ended:
-                return
-            first, epoch = self._predicted, self._epoch()
-            batches = self._draw(_FIRST_CHUNK)
+        try:
+            ranges.run(samples(), lambda: words[DRAWN] + 1 - task.in_flight, ready, pause)
+        except Hopeless as error:
+            self._rehearser.stop()
+            with _generators_kept():
+                if not self._files.are_separate(chunk.indices()):
+                    error.is_spoiled &= was_tried_here and task.loader is not None
+                    raise
+                words[HAS_RANGES], self._opens.refuses_large = 0, False
+                self._publish(chunk.indices(), chunk.epoch)
 
     def _epoch(self) -> int:
         done = self._task.batches_before + self._predicted
@@ -173,9 +201,8 @@ class _Predictor:
             signal.alarm(DEADLINE_SECONDS)
             time.sleep(0.05)
 
-    def _draw(self, size: int) -> list[list[Any]]:
-        """The next batches, all from one epoch, as lists of indices."""
-        words, epoch = self._forecast.words, self._epoch()
+    def _draw(self, size: int) -> _Chunk:
+        words, first, epoch = self._forecast.words, self._predicted, self._epoch()
         batches: list[list[Any]] = []
         count, until = 0, time.monotonic() + _CHUNK_SECONDS
         signal.alarm(DEADLINE_SECONDS)
@@ -197,7 +224,7 @@ class _Predictor:
         except Exception as error:
             self._stop(f"running its sampler ahead raised {error!r}")
         self._samples += count
-        return batches
+        return _Chunk(first, epoch, batches)
 
     def _stop(self, reason: str) -> None:
         self._ended = True
@@ -263,6 +290,7 @@ def run(task: Task, forecast: Forecast) -> None:
         mounts = Mounts()
         _Predictor(task, forecast, mounts, enter(task.publisher, forecast, mounts)).run()
     except Hopeless as error:
-        forecast.tell(News(failure=str(error), lasting=True))
+        is_spoiled = error.is_spoiled
+        forecast.tell(News(has_ranges=is_spoiled, is_spoiled=is_spoiled, failure=str(error), lasting=True))
     except BaseException as error:
         forecast.tell(News(failure=str(error) if isinstance(error, OSError) else repr(error)))

@@ -8,12 +8,13 @@ trips. `habits` soon tell which miss is a sample's last, or give a rule that nee
 from __future__ import annotations
 
 import functools
+import heapq
+import itertools
 import math
 import operator
 import signal
-import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .._libmds import Folder, RangeSchedule
@@ -22,7 +23,7 @@ from .._publish import innermost
 from . import rehearsal
 from .feed import Feed
 from .habits import Habits, Plan, Rule, continues, overlaps, sites
-from .rehearsal import Access, Take
+from .rehearsal import Access, Site, Take
 from .rehearser import Rehearser
 
 _ROUND = 16  # takes between two looks at what has arrived
@@ -30,8 +31,10 @@ _CHECK_EVERY = 48  # samples, one is rehearsed to its end
 _IDLE_PROOF = 16  # samples in a row that needed nothing, after which only the checks are rehearsed
 _MAX_TAKES = 64  # of one sample
 _MAX_RESTARTS = 256  # of the rehearser, and one more for every eight samples
-# How many samples are rehearsed ahead of the readers. It grows as they read, so as not to take their processor.
-_FIRST_LEAD, _MAX_LEAD = 128, 16384
+# How many samples are rehearsed ahead of the readers. So as not to take their processor, it grows by a share of
+# what they read, and faster only while they are catching up.
+_FIRST_LEAD, _MAX_LEAD, _MAX_LEAD_BYTES = 64, 16384, 128 << 20
+_GROWTH, _HURRIED_GROWTH = 1 / 8, 1
 _BUSY_SECONDS, _IDLE_SECONDS = 0.003, 0.03
 _DEADLINE_SECONDS = 60
 
@@ -39,17 +42,22 @@ _DEADLINE_SECONDS = 60
 class Sample:
     def __init__(self, batch: int, epoch: int, index: Any) -> None:
         self.batch, self.epoch, self.index = batch, epoch, index
+        self.number = 0  # in the order in which they were begun
         self.asked: list[Access] = []
+        self.misses: list[Access] = []
         self.waits: dict[Feed, int] = {}  # for each to have got this far
         self.takes = 0
         self.is_check = False
         self.is_ruled = False  # what it has asked for came from the rule
-        self.site: tuple[int, int] | None = None  # of its last miss
+        self.site: Site | None = None  # of its last miss
         self.plan = Plan()  # for that, at the time
 
 
 class Hopeless(Exception):
-    pass
+    def __init__(self, reason: str, is_spoiled: bool = False) -> None:
+        """`is_spoiled`: the cause may be that this process has stopped a sample half way."""
+        super().__init__(reason)
+        self.is_spoiled = is_spoiled
 
 
 class Ranges:
@@ -69,43 +77,56 @@ class Ranges:
         self._habits = Habits()
         self._rules: dict[int, Rule] = defaultdict(Rule)  # by the id of the innermost dataset
         self._waiting: deque[Sample] = deque()  # for their ranges to arrive
+        self._due: list[tuple[int, Sample]] = []  # a heap of those that can have a take
+        self._lead: float = _FIRST_LEAD
         self._ahead: deque[int] = deque()  # the batch of each sample that was begun, and isn't read yet
         self._begun = self._finished = self._failed = self._idle = 0
         self._random = 0  # samples of which nothing could be foreseen
         self._bytes = 0  # that finished samples asked for
         self._error = ""
+        self._is_ready = False
         self._last_batch: float = 0  # of the sample that was begun last; infinite once there are no more
         rehearser.on_start = self._name_rehearser
 
-    def run(self, samples: Iterator[Sample], done: Callable[[], int], ready: Callable[[], None]) -> None:
+    def run(
+        self,
+        samples: Iterator[Sample],
+        done: Callable[[], int],
+        ready: Callable[[], None],
+        pause: Callable[[float], None],
+    ) -> None:
         """Never returns, as the mount must be told how far the readers are: `done` says that, in batches.
 
-        `ready` is called once the first batch is here.
+        `ready` is called once the first batch is here, and `pause` in place of sleeping.
         """
-        is_ready = False
         while True:
             signal.alarm(_DEADLINE_SECONDS)
             batches = max(done(), 0)
             self._follow(batches)
+            self._wake(batches)
+            progress = self._begun, self._finished
             due = self._retries(batches)
-            begun = self._begun
             due += self._begin(samples, batches, _ROUND - len(due))
-            for sample, take in zip(due, self._rehearser.play([sample.index for sample in due])):
-                self._review(sample, take)
+            if (
+                not self._is_ready
+                and self._finished > self._failed
+                and (batches or self._has_arrived(0, due))
+            ):
+                self._is_ready = True
+                ready()
+            self._play(due)
             for feed in self._feeds.values():
                 feed.flush()
             self._give_up_if_hopeless()
-            if not is_ready and self._finished > self._failed and (batches or self._has_arrived(0)):
-                is_ready = True
-                ready()
-            if not due and begun == self._begun:
+            if not due and progress == (self._begun, self._finished):
                 is_ahead = self._has_arrived(batches + self._in_flight)
-                time.sleep(_IDLE_SECONDS if is_ahead else _BUSY_SECONDS)
+                pause(_IDLE_SECONDS if is_ahead else _BUSY_SECONDS)
 
-    def _has_arrived(self, batch: int) -> bool:
+    def _has_arrived(self, batch: int, due: Iterable[Sample] = ()) -> bool:
         return (
             self._last_batch > batch
-            and all(sample.batch > batch for sample in self._waiting)
+            and all(sample.batch > batch for sample in itertools.chain(due, self._waiting))
+            and not (self._due and self._due[0][1].batch <= batch)
             and all(feed.has_arrived(batch) for feed in self._feeds.values())
         )
 
@@ -114,20 +135,28 @@ class Ranges:
             feed.schedule.set_rehearser(pid)
 
     def _follow(self, batches: int) -> None:
-        while self._ahead and self._ahead[0] < batches:
-            self._ahead.popleft()
+        if self._ahead and self._ahead[0] < batches:
+            growth = _GROWTH if self._has_arrived(batches + self._in_flight) else _HURRIED_GROWTH
+            while self._ahead and self._ahead[0] < batches:
+                self._ahead.popleft()
+                self._lead = min(self._lead + growth, _MAX_LEAD)
         for feed in self._feeds.values():
             feed.consume(batches)
             if arrivals := feed.take_arrivals():
                 self._rehearser.warm(arrivals)
 
-    def _retries(self, batches: int) -> list[Sample]:
-        due: list[Sample] = []
-        while self._waiting and len(due) < _ROUND:
+    def _wake(self, batches: int) -> None:
+        while self._waiting:
             sample = self._waiting[0]
             if sample.batch >= batches and any(feed.arrived < count for feed, count in sample.waits.items()):
                 break
-            self._waiting.popleft()
+            heapq.heappush(self._due, (sample.number, self._waiting.popleft()))
+
+    def _retries(self, batches: int) -> list[Sample]:
+        """The earliest first, so that the first batch doesn't wait for the others to take each step."""
+        due: list[Sample] = []
+        while self._due and len(due) < _ROUND:
+            _, sample = heapq.heappop(self._due)
             if sample.batch < batches or self._is_settled(sample):
                 self._finish(sample)
                 continue
@@ -135,6 +164,14 @@ class Ranges:
                 rehearsal.allow(asked.key, asked.offset, asked.length)
             due.append(sample)
         return due
+
+    def _play(self, due: list[Sample]) -> None:
+        last = self._habits.last
+        takes = self._rehearser.play([(sample.index, None if sample.is_check else last) for sample in due])
+        for sample, take in zip(due, takes):
+            self._review(sample, take)
+        for sample in due[len(takes) :]:
+            heapq.heappush(self._due, (sample.number, sample))
 
     def _is_settled(self, sample: Sample) -> bool:
         """By what has been learned while it waited."""
@@ -150,14 +187,15 @@ class Ranges:
             )
         return plan.is_final
 
-    def _may_begin(self, batches: int) -> bool:
+    def _may_begin(self, batches: int, due: int) -> bool:
         # At first, all samples miss the same header. One finds the way for the rest.
         if not self._finished and self._is_scouting():
             return False
-        lead = min(_FIRST_LEAD + self._begun - len(self._ahead), _MAX_LEAD)
-        if len(self._ahead) >= lead and self._last_batch > batches + 2 * self._in_flight:
+        size = self._bytes // max(self._finished, 1)
+        is_far = len(self._ahead) >= self._lead or len(self._ahead) * size >= _MAX_LEAD_BYTES
+        if is_far and self._last_batch > batches + (2 * self._in_flight if self._is_ready else 0):
             return False
-        expected = (len(self._waiting) + _ROUND) * self._bytes // max(self._finished, 1)
+        expected = (len(self._waiting) + len(self._due) + due + 1) * size
         return len(self._ahead) < 2 or all(feed.space() > expected for feed in self._feeds.values())
 
     def _is_scouting(self) -> bool:
@@ -168,7 +206,7 @@ class Ranges:
         """Takes on more samples. Returns those that must be rehearsed."""
         due: list[Sample] = []
         for _ in range(16 * _ROUND):
-            if len(due) >= limit or not self._may_begin(batches):
+            if len(due) >= limit or not self._may_begin(batches, len(due)):
                 break
             sample = next(samples, None)
             self._last_batch = sample.batch if sample else math.inf
@@ -178,12 +216,14 @@ class Ranges:
             if sample.batch < batches:
                 continue
             self._ahead.append(sample.batch)
+            sample.number = self._begun
             sample.is_check = self._begun % _CHECK_EVERY == 0
             rule, index = self._rule_for(sample)
-            if rule.lines:
+            ruled = [line.at(index) for line in rule.lines]
+            if ruled and all(wanted.length > 0 for wanted in ruled):  # or it lies in another file
                 sample.is_ruled = True
-                for line in rule.lines:
-                    self._ask(sample, line.at(index))
+                for wanted in ruled:
+                    self._ask(sample, wanted)
                 if sample.is_check:
                     self._waiting.append(sample)
                 else:
@@ -213,7 +253,9 @@ class Ranges:
         rule, index = self._rule_for(sample)
         if not misses:
             self._idle = 0 if sample.asked else self._idle + 1
-            self._habits.learn(take.accesses, sample.asked, is_whole=True)
+            if take.is_whole:
+                self._habits.learn_ending(take.accesses, sample.asked, sample.misses)
+            self._habits.learn(take.accesses, sample.asked, sample.misses)
             rule.learn(index, take.accesses)
             self._finish(sample, take)
             return
@@ -226,18 +268,21 @@ class Ranges:
         for miss, _ in misses[:-1]:
             self._ask(sample, miss)
         miss = misses[-1][0]
+        sample.misses.append(miss)
+        if sample.plan.tail:
+            self._ask(sample, _tail(miss, sample.plan.tail))
         self._ask(sample, _extended(miss, max(sample.plan.more, _streamed(sample.asked, miss))))
         if (sample.plan.is_final and not sample.is_check) or sample.takes >= _MAX_TAKES:
-            self._habits.learn(take.accesses, sample.asked, is_whole=False)
+            self._habits.learn(take.accesses, sample.asked, sample.misses)
             self._finish(sample, take)
         else:
             self._waiting.append(sample)
 
-    def _is_random(self, sample: Sample, take: Take, site: tuple[int, int] | None) -> bool:
+    def _is_random(self, sample: Sample, take: Take, site: Site | None) -> bool:
         """Whether the take missed at a place that it drew at random, which the real sample won't draw."""
         has_moved = False
         if sample.site:
-            has_moved = site == sample.site and not any(overlaps(a, sample.asked[-1]) for a in take.accesses)
+            has_moved = site == sample.site and not any(overlaps(a, sample.misses[-1]) for a in take.accesses)
             self._habits.learn_retry(sample.site, has_moved)
         if not site or not self._habits.is_random(site) or (sample.is_check and not has_moved):
             return False
@@ -248,11 +293,11 @@ class Ranges:
         """What it shares with earlier samples is published again, for the mount to keep."""
         for access in take.accesses if take else ():
             if not any(overlaps(access, asked) for asked in sample.asked):
-                self._ask(sample, access)
+                self._ask(sample, access, is_awaited=False)
         self._finished += 1
         self._bytes += sum(asked.length for asked in sample.asked)
 
-    def _ask(self, sample: Sample, wanted: Access) -> None:
+    def _ask(self, sample: Sample, wanted: Access, is_awaited: bool = True) -> None:
         if wanted.length <= 0:
             return
         sample.asked.append(wanted)
@@ -264,12 +309,13 @@ class Ranges:
             self._feeds[root] = Feed(self._new_schedule(root))
             self._feeds[root].schedule.set_rehearser(self._rehearser.pid)
         feed = self._feeds[root]
-        feed.add(sample.batch, sample.epoch, file, wanted)
+        feed.add(sample.batch, sample.epoch, file, wanted, is_awaited)
         sample.waits[feed] = feed.length
 
     def _give_up_if_hopeless(self) -> None:
-        if self._failed >= _ROUND and 2 * self._failed > self._finished:
-            raise Hopeless(f"trying its dataset out raised {self._error}")
+        is_over = self._last_batch == math.inf and not self._waiting and not self._due
+        if (self._failed >= _ROUND or is_over) and 2 * self._failed > self._finished:
+            raise Hopeless(f"trying its dataset out raised {self._error}", is_spoiled=True)
         if self._random >= _ROUND and 4 * self._random > self._finished:
             raise Hopeless("its samples read at places that they draw at random")
         if self._rehearser.restarts > _MAX_RESTARTS + self._finished // 8:
@@ -278,6 +324,11 @@ class Ranges:
 
 def _extended(access: Access, more: int) -> Access:
     return access._replace(length=min(access.length + more, access.size - access.offset))
+
+
+def _tail(access: Access, length: int) -> Access:
+    length = min(length, access.size - access.end)
+    return access._replace(offset=access.size - length, length=length)
 
 
 def _streamed(asked: list[Access], miss: Access) -> int:

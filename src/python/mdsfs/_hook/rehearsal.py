@@ -11,6 +11,8 @@ import enum
 import os
 import signal
 import struct
+import sys
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from .._libmds import library
 from .._mounts import Mounts
 
 SMALL_FILE = 4 << 20  # up to this size, the mount fetches a file whole
+_MAX_NESTING = 4
 _STOP_SIGNAL = signal.SIGURG
 _ACCESS = struct.Struct("QQPQQqQ")
 _VISITOR = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_uint64)
@@ -45,11 +48,19 @@ class Access(NamedTuple):
         return self.offset + self.length
 
 
+class Site(NamedTuple):
+    """A place in the code that reads."""
+
+    depth: int
+    earlier: int  # how many of the take's accesses had that depth
+
+
 class Take(NamedTuple):
-    """One run of one sample, up to its end or its first miss."""
+    """One run of one sample, up to its end, its first miss, or the site at which it was to stop."""
 
     accesses: list[Access]
-    error: str  # what it raised, if it didn't miss
+    error: str  # what it raised, if it wasn't stopped
+    is_whole: bool = False
 
     @property
     def missed(self) -> bool:
@@ -60,8 +71,24 @@ class _Stop(BaseException):
     """Not an Exception, which datasets catch in order to try another sample."""
 
 
-def _load(dataset: Any, index: Any) -> None:
-    dataset[index]
+def _read_views(value: Any, depth: int = 0) -> None:
+    """A sample may hold views of a mapping, which only the loader's collate_fn would read."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if isinstance(value, (tuple, list, Mapping)) and depth < _MAX_NESTING:
+        for part in value.values() if isinstance(value, Mapping) else value:
+            if not isinstance(part, (int, float, str)):
+                _read_views(part, depth + 1)
+    elif isinstance(value, memoryview) or (numpy and isinstance(value, numpy.ndarray)):
+        value.tobytes()
+    elif torch and isinstance(value, torch.Tensor):
+        value.clone()
+
+
+def _load(dataset: Any, index: Any, mode: Mode) -> None:
+    # Python runs `dataset[index]` another way once it is hot, which would change every site's depth.
+    sample = dataset.__getitem__(index)
+    if mode == Mode.RANGES:
+        _read_views(sample)
 
 
 def _stop(_number: int, frame: FrameType | None) -> None:
@@ -95,26 +122,40 @@ def allow(key: int, offset: int, length: int, is_allowed: bool = True) -> None:
     library().mds_rehearsal_allow(key, offset, length, is_allowed)
 
 
-def begin(mode: Mode) -> None:
-    library().mds_rehearsal_begin(mode)
+def begin(mode: Mode, last: Site | None = None) -> None:
+    library().mds_rehearsal_begin(mode, *((last.depth, last.earlier + 1) if last else (0, 0)))
 
 
-def play(dataset: Any, index: Any, mode: Mode) -> Take:
-    error: BaseException | None = None
+def _accesses(function: Any) -> list[Access]:
     first = ctypes.c_void_p()
-    begin(mode)
-    try:
-        _load(dataset, index)
-    except BaseException as raised:
-        error = raised
-    count = library().mds_rehearsal_end(ctypes.byref(first))
-    accesses = [
+    count = function(ctypes.byref(first))
+    return [
         Access(os.fsdecode(ctypes.string_at(path)), key, size, offset, length, depth, bool(missed))
         for key, size, path, offset, length, depth, missed in _ACCESS.iter_unpack(
             ctypes.string_at(first, count * _ACCESS.size)
         )
     ]
-    return Take(accesses, repr(error) if error is not None and not any(a.missed for a in accesses) else "")
+
+
+def crashed_take() -> Take:
+    """What is known of the take in which a fork ended. A library may well crash on a page of zeros."""
+    misses = _accesses(library().mds_rehearsal_last_miss)
+    return Take(misses, "" if misses else "a crash")
+
+
+def play(dataset: Any, index: Any, mode: Mode, last: Site | None = None) -> Take:
+    error: BaseException | None = None
+    begin(mode, last)
+    try:
+        _load(dataset, index, mode)
+    except BaseException as raised:
+        error = raised
+    accesses = _accesses(library().mds_rehearsal_end)
+    # A library may have turned _Stop into an error of its own.
+    is_at_last = last and error and sum(access.depth == last.depth for access in accesses) > last.earlier
+    if is_at_last or isinstance(error, _Stop) or any(access.missed for access in accesses):
+        return Take(accesses, "")
+    return Take(accesses, "" if error is None else repr(error), is_whole=error is None)
 
 
 class Inherited:

@@ -1,5 +1,5 @@
 """A fork of the copy that rehearses samples. A miss may crash a library or spoil its state, so this one is
-thrown away, and forked anew from the copy, which has never met a miss."""
+thrown away, and forked anew from the copy."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from . import rehearsal, sandbox
-from .rehearsal import Inherited, Mode, Take
+from .rehearsal import Inherited, Mode, Site, Take
 
 _DEADLINE_SECONDS = 20  # for one take
 _ADVICE_BYTES = 128 << 10  # the kernel cuts longer advice short
@@ -39,14 +39,14 @@ def _warm(path: str, offset: int, length: int) -> None:
 def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[bytes]) -> None:
     inherited.watch_reads()
     while True:
-        ranges, indices = pickle.load(requests)
+        ranges, cues = pickle.load(requests)
         for path, offset, length in ranges:
             _warm(path, offset, length)
         takes: list[Take] = []
-        for index in indices:
+        for index, last in cues:
             signal.alarm(_DEADLINE_SECONDS)
-            takes.append(rehearsal.play(dataset, index, Mode.RANGES))
-            if takes[-1].error:
+            takes.append(rehearsal.play(dataset, index, Mode.RANGES, last))
+            if takes[-1].error or takes[-1].is_whole:
                 break
         signal.alarm(0)
         if takes:
@@ -66,25 +66,33 @@ class Rehearser:
         """Each is a path, an offset and a length, and must have arrived. Doesn't wait."""
         self._send(ranges, [])
 
-    def play(self, indices: list[Any]) -> list[Take]:
-        """A take for each."""
+    def play(self, cues: list[tuple[Any, Site | None]]) -> list[Take]:
+        """Takes for the first of these: each is an index, and the site to stop at.
+
+        A whole take ends the list, since it is slow, and may show that the others needn't be whole.
+        """
         takes: list[Take] = []
-        most = len(indices)
-        while len(takes) < len(indices):
-            self._send([], indices[len(takes) : len(takes) + most])
+        while cues and not takes:
+            self._send([], cues)
             was_fresh, self._is_fresh = self._is_fresh, False
             try:
-                got: list[Take] = pickle.load(self._replies)
+                takes = pickle.load(self._replies)
             except (EOFError, pickle.UnpicklingError):
-                # One at a time from here on, to find which it was.
-                got, was_fresh, most = [Take([], "a crash")], was_fresh and most == 1, 1
-            if got[-1].error:
-                self.stop()
-                self.restarts += 1
-                if len(got) > 1 or not was_fresh:  # an earlier take may be to blame
-                    got.pop()
-            takes += got
+                self._restart()
+                crashed = rehearsal.crashed_take()
+                if len(cues) == 1 and (was_fresh or crashed.missed):
+                    return [crashed]
+                cues = cues[:1]  # one at a time, to find which it was
+                continue
+            if takes[-1].error:
+                self._restart()
+                if len(takes) > 1 or not was_fresh:  # an earlier take may be to blame
+                    takes.pop()
         return takes
+
+    def _restart(self) -> None:
+        self.stop()
+        self.restarts += 1
 
     def stop(self) -> None:
         if self.pid:
@@ -95,11 +103,11 @@ class Rehearser:
             os.waitpid(self.pid, 0)
             self.pid = 0
 
-    def _send(self, ranges: list[tuple[str, int, int]], indices: list[Any]) -> None:
+    def _send(self, ranges: list[tuple[str, int, int]], cues: list[tuple[Any, Site | None]]) -> None:
         if not self.pid:
             self._start()
         with contextlib.suppress(BrokenPipeError):  # the next reply shows that
-            pickle.dump((ranges, indices), self._requests)
+            pickle.dump((ranges, cues), self._requests)
             self._requests.flush()
 
     def _start(self) -> None:

@@ -111,8 +111,8 @@ def _reset_signals(libc: ctypes.CDLL) -> None:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)
     # A crash here is an expected way to fail, and deserves no core dump.
-    for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGQUIT):
-        libc.signal(int(number), libc._exit)
+    for name in "ABRT", "BUS", "FPE", "ILL", "QUIT", "SEGV", "TRAP", "XCPU", "XFSZ":
+        libc.signal(int(signal.Signals[f"SIG{name}"]), libc._exit)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
@@ -218,7 +218,8 @@ def _block_writes_in_python(null: int) -> None:
 
     def open_harmlessly(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
         if not isinstance(file, int) and set(mode) & set("wax+"):
-            file = os.dup(null)
+            # np.memmap opens with "r+" unless it is told otherwise.
+            file = os.open(file, os.O_RDONLY) if "r" in mode else os.dup(null)
         return real_open(file, mode, *arguments, **keywords)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:

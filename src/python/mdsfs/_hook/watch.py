@@ -52,6 +52,7 @@ class Watch:
         self._in_flight = max(loader.num_workers * (loader.prefetch_factor or 0), 1)
         self._proof = self._in_flight + 4
         self._companions: dict[int, list[Any]] = {}
+        self._has_ranges = False
         self._method = ""
         self._line = Announcement(loader.dataset, self._name)
 
@@ -165,6 +166,7 @@ class Watch:
             ),
         )
         forecast = Forecast()
+        forecast.words[HAS_RANGES] = self._has_ranges
         self._forecast, self._forked_at, self._confirmed = forecast, self._drawn, 0
         forecast.start(lambda: predictor.run(task, forecast), 0 if self._failures else PATIENCE_SECONDS)
 
@@ -195,6 +197,10 @@ class Watch:
                 self._companions[news.companions[0]] = news.companions[1]
             self._method = news.method or self._method
             self._failure = news.failure or self._failure
+            self._has_ranges |= news.has_ranges
+            if news.is_spoiled:
+                self._drop_forecast(withdraw=True)
+                return
             if news.lasting:
                 self.give_up(news.failure)
                 return
