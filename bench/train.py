@@ -5,7 +5,6 @@ import json
 import time
 
 import torch
-from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, Subset
 from torchvision import datasets, transforms
 
@@ -26,7 +25,6 @@ def parse_arguments(argv):
     parser.add_argument(
         "--step", type=float, default=0, help="seconds that a simulated GPU takes for a batch"
     )
-    parser.add_argument("--model", action="store_true", help="train a small classifier on the CPU")
     parser.add_argument(
         "--seconds", type=float, help="cut the first epoch short; later ones reuse what it read"
     )
@@ -40,41 +38,24 @@ def make_loader(dataset, arguments):
     )
 
 
-def make_step(arguments, classes):
-    """Returns a function of a batch, which returns the loss if there is a model."""
-    if not arguments.model:
-        return lambda images, labels: time.sleep(arguments.step * len(labels) / arguments.batch_size)
-    layers = nn.AdaptiveAvgPool2d(14), nn.Flatten(), nn.Linear(3 * 14 * 14, 64), nn.ReLU()
-    model = nn.Sequential(*layers, nn.Linear(64, classes))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
-
-    def step(images, labels):
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
-
-
 def report(**values):
     print(json.dumps(values), flush=True)
 
 
 def run_epoch(loader, step, limit):
+    """`step` is the simulated GPU's seconds for a sample."""
     began = time.perf_counter()
-    samples, first_batch, loss = 0, None, None
-    for images, labels in loader:
+    samples, first_batch = 0, None
+    for _, labels in loader:
         if first_batch is None:
             first_batch = time.perf_counter() - began
             report(event="first batch")
-        loss = step(images, labels)
+        time.sleep(step * len(labels))
         samples += len(labels)
         seconds = time.perf_counter() - began
         if limit and seconds > limit:
             break
-    return {"samples": samples, "seconds": seconds, "first_batch_seconds": first_batch, "loss": loss}
+    return {"samples": samples, "seconds": seconds, "first_batch_seconds": first_batch}
 
 
 def main(argv=None):
@@ -86,7 +67,7 @@ def main(argv=None):
     dataset = datasets.ImageFolder(arguments.folder, transforms.Compose(TRANSFORMS[arguments.transform]))
     report(event="scan", seconds=time.perf_counter() - began)
 
-    loader, step = make_loader(dataset, arguments), make_step(arguments, len(dataset.classes))
+    loader, step = make_loader(dataset, arguments), arguments.step / arguments.batch_size
     for epoch in range(arguments.epochs):
         if not arguments.shuffle:
             loader.sampler.set_epoch(epoch)

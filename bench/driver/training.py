@@ -27,7 +27,7 @@ def train(dataset, folder=None, *options, epochs=1, gpu=False, mount=None, sched
 
         first, last         images a second in those epochs, from the creation of the loader's iterator
         after_first_batch   the same for the first epoch, from its first batch
-        scan_seconds, loss
+        scan_seconds
 
     and, given the harness.Mount as `mount`:
 
@@ -67,7 +67,6 @@ def _rates(first, last):
         "first": first["samples"] / first["seconds"],
         "after_first_batch": first["samples"] / (first["seconds"] - first["first_batch_seconds"]),
         "last": last["samples"] / last["seconds"],
-        "loss": last["loss"],
     }
 
 
