@@ -130,8 +130,7 @@ static void check_user_mounts(struct doctor *d)
 	else
 		say(d, "Docker", GRADE_WARN,
 		    "it can bind your mount only with --allow-other, which needs the line user_allow_other "
-		    "in "
-		    "/etc/fuse.conf. Ask the administrator, or use mdsfs run inside the container.");
+		    "in /etc/fuse.conf. Ask the administrator, or use mdsfs run inside the container.");
 }
 
 static void check_io_uring(struct doctor *d)

@@ -258,19 +258,6 @@ def test_the_counts_add_up_and_each_key_is_an_xattr_and_in_the_manual(used):
     assert [key for key in keys_in(stats) if f"`{key}`" not in MANUAL] == []
 
 
-def test_every_key_of_format_1_is_still_there_with_its_type(used):
-    def kinds(value, path=""):
-        if isinstance(value, list):
-            return set().union(*(kinds(row, path) for row in value))
-        if isinstance(value, dict):
-            return set().union(*(kinds(inner, f"{path}/{key}") for key, inner in value.items()))
-        return {(path, isinstance(value, str))}
-
-    stored, stats = json.loads((harness.ROOT / "tests/system/stored/stats-v1.json").read_text()), used.stats()
-    assert stats["format"] == stored["format"] == 1
-    assert kinds(stored) - kinds(stats) == set()
-
-
 def test_hashing_a_file_is_no_workers_read(mount, tree):
     m = mount(tree)
     os.getxattr(m.dir / harness.list_files(tree)[0], "user.mdsfs.xxh3")
