@@ -1,7 +1,8 @@
 """Samples inside large files, and files opened from C: real libraries under mdsfs run, beside local disk and sshfs.
 
 Each first epoch is over a 30 ms link, with an empty cache of a quarter of the data, two workers, and a GPU that
-takes 400 arrays or 267 JPEGs a second. `--rows` takes the names in ROWS.
+takes 400 arrays or 267 JPEGs a second. `--rows` takes the names in ROWS, and `--peer-seconds 0` leaves sshfs out of
+the epochs.
 """
 
 import contextlib
@@ -60,6 +61,7 @@ class Suite(contextlib.ExitStack):
             digests[contender] = result["digests"]
             return {
                 "rate": result["samples"] / result["seconds"],
+                "seconds": result["seconds"],
                 "read": result["bytes_read"],
                 "first": result["waits"][0],
                 "stall": max(result["waits"][4:], default=0),
@@ -90,16 +92,21 @@ class Suite(contextlib.ExitStack):
             foreseen = 100 * (1 - misses / max(opens, 1))
             return {**figures("mdsfs", result), "fetched": after["bytes_fetched"], "foreseen": foreseen}
 
-        results = self.bench.measure({"local": local, "mdsfs": ours, "sshfs": sshfs})
+        results = self.bench.measure(
+            {"local": local, "mdsfs": ours} | ({"sshfs": sshfs} if self.peer_seconds else {})
+        )
         if digests["mdsfs"] != digests["local"]:
             raise RuntimeError(f"{name}: the batches differ from those on local disk")
         return results, share * size_of(source)
 
     def speed(self, label, results, at_least=None):
-        local, ours, sshfs = (results[name]["rate"] for name in ("local", "mdsfs", "sshfs"))
-        note = f"local: {local.median:.0f} samples/s; sshfs: {(sshfs / local).median:.2f} × local"
-        note += f"; the first batch took {results['mdsfs']['first'].median:.2f} s"
-        self.bench.row(label, ours / local, "× local", at_least=at_least, note=note)
+        local, ours = results["local"], results["mdsfs"]
+        note = f"local: {local['rate'].median:.0f} samples/s, for {local['seconds'].median:.1f} s"
+        if "sshfs" in results:
+            note += f"; sshfs: {(results['sshfs']['rate'] / local['rate']).median:.2f} × local"
+        self.bench.row(label, ours["rate"] / local["rate"], "× local", at_least=at_least, note=note)
+        note = f"local: {local['first'].median:.2f} s"
+        self.bench.row("… of which the wait for the first batch", ours["first"], "s", note=note)
 
     def cost(self, results):
         self.bench.row(
@@ -116,7 +123,8 @@ class Suite(contextlib.ExitStack):
         results, _ = self.train("frames", "videos", share=1, peer_seconds=2 * self.peer_seconds)
         ours = results["mdsfs"]
         self.speed("a frame from each long video, PyAV", results)
-        self.bench.row("… against sshfs", ours["rate"] / results["sshfs"]["rate"], "× sshfs", at_least=2)
+        if "sshfs" in results:
+            self.bench.row("… against sshfs", ours["rate"] / results["sshfs"]["rate"], "× sshfs", at_least=2)
         self.bench.row("… bytes moved", ours["fetched"] / results["local"]["read"], "× read", at_most=4)
         self.cost(results)
 

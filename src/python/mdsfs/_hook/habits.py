@@ -30,7 +30,7 @@ def sites(accesses: list[Access]) -> Iterator[Site]:
 
 
 def overlaps(a: Access, b: Access) -> bool:
-    return a.key == b.key and a.offset < b.end and b.offset < a.end
+    return a.key == b.key and -a.length < a.offset - b.offset < b.length
 
 
 def continues(run: Access, access: Access) -> bool:
@@ -101,6 +101,8 @@ class Habits:
     def learn(self, accesses: list[Access], asked: list[Access], misses: list[Access]) -> None:
         """From a sample's last take. One that missed can only show that a site leads on."""
         is_complete = not any(access.missed for access in accesses)
+        if not is_complete and len(misses) == 1:
+            return
         is_new = [access.missed or any(overlaps(access, other) for other in asked) for access in accesses]
         used = sum(access.length for access, new in zip(accesses, is_new) if new)
         runs, places = _runs(accesses)

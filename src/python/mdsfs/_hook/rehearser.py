@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from . import rehearsal, sandbox
-from .rehearsal import Inherited, Mode, Site, Take
+from .rehearsal import Access, Inherited, Mode, Site, Take
 
 _DEADLINE_SECONDS = 20  # for one take
 _ADVICE_BYTES = 128 << 10  # the kernel cuts longer advice short
@@ -50,7 +50,8 @@ def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[
                 break
         signal.alarm(0)
         if takes:
-            pickle.dump(takes, replies)
+            # Plain tuples pickle several times as fast.
+            pickle.dump([(list(map(tuple, accesses)), *rest) for accesses, *rest in takes], replies)
             replies.flush()
 
 
@@ -76,7 +77,7 @@ class Rehearser:
             self._send([], cues)
             was_fresh, self._is_fresh = self._is_fresh, False
             try:
-                takes = pickle.load(self._replies)
+                plain = pickle.load(self._replies)
             except (EOFError, pickle.UnpicklingError):
                 self._restart()
                 crashed = rehearsal.crashed_take()
@@ -84,6 +85,7 @@ class Rehearser:
                     return [crashed]
                 cues = cues[:1]  # one at a time, to find which it was
                 continue
+            takes = [Take(list(map(Access._make, accesses)), *rest) for accesses, *rest in plain]
             if takes[-1].error:
                 self._restart()
                 if len(takes) > 1 or not was_fresh:  # an earlier take may be to blame
