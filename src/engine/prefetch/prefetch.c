@@ -13,6 +13,9 @@
 #define WINDOW_BYTES (128 * MIB)
 /* Then readers get their turn. */
 #define STEPS_A_TURN 512
+/* The later pieces of scheduled large files go at this many times the pace at which such files are read. */
+#define PIECE_PACE 2
+#define MAX_PIECE_CREDIT ((int64_t)(8 * MIB))
 #define QUIET_BYTES (2 * MIB)
 #define MAX_LISTING_FILES 512
 #define MAX_LISTING_BYTES (64 * MIB)
@@ -43,6 +46,8 @@ struct prefetch {
 	uint64_t followed_at;  /* when a schedule's readers last moved on */
 	uint64_t wanted_since; /* when the schedules last began to want more */
 	uint64_t opens, listing_files;
+	uint64_t read_at; /* when a large file last was */
+	int64_t piece_credit;
 
 	/* For the metrics of the queues: since they were last reported, and as they were then. */
 	uint64_t asked, opened, waiting, ready, at_source, finished_at_source;
@@ -92,16 +97,24 @@ static bool fetch_sample(struct prefetch *p, const struct upcoming *sample, enum
 	return state >= OBJECT_UNCHECKED;
 }
 
+/* They aren't needed for a while, and a burst would take the link and the processor from the readers. */
+static bool may_fetch_later_piece(const struct prefetch *p, uint64_t now)
+{
+	return p->piece_credit > 0 || (now - p->read_at > SECOND && p->usage->running_bytes < QUIET_BYTES);
+}
+
 static bool schedule_step(struct prefetch *p, uint64_t now)
 {
 	struct upcoming next;
 
-	if (!has_memory(p) || !schedules_next(p->schedules, p->usage->running_bytes < QUIET_BYTES, &next)) {
+	if (!has_memory(p) || !schedules_next(p->schedules, may_fetch_later_piece(p, now), &next)) {
 		p->wanted_since = 0;
 		return false;
 	}
 	p->wanted_since = p->wanted_since ? p->wanted_since : now;
 	p->asked++;
+	if (!next.is_range && next.extent.offset && p->piece_credit > 0)
+		p->piece_credit -= (int64_t)next.extent.length;
 	metrics_stage(p->c->metrics, STAGE_QUEUE, now - p->wanted_since);
 	if (fetch_sample(p, &next, LOAD_EXPECT))
 		schedules_note_cached(p->schedules, &next);
@@ -267,6 +280,17 @@ struct match prefetch_note_open(struct prefetch *p, uint32_t node, uint32_t read
 	return match;
 }
 
+static void earn_pieces(struct prefetch *p, uint64_t bytes)
+{
+	bool had_none = p->piece_credit <= 0;
+
+	p->read_at = clock_now();
+	if (p->piece_credit < MAX_PIECE_CREDIT)
+		p->piece_credit += (int64_t)(PIECE_PACE * bytes);
+	if (had_none && p->piece_credit > 0)
+		prefetch_soon(p);
+}
+
 void prefetch_note_read(struct prefetch *p, struct extent read, uint32_t reader, bool cached)
 {
 	const struct index_node *record = context_node(p->c, read.node);
@@ -276,6 +300,7 @@ void prefetch_note_read(struct prefetch *p, struct extent read, uint32_t reader,
 	/* A compressed member is decoded whole, and a schedule of ranges knows what comes next. */
 	if ((object_is_member(record) && record->codec != INDEX_RAW) || (cached && is_following_ranges(p)))
 		return;
+	earn_pieces(p, read.length);
 	struct extent ahead = sequential_note_read(&p->sequential, read, record->size, reader,
 	                                           min_u64(MAX_SEQUENTIAL_BYTES, p->c->memory / 4), &began);
 	if (ahead.length && has_memory(p) && p->c->source)

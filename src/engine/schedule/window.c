@@ -23,9 +23,7 @@ static uint64_t bytes_allowed(const struct schedules *s, const struct slot *slot
 {
 	/* The hook goes only as far ahead as it must, which with many workers and large batches is far. */
 	if (slot->of_ranges)
-		return slot->schedule->rehearser
-		           ? s->share
-		           : s->window.bytes;
+		return slot->schedule->rehearser ? s->share : s->window.bytes;
 	return min_u64(s->window.bytes, slot->predicted ? UNEARNED_BYTES + slot->earned_bytes : FIRST_BYTES);
 }
 
@@ -80,14 +78,7 @@ static bool is_in_pieces(const struct schedules *s, const struct upcoming *entry
 	return !entry->is_range && record->size > CACHE_WHOLE_MAX && !object_is_member(record);
 }
 
-/* While readers are in their first files they have nothing in hand, and their reads mustn't meet a queue. */
-static bool may_go_on(const struct schedules *s, const struct slot *slot, bool quiet)
-{
-	return (quiet || slot->predicted > 1) &&
-	       minus_u64(slot->ahead_bytes, slot->rest.extent.length) < bytes_allowed(s, slot);
-}
-
-static bool next_in_slot(struct schedules *s, int number, bool quiet, struct upcoming *next)
+static bool next_in_slot(struct schedules *s, int number, bool later_pieces, struct upcoming *next)
 {
 	struct slot *slot = &s->slots[number];
 
@@ -98,7 +89,9 @@ static bool next_in_slot(struct schedules *s, int number, bool quiet, struct upc
 		slot->rest.extent.length = 0;
 	slot->refilling = !slot->rest.extent.length;
 	if (slot->rest.extent.length)
-		return may_go_on(s, slot, quiet) && take_piece(slot, next);
+		return later_pieces &&
+		       minus_u64(slot->ahead_bytes, slot->rest.extent.length) < bytes_allowed(s, slot) &&
+		       take_piece(slot, next);
 	while (slot->next < limit_of(s, slot) && slot->ahead_bytes < bytes_allowed(s, slot)) {
 		bool wanted = take(s, number, slot->next, next);
 
@@ -114,11 +107,11 @@ static bool next_in_slot(struct schedules *s, int number, bool quiet, struct upc
 	return false;
 }
 
-bool schedules_next(struct schedules *s, bool quiet, struct upcoming *next)
+bool schedules_next(struct schedules *s, bool later_pieces, struct upcoming *next)
 {
 	for (int tried = 0; tried < s->used; tried++) {
 		s->turn = (s->turn + 1) % s->used;
-		if (next_in_slot(s, s->turn, quiet, next))
+		if (next_in_slot(s, s->turn, later_pieces, next))
 			return true;
 	}
 	return false;
@@ -169,7 +162,7 @@ bool schedules_update(struct schedules *s, struct window each, uint64_t total_by
 	s->share = max_u64(total_bytes / (unfinished ? unfinished : 1), min_u64(MIN_BYTES, total_bytes));
 	s->window.bytes = min_u64(each.bytes, s->share);
 	for (struct slot *slot = s->slots; slot < s->slots + s->used; slot++)
-		if (slot->of_ranges)
+		if (slot->schedule && slot->of_ranges)
 			atomic_store_explicit(&slot->schedule->window, bytes_allowed(s, slot),
 			                      memory_order_relaxed);
 	return ranges_moved;

@@ -24,6 +24,7 @@ class Feed:
         self.schedule = schedule
         self.length = 0
         self._epoch = -1
+        self._window = _WINDOW_UNTIL_TOLD
         self._unsent: list[tuple[int, int, int]] = []
         self._unconsumed: deque[tuple[int, int]] = deque()  # each entry's batch and length
         self._bytes = 0  # of those
@@ -58,6 +59,7 @@ class Feed:
         """The readers are done with this many."""
         while self._unconsumed and self._unconsumed[0][0] < batches:
             self._bytes -= self._unconsumed.popleft()[1]
+        self._window = self.schedule.window or _WINDOW_UNTIL_TOLD
         self.schedule.consume(self.length - len(self._unconsumed))
         for _ in range(len(self._cold) - len(self._unconsumed)):
             self._cold.popleft()
@@ -77,8 +79,8 @@ class Feed:
         return list(filter(None, (self._cold.popleft().to_warm for _ in range(count))))
 
     def space(self) -> int:
-        """How many more bytes the mount would fetch now."""
-        return (self.schedule.window or _WINDOW_UNTIL_TOLD) - self._bytes
+        """How many more bytes the mount would fetch, as of the last `consume`."""
+        return self._window - self._bytes
 
     def _note(self, batch: int, length: int, coming: _Coming) -> None:
         self.length += 1

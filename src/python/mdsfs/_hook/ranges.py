@@ -13,6 +13,7 @@ import itertools
 import math
 import operator
 import signal
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -26,8 +27,12 @@ from .habits import Habits, Plan, Rule, continues, overlaps, sites
 from .rehearsal import Access, Site, Take
 from .rehearser import Rehearser
 
-_ROUND = 16  # takes between two looks at what has arrived
-_CHECK_EVERY = 48  # samples, one is rehearsed to its end
+_FIRST_ROUND, _ROUND = (
+    16,
+    48,
+)  # takes between two looks at what has arrived: before the first batch, and later
+_FIRST_CHECK, _CHECK_EVERY = 48, 128  # samples, one is rehearsed to its end; the gap grows from the first
+_HOPELESS = 16  # samples
 _IDLE_PROOF = 16  # samples in a row that needed nothing, after which only the checks are rehearsed
 _MAX_TAKES = 64  # of one sample
 _MAX_RESTARTS = 256  # of the rehearser, and one more for every eight samples
@@ -35,7 +40,7 @@ _MAX_RESTARTS = 256  # of the rehearser, and one more for every eight samples
 # what they read, and faster only while they are catching up.
 _FIRST_LEAD, _MAX_LEAD, _MAX_LEAD_BYTES = 64, 16384, 128 << 20
 _GROWTH, _HURRIED_GROWTH = 1 / 8, 1
-_BUSY_SECONDS, _IDLE_SECONDS = 0.003, 0.03
+_BUSY_SECONDS, _IDLE_SECONDS, _FAR_AHEAD_SECONDS = 0.003, 0.03, 0.1
 _DEADLINE_SECONDS = 60
 
 
@@ -85,6 +90,9 @@ class Ranges:
         self._bytes = 0  # that finished samples asked for
         self._error = ""
         self._is_ready = False
+        self._round = _FIRST_ROUND
+        self._next_check = _FIRST_CHECK
+        self._began_at = time.monotonic()
         self._last_batch: float = 0  # of the sample that was begun last; infinite once there are no more
         rehearser.on_start = self._name_rehearser
 
@@ -106,21 +114,27 @@ class Ranges:
             self._wake(batches)
             progress = self._begun, self._finished
             due = self._retries(batches)
-            due += self._begin(samples, batches, _ROUND - len(due))
+            due += self._begin(samples, batches, self._round - len(due))
             if (
                 not self._is_ready
                 and self._finished > self._failed
                 and (batches or self._has_arrived(0, due))
             ):
-                self._is_ready = True
+                self._is_ready, self._round = True, _ROUND
                 ready()
             self._play(due)
             for feed in self._feeds.values():
                 feed.flush()
             self._give_up_if_hopeless()
             if not due and progress == (self._begun, self._finished):
-                is_ahead = self._has_arrived(batches + self._in_flight)
-                pause(_IDLE_SECONDS if is_ahead else _BUSY_SECONDS)
+                pause(self._time_to_spare(batches))
+
+    def _time_to_spare(self, batches: int) -> float:
+        """A take costs less in company than alone, after a sleep."""
+        pace = batches / (time.monotonic() - self._began_at)
+        if batches and self._has_arrived(batches + self._in_flight + int(3 * _FAR_AHEAD_SECONDS * pace)):
+            return _FAR_AHEAD_SECONDS
+        return _IDLE_SECONDS if self._has_arrived(batches + self._in_flight) else _BUSY_SECONDS
 
     def _has_arrived(self, batch: int, due: Iterable[Sample] = ()) -> bool:
         return (
@@ -155,7 +169,7 @@ class Ranges:
     def _retries(self, batches: int) -> list[Sample]:
         """The earliest first, so that the first batch doesn't wait for the others to take each step."""
         due: list[Sample] = []
-        while self._due and len(due) < _ROUND:
+        while self._due and len(due) < self._round:
             _, sample = heapq.heappop(self._due)
             if sample.batch < batches or self._is_settled(sample):
                 self._finish(sample)
@@ -205,7 +219,7 @@ class Ranges:
     def _begin(self, samples: Iterator[Sample], batches: int, limit: int) -> list[Sample]:
         """Takes on more samples. Returns those that must be rehearsed."""
         due: list[Sample] = []
-        for _ in range(16 * _ROUND):
+        for _ in range(16 * self._round):
             if len(due) >= limit or not self._may_begin(batches, len(due)):
                 break
             sample = next(samples, None)
@@ -217,7 +231,9 @@ class Ranges:
                 continue
             self._ahead.append(sample.batch)
             sample.number = self._begun
-            sample.is_check = self._begun % _CHECK_EVERY == 0
+            if self._begun >= self._next_check:
+                sample.is_check = True
+                self._next_check = self._begun + min(_FIRST_CHECK + self._begun // 4, _CHECK_EVERY)
             rule, index = self._rule_for(sample)
             ruled = [line.at(index) for line in rule.lines]
             if ruled and all(wanted.length > 0 for wanted in ruled):  # or it lies in another file
@@ -250,8 +266,8 @@ class Ranges:
         if self._is_random(sample, take, misses[-1][1] if misses else None):
             self._finish(sample)
             return
-        rule, index = self._rule_for(sample)
         if not misses:
+            rule, index = self._rule_for(sample)
             self._idle = 0 if sample.asked else self._idle + 1
             if take.is_whole:
                 self._habits.learn_ending(take.accesses, sample.asked, sample.misses)
@@ -262,7 +278,7 @@ class Ranges:
         self._idle = 0
         if sample.is_ruled:
             sample.is_ruled = False
-            rule.refute()
+            self._rule_for(sample)[0].refute()
         sample.site = misses[-1][1]
         sample.plan = self._habits.plan(sample.site)
         for miss, _ in misses[:-1]:
@@ -314,16 +330,16 @@ class Ranges:
 
     def _give_up_if_hopeless(self) -> None:
         is_over = self._last_batch == math.inf and not self._waiting and not self._due
-        if (self._failed >= _ROUND or is_over) and 2 * self._failed > self._finished:
+        if (self._failed >= _HOPELESS or is_over) and 2 * self._failed > self._finished:
             raise Hopeless(f"trying its dataset out raised {self._error}", is_spoiled=True)
-        if self._random >= _ROUND and 4 * self._random > self._finished:
+        if self._random >= _HOPELESS and 4 * self._random > self._finished:
             raise Hopeless("its samples read at places that they draw at random")
         if self._rehearser.restarts > _MAX_RESTARTS + self._finished // 8:
             raise Hopeless("its dataset doesn't recover from a read that fails")
 
 
 def _extended(access: Access, more: int) -> Access:
-    return access._replace(length=min(access.length + more, access.size - access.offset))
+    return access._replace(length=min(access.length + more, access.size - access.offset)) if more else access
 
 
 def _tail(access: Access, length: int) -> Access:

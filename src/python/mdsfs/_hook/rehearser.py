@@ -14,7 +14,7 @@ from typing import IO, Any
 from . import rehearsal, sandbox
 from .rehearsal import Access, Inherited, Mode, Site, Take
 
-_DEADLINE_SECONDS = 20  # for one take
+_DEADLINE_SECONDS = 20  # for one round, of which at most one take is whole
 _ADVICE_BYTES = 128 << 10  # the kernel cuts longer advice short
 
 
@@ -43,8 +43,8 @@ def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[
         for path, offset, length in ranges:
             _warm(path, offset, length)
         takes: list[Take] = []
+        signal.alarm(_DEADLINE_SECONDS)
         for index, last in cues:
-            signal.alarm(_DEADLINE_SECONDS)
             takes.append(rehearsal.play(dataset, index, Mode.RANGES, last))
             if takes[-1].error or takes[-1].is_whole:
                 break
