@@ -190,11 +190,14 @@ def run(bench):
     count = NODES * bench.scaled(1000)
     make = partial(harness.make_tree, files=count, size=SAMPLE_SIZE)
     data = datasets.Dataset(datasets.kept(f"random-{count}x{SAMPLE_SIZE}", make))
-    store = bench.enter_context(stores.Seaweed(storage=3, copies=2))
-    tiers = {"folder": in_folder, "NFS": on_nfs, "SeaweedFS": partial(in_seaweedfs, store)}
-    if obstacle := NfsServer.obstacle():
-        print(f"   leaving out NFS: {obstacle}")
-        del tiers["NFS"]
+    tiers = dict.fromkeys(bench.chosen(["folder", "NFS", "SeaweedFS"]), in_folder)
+    if "SeaweedFS" in tiers:
+        tiers["SeaweedFS"] = partial(in_seaweedfs, bench.enter_context(stores.Seaweed(storage=3, copies=2)))
+    if "NFS" in tiers:
+        tiers["NFS"] = on_nfs
+        if obstacle := NfsServer.obstacle():
+            print(f"   leaving out NFS: {obstacle}")
+            del tiers["NFS"]
 
     contenders = {name: partial(two_jobs, bench, data, make_tier) for name, make_tier in tiers.items()}
     results = bench.measure({"local": partial(local, data), **contenders})
