@@ -1,6 +1,7 @@
 """Running commands and waiting for things, always with a time limit."""
 
 import contextlib
+import functools
 import os
 import shlex
 import signal
@@ -93,16 +94,16 @@ class Closing:
 class Process(Closing):
     """A command in the background, in a process group of its own. Arguments are as for run()."""
 
+    _spawn = staticmethod(functools.partial(subprocess.Popen, stdin=subprocess.DEVNULL, start_new_session=True))
+
     def __init__(self, *command, prefix=(), env=None, cwd=None):
         self._stdout, self._stderr = tempfile.TemporaryFile("a+b"), tempfile.TemporaryFile("a+b")
-        self.popen = subprocess.Popen(
+        self.popen = self._spawn(
             [str(argument) for argument in (*prefix, *command)],
-            stdin=subprocess.DEVNULL,
             stdout=self._stdout,
             stderr=self._stderr,
             env=environment(env),
             cwd=cwd,
-            start_new_session=True,
         )
         self.pid = self.popen.pid
 

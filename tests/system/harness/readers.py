@@ -5,7 +5,7 @@
             link.drop()
         reader.finish()
 
-`prefix` and `env` are as for run(), so prefix=[MDSFS, "run", ..., "--"] runs one under the launcher.
+A Reader's `prefix` and `env` are as for run(), so prefix=[MDSFS, "run", ..., "--"] runs one under the launcher.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 from .commands import Process, mds_schedule
+from .forked import ForkedScript
 from .places import PYTHON, SCRIPTS
 from .servers import free_port
 from .trees import list_files
@@ -83,23 +84,17 @@ class Reader(_PausingJob):
 class Training(_PausingJob):
     """scripts/train.py on `folder`, with its `options`. `pause_at` counts batches.
 
-    `ranks` runs it under torchrun. For several nodes, start one for each node with the same `port`.
+    `ranks` runs that many in step. For several nodes, start one for each node with the same `port`.
     """
 
-    def __init__(
-        self, folder, *options, python=PYTHON, ranks=0, nodes=1, node=0, port=None, pause_at=(), **settings
-    ):
+    _spawn = ForkedScript
+
+    def __init__(self, folder, *options, ranks=0, nodes=1, node=0, port=None, pause_at=()):
         super().__init__()
-        launcher = [
-            *("-m", "torch.distributed.run", f"--nproc_per_node={ranks}", "--monitor_interval=1"),
-            # PyTorch 1.13 can't parse its own default for these under Python 3.11. There is no rank 9.
-            *("--redirects=9:1", "--tee=9:1"),
-            *(f"--nnodes={nodes}", f"--node_rank={node}"),
-            *("--master_addr=127.0.0.1", f"--master_port={port or free_port()}"),
-        ]
-        settings["env"] = {"OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo", **settings.get("env", {})}
-        command = [python, *(launcher if ranks else []), SCRIPTS / "train.py", folder, *options]
-        self._start(command, pause_at, settings)
+        env = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port or free_port()}
+        if ranks:
+            options = *options, f"--in-step={ranks}", f"--rank={node * ranks}", f"--world-size={nodes * ranks}"
+        self._start([SCRIPTS / "train.py", folder, *options], pause_at, {"env": env})
 
     def finish(self):
         """Returns each rank's list of digests, one an epoch, by rank."""

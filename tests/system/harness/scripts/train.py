@@ -1,6 +1,6 @@
 """Loads an ImageFolder as a training script would, and prints a digest of each epoch's batches.
 
-Under torchrun the ranks keep in step over gloo, and only rank 0 pauses.
+With --in-step the ranks keep in step over gloo, and only rank 0 pauses.
 """
 
 import argparse
@@ -23,17 +23,18 @@ def parse_arguments():
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rank", type=int, default=int(os.environ.get("RANK", "0")))
-    parser.add_argument("--world-size", type=int, default=int(os.environ.get("WORLD_SIZE", "1")))
+    parser.add_argument("--rank", type=int, default=0)
+    parser.add_argument("--world-size", type=int, default=1)
+    parser.add_argument("--in-step", type=int, default=0, help="run this many ranks, from --rank on")
     add_pause_options(parser)
     return parser.parse_args()
 
 
-def main():
-    arguments = parse_arguments()
-    in_step = "TORCHELASTIC_RUN_ID" in os.environ
+def train(local_rank, arguments):
+    arguments.rank += local_rank
+    in_step = arguments.in_step
     if in_step:
-        dist.init_process_group("gloo")
+        dist.init_process_group("gloo", rank=arguments.rank, world_size=arguments.world_size)
     torch.set_num_threads(1)
     torch.manual_seed(arguments.seed)
 
@@ -62,6 +63,11 @@ def main():
     os.write(1, json.dumps({"rank": arguments.rank, "digests": digests}).encode() + b"\n")
     if in_step:
         dist.destroy_process_group()
+
+
+def main():
+    arguments = parse_arguments()
+    torch.multiprocessing.start_processes(train, [arguments], arguments.in_step or 1, start_method="fork")
 
 
 if __name__ == "__main__":
