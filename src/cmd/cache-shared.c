@@ -8,8 +8,8 @@
 #include "base/clock.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "source/tier/census.h"
 #include "source/tier/segment.h"
-#include "source/tier/survey.h"
 
 #define TIMEOUT (60 * SECOND)
 #define MAX_REMOVALS 64 /* at once */
@@ -17,7 +17,7 @@
 
 struct job {
 	struct storage *storage;
-	struct survey survey;
+	struct census census;
 	struct buffer data; /* what was read last */
 	unsigned pending;
 	int status; /* of the first request that failed */
@@ -35,9 +35,9 @@ static void answered(void *context, int status, struct buffer *data)
 	*data = (struct buffer){0};
 }
 
-static void surveyed(struct survey *survey, int status)
+static void counted(struct census *census, int status)
 {
-	answered(container_of(survey, struct job, survey), status, &(struct buffer){0});
+	answered(container_of(census, struct job, census), status, &(struct buffer){0});
 }
 
 static void wait_for(struct job *job, unsigned pending)
@@ -71,7 +71,7 @@ static void remove_path(struct job *job, struct tier_path path)
 	storage_remove(job->storage, path, answered, job);
 }
 
-static void list(struct job *job, const struct survey_dataset *dataset, const char *source)
+static void list(struct job *job, const struct census_dataset *dataset, const char *source)
 {
 	char used[32] = "unknown";
 	struct tm parts;
@@ -93,7 +93,7 @@ static bool is_damaged(struct job *job, const char *dataset, const struct tier_o
 	return status == -ENODATA || (status == 0 && !segment_is_intact(&job->data, segment->tag));
 }
 
-static void verify(struct job *job, const struct survey_dataset *dataset, const char *source)
+static void verify(struct job *job, const struct census_dataset *dataset, const char *source)
 {
 	struct progress progress = {0};
 	uint64_t checked = 0, damaged = 0;
@@ -116,7 +116,7 @@ static void verify(struct job *job, const struct survey_dataset *dataset, const 
 	job->damaged += damaged;
 }
 
-static void clear(struct job *job, const struct survey_dataset *dataset, const char *source)
+static void clear(struct job *job, const struct census_dataset *dataset, const char *source)
 {
 	struct tier_path folder;
 
@@ -131,7 +131,7 @@ static void clear(struct job *job, const struct survey_dataset *dataset, const c
 		       units_size(dataset->size).text);
 }
 
-static struct error read_label(struct job *job, const struct survey_dataset *dataset)
+static struct error read_label(struct job *job, const struct census_dataset *dataset)
 {
 	struct error label = {"(unknown source)"};
 
@@ -144,19 +144,19 @@ static struct error read_label(struct job *job, const struct survey_dataset *dat
 
 static int visit_all(struct job *job, const char *verb, const char *only, struct error *error)
 {
-	void (*act)(struct job *, const struct survey_dataset *, const char *) = !strcmp(verb, "list") ? list
+	void (*act)(struct job *, const struct census_dataset *, const char *) = !strcmp(verb, "list") ? list
 	                                                                         : !strcmp(verb, "verify")
 	                                                                             ? verify
 	                                                                             : clear;
 	const struct tier_stats *stats = job->storage->stats;
 	uint64_t size = 0;
 
-	job->survey = (struct survey){.storage = job->storage, .done = surveyed};
+	job->census = (struct census){.storage = job->storage, .done = counted};
 	job->pending++;
-	survey_take(&job->survey);
+	census_take(&job->census);
 	wait_for(job, 0);
-	for (size_t i = 0; i < job->survey.count && job->status == 0; i++) {
-		const struct survey_dataset *dataset = &job->survey.datasets[i];
+	for (size_t i = 0; i < job->census.count && job->status == 0; i++) {
+		const struct census_dataset *dataset = &job->census.datasets[i];
 		struct error source = read_label(job, dataset);
 
 		size += dataset->size;
@@ -174,7 +174,7 @@ static int visit_all(struct job *job, const char *verb, const char *only, struct
 		printf("Nothing is cached in %s\n", stats->name);
 	else if (act == list)
 		printf("%s holds %s of at most %s\n", stats->name, units_size(size).text,
-		       units_size(job->survey.limit).text);
+		       units_size(job->census.limit).text);
 	return job->damaged ? 1 : 0;
 }
 
@@ -208,7 +208,7 @@ int cache_shared_run(const struct tier_options *options, const char *verb, const
 		status = visit_all(&job, verb, only, error);
 	}
 	storage_close(job.storage);
-	survey_clear(&job.survey);
+	census_clear(&job.census);
 	buffer_free(&job.data);
 	loop_free(config.loop);
 	return status;

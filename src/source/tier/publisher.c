@@ -45,7 +45,7 @@ static void sent(void *context, int status, struct buffer *data UNUSED)
 
 	if (status == 0) {
 		view_add(p->view, &segment->object, &segment->pieces);
-		quota_report(&p->quota);
+		space_report(&p->space);
 		stats->bytes_published += segment->object.size;
 	}
 	p->sending = false;
@@ -62,7 +62,7 @@ static void send_next(struct publisher *p)
 	list_for_each (link, &p->sealed) {
 		struct sealed *segment = container_of(link, struct sealed, link);
 		int status =
-		    storage_is_writable(storage) ? quota_reserve(&p->quota, segment->object.size) : -EROFS;
+		    storage_is_writable(storage) ? space_reserve(&p->space, segment->object.size) : -EROFS;
 
 		if (status == -EINPROGRESS)
 			return;
@@ -122,7 +122,7 @@ static void tick(struct loop_timer *timer)
 
 bool publisher_is_working(const struct publisher *p)
 {
-	return !p->stopped && storage_is_writable(p->view->storage) && !quota_is_full(&p->quota);
+	return !p->stopped && storage_is_writable(p->view->storage) && !space_is_full(&p->space);
 }
 
 static void add(struct publisher *p, struct segment_key key, struct segment_span range, const void *data)
@@ -184,19 +184,19 @@ void publisher_stop(struct publisher *p)
 	seal(p);
 }
 
-static void surveyed(struct quota *quota)
+static void counted(struct space *space)
 {
-	send_next(container_of(quota, struct publisher, quota));
+	send_next(container_of(space, struct publisher, space));
 }
 
 void publisher_init(struct publisher *p, struct view *view, uint64_t limit)
 {
 	*p = (struct publisher){.view = view,
-	                        .quota = {.view = view, .given_limit = limit, .surveyed = surveyed},
+	                        .space = {.view = view, .given_limit = limit, .counted = counted},
 	                        .credit = 2 * SMALL_COST,
 	                        .timer.fire = tick};
 	list_init(&p->sealed);
-	quota_init(&p->quota);
+	space_init(&p->space);
 }
 
 void publisher_free(struct publisher *p)
@@ -205,5 +205,5 @@ void publisher_free(struct publisher *p)
 		discard(p, container_of(link, struct sealed, link));
 	buffer_free(&p->open.data);
 	buffer_free(&p->open.entries);
-	quota_free(&p->quota);
+	space_free(&p->space);
 }

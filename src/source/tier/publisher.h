@@ -6,11 +6,11 @@
  */
 #pragma once
 
-#include "source/tier/quota.h"
+#include "source/tier/space.h"
 
 struct publisher {
 	struct view *view;
-	struct quota quota;
+	struct space space;
 
 	struct segment_builder open;
 	uint64_t opened_at, added_at, last_time;

@@ -106,7 +106,7 @@ static void view_changed(struct view *view)
 {
 	struct tier *t = container_of(view, struct tier, view);
 
-	quota_report(&t->publisher.quota);
+	space_report(&t->publisher.space);
 	election_advance(&t->election);
 	review_soon(t);
 }
@@ -121,7 +121,7 @@ static void tier_read(struct source *source, struct source_read *request)
 	}
 	if (request->next_epoch)
 		publisher_end_epoch(&t->publisher);
-	t->publisher.quota.reads++;
+	t->publisher.space.reads++;
 	move(reading_new(&t->context, request), &t->arrived);
 	if (!t->arrival.armed)
 		loop_timer_start(t->storage->loop, &t->arrival, 0);

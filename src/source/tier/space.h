@@ -7,28 +7,28 @@
  */
 #pragma once
 
-#include "source/tier/survey.h"
+#include "source/tier/census.h"
 #include "source/tier/view.h"
 
-struct quota {
+struct space {
 	struct view *view;
 	uint64_t given_limit; /* 0: the one that the tier has recorded */
-	void (*surveyed)(struct quota *quota);
+	void (*counted)(struct space *space);
 
 	uint64_t reads; /* that this node has made; the layer counts them */
 
-	struct survey survey;
-	uint64_t surveyed_at, others_size;
+	struct census census;
+	uint64_t counted_at, others_size;
 	size_t next_dataset, next_object; /* to evict */
-	bool surveying;
+	bool counting;
 };
 
 /* The caller has zeroed it and filled in the first part. */
-void quota_init(struct quota *quota);
-void quota_free(struct quota *quota); /* after the storage has been closed */
-/* Makes space for a segment: 0, -ENOSPC, or -EINPROGRESS, after which `surveyed` runs. */
-int quota_reserve(struct quota *quota, uint64_t size);
+void space_init(struct space *space);
+void space_free(struct space *space); /* after the storage has been closed */
+/* Makes space for a segment: 0, -ENOSPC, or -EINPROGRESS, after which `counted` runs. */
+int space_reserve(struct space *space, uint64_t size);
 /* Whether a segment was refused lately. */
-bool quota_is_full(const struct quota *quota);
+bool space_is_full(const struct space *space);
 /* Brings the size in the statistics up to date. */
-void quota_report(const struct quota *quota);
+void space_report(const struct space *space);
