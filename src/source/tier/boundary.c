@@ -3,10 +3,16 @@
 #include "base/clock.h"
 
 #define MAX_HOLD (5 * SECOND)
-/* Enough for another node to publish a segment. */
+/* Enough for another node to publish a segment on storage that keeps up. */
 #define LAST_MOMENT (200 * MILLISECOND)
-#define MAX_EXTENSIONS 25
+#define MAX_MOMENTS 50
 #define MIN_GAP (5 * SECOND)
+
+/* The others' last segments take about as long as ours. */
+static bool more_may_come(const struct publisher *publisher, uint64_t now)
+{
+	return !list_empty(&publisher->sealed) || now - publisher->view->grew_at < publisher->sending_took;
+}
 
 static void end_hold(struct loop_timer *timer)
 {
@@ -14,18 +20,19 @@ static void end_hold(struct loop_timer *timer)
 	struct view *view = boundary->publisher->view;
 	uint64_t now = clock_now(), idle = now - max_u64(boundary->publisher->added_at, view->grew_at);
 
-	if (!boundary->last_moment && idle < MAX_HOLD) {
+	if (!boundary->moments && idle < MAX_HOLD) {
 		loop_timer_start(view->storage->loop, timer, MAX_HOLD - idle);
 		return;
 	}
-	/* The others' last segments take about as long as ours. */
-	if (!list_empty(&boundary->publisher->sealed) && boundary->extensions++ < MAX_EXTENSIONS) {
+	if (boundary->moments < MAX_MOMENTS && more_may_come(boundary->publisher, now)) {
 		loop_timer_start(view->storage->loop, timer, LAST_MOMENT);
+		/* Readers have waited long enough. */
+		if (boundary->moments++ == 1)
+			view_refresh(view, true);
 		return;
 	}
-	boundary->extensions = 0;
+	boundary->moments = 0;
 	boundary->ended_at = now;
-	boundary->last_moment = false;
 	view_refresh(view, true);
 }
 
@@ -41,12 +48,13 @@ bool boundary_holds(struct boundary *boundary, bool next_epoch, bool urgent)
 
 	if (next_epoch && !boundary->timer.armed && may_begin)
 		loop_timer_start(loop, &boundary->timer, MAX_HOLD);
-	bool epoch_has_begun = urgent || (!next_epoch && !boundary->publisher->fetching);
-	if (epoch_has_begun && boundary->timer.armed && !boundary->last_moment) {
-		boundary->last_moment = true;
+	if (!boundary->timer.armed)
+		return false;
+	if (!boundary->moments && (urgent || (!next_epoch && !boundary->publisher->fetching))) {
+		boundary->moments = 1;
 		loop_timer_start(loop, &boundary->timer, LAST_MOMENT);
 	}
-	return boundary->timer.armed && (next_epoch || boundary->last_moment);
+	return urgent ? boundary->moments == 1 : next_epoch || boundary->moments;
 }
 
 void boundary_stop(struct boundary *boundary)

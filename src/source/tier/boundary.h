@@ -1,8 +1,10 @@
 /* The end of an epoch, when what the next one lacks is mostly what other nodes have only just fetched.
  *
  * Misses for the next epoch are held back, until no node has been seen to fetch for a few seconds. If that
- * epoch begins first, every miss is held for one last moment. Either way a fresh listing ends the hold, and
- * there is no other for a while, in case nobody else is fetching.
+ * epoch begins first, every miss is held for one last moment. While the storage is still taking segments
+ * after that, only what a reader waits for goes to the source: reads ahead would fill a slow link with what
+ * is about to arrive. A fresh listing ends the hold, and there is no other for a while, in case nobody else
+ * is fetching.
  */
 #pragma once
 
@@ -12,8 +14,7 @@ struct boundary {
 	struct publisher *publisher;
 	struct loop_timer timer; /* armed during a hold */
 	uint64_t ended_at;
-	unsigned extensions; /* of the last moment */
-	bool last_moment;
+	unsigned moments; /* that have begun since the epoch did */
 };
 
 void boundary_init(struct boundary *boundary, struct publisher *publisher);

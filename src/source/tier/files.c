@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/xattr.h>
 #include <xxhash.h>
 
 #include "base/clock.h"
@@ -85,11 +86,20 @@ void files_free(struct files *files)
 	free(files);
 }
 
-/* Whatever the umask, and whatever group the folder above hands down. */
+static int remove_acl(int fd, const char *name)
+{
+	return fremovexattr(fd, name) < 0 && errno != ENODATA && errno != EOPNOTSUPP ? -1 : 0;
+}
+
+/* Whatever the umask, and whatever group or ACL the folder above hands down: a mode that lets the group in
+ * would also let in everyone whom an inherited ACL names. */
 static int set_access(const struct files *files, int fd, mode_t group_mode)
 {
 	if (files->group == FILES_PRIVATE)
 		return 0;
+	if (remove_acl(fd, "system.posix_acl_access") < 0 ||
+	    (group_mode & S_ISGID && remove_acl(fd, "system.posix_acl_default") < 0))
+		return -errno;
 	return fchown(fd, (uid_t)-1, files->group) < 0 || fchmod(fd, group_mode) < 0 ? -errno : 0;
 }
 

@@ -46,11 +46,14 @@ static void sent(void *context, int status, struct buffer *data UNUSED)
 	if (status == 0) {
 		view_add(p->view, &segment->object, &segment->pieces);
 		space_report(&p->space);
+		p->sending_took = clock_now() - p->sending_since;
 		stats->bytes_published += segment->object.size;
 	}
 	p->sending = false;
 	discard(p, segment);
 	send_next(p);
+	if (p->open.pieces)
+		loop_timer_start(p->view->storage->loop, &p->timer, 0);
 }
 
 static void send_next(struct publisher *p)
@@ -71,6 +74,7 @@ static void send_next(struct publisher *p)
 			continue;
 		}
 		p->sending = true;
+		p->sending_since = clock_now();
 		storage_put(storage, layout_path(p->view->dataset, &segment->object), &segment->data, sent,
 		            p);
 		return;
@@ -111,6 +115,9 @@ static void tick(struct loop_timer *timer)
 
 	if (p->open.pieces >= MANY_PIECES)
 		due = min_u64(due, p->opened_at + MAX_AGE);
+	/* It couldn't go out yet, so it may as well grow. */
+	if (p->sending)
+		due = UINT64_MAX;
 	if (now < due) {
 		loop_timer_start(p->view->storage->loop, timer, min_u64(due - now, SHORT_PAUSE));
 		return;

@@ -20,6 +20,7 @@ struct publisher {
 	struct loop_timer timer;
 	struct list sealed; /* the first may be on its way */
 	uint64_t sealed_bytes;
+	uint64_t sending_since, sending_took; /* of the latest segment */
 	bool sending, stopped;
 };
 
