@@ -32,16 +32,32 @@ OPTIONAL_PARTS = re.findall(r"^MDSFS_OPTIONAL\(\[(\w+)", (ROOT / "configure.ac")
 
 CCACHE = "ccache " if shutil.which("ccache") else ""
 GCC, CLANG = f"CC={CCACHE}gcc", f"CC={CCACHE}clang"
+# Line tables are all that a sanitizer's report needs. Only distcheck makes the static library as well.
 BUILDS = {
-    "asan": [CLANG, "CFLAGS=-O1 -g", "--enable-sanitizer=address,undefined", "--enable-fuzz"],
+    "asan": [
+        CLANG,
+        "CFLAGS=-O1 -g1",
+        "--disable-static",
+        "--enable-sanitizer=address,undefined",
+        "--enable-fuzz",
+    ],
     "tsan": [
-        *(CLANG, "CFLAGS=-O1 -g", "--enable-sanitizer=thread"),
+        *(CLANG, "CFLAGS=-O0 -g1", "--disable-static", "--enable-sanitizer=thread"),
         *(f"CPPFLAGS=-I{ROOT}/tests/unit/tsan", "CRITERION_CFLAGS=-I.", "CRITERION_LIBS=-lm"),
     ],
-    "minimal": [GCC, "CFLAGS=-O0", *(f"--without-{part}" for part in OPTIONAL_PARTS)],
+    "minimal": [GCC, "CFLAGS=-O0", "--disable-static", *(f"--without-{part}" for part in OPTIONAL_PARTS)],
     "gcc": [GCC],
 }
+# The fuzzer's counters slow both the compiler and the code, so they stay out of what no fuzz target includes.
+UNFUZZED_HOT = "src/engine/loader src/engine/prefetch src/engine/residency tests/simulation".split()
+# Optimizing these would take longer than it saves.
+UNFUZZED_COLD = (
+    "src/changes src/cmd src/daemon src/pack src/report src/run fuse bench tests/unit tests/engine".split()
+)
+# With autogroups, nice only ranks the processes of one session, and the tests start many sessions.
+LOW_PRIORITY = ["sh", "-c", '{ echo 19 >/proc/self/autogroup; } 2>/dev/null; exec nice -n19 "$@"', "sh"]
 
+building = {name: threading.RLock() for name in BUILDS}
 running = set()
 interrupted = threading.Event()
 
@@ -60,7 +76,7 @@ class Step:
     def __init__(self, name, background):
         self.log = WORK / f"{name}.log"
         self.log.write_text("")
-        self.prefix = ["nice", "-n19"] if background else []
+        self.prefix = LOW_PRIORITY if background else []
         self.counts = Counter()
         self.notes = []
 
@@ -75,7 +91,7 @@ class Step:
             output.seek(0)
             text = output.read()
         with self.log.open("a") as log:
-            log.write(f"$ {shlex.join(arguments)[:300]}\n{text}")
+            log.write(f"$ {shlex.join(map(str, command))[:300]}\n{text}")
         if status is None:
             raise Failed(f"{command[0]} was still running after {TIMEOUT} s")
         if check and status != 0:
@@ -85,14 +101,17 @@ class Step:
     def configure(self, name):
         folder = WORK / name
         folder.mkdir(exist_ok=True)
-        if not (folder / "Makefile").exists():
-            self.run(ROOT / "configure", "-q", "--enable-werror", *BUILDS[name], cwd=folder)
+        with building[name]:
+            if not (folder / "Makefile").exists():
+                self.run(ROOT / "configure", "-q", "--enable-werror", *BUILDS[name], cwd=folder)
         return folder
 
     def build(self, name, *targets):
         folder = self.configure(name)
-        for target in "all", *targets:
-            self.run("make", "-s", "-k", f"-j{JOBS}", "V=0", target, cwd=folder)
+        rules = [f"--eval={rule}" for rule in rules_for_speed()] if name == "asan" else []
+        with building[name]:
+            for target in "all", *targets:
+                self.run("make", "-s", "-k", f"-j{JOBS}", "V=0", target, *rules, cwd=folder)
         return folder
 
     def each(self, function, items):
@@ -110,6 +129,15 @@ class Step:
             raise Failed("\n".join(failures))
 
 
+def rules_for_speed():
+    """Flags by folder for make. A folder gets the fuzzer's counters back once a fuzz target includes it."""
+    targets = "".join((ROOT / file).read_text() for file in sources("*.[ch]", "tests/fuzz"))
+    for folders, level in (UNFUZZED_HOT, "-O1"), (UNFUZZED_COLD, "-O0"):
+        for folder in folders:
+            if not folder.startswith("src/") or f'#include "{folder.removeprefix("src/")}/' not in targets:
+                yield f"{folder}/%.o: CFLAGS = {level} -g1 -fno-sanitize=fuzzer-no-link"
+
+
 def _run_in_group(arguments, output, cwd, env):
     """The exit status, or None after the time limit. Leaves nothing of the process group."""
     process = subprocess.Popen(
@@ -119,7 +147,7 @@ def _run_in_group(arguments, output, cwd, env):
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
-        process_group=0,
+        start_new_session=True,
     )
     running.add(process.pid)
     try:
@@ -160,7 +188,8 @@ def run_system_tests(step, folder, *options):
         "-m",
         "pytest",
         "-q",
-        f"-n{JOBS}",
+        f"-n{JOBS + JOBS // 2}",  # tests spend much of their time waiting
+        "--dist=loadfile",  # so that a file's fixtures are made once
         "--tb=short",
         "--durations=25",
         f"--junitxml={report}",
@@ -274,6 +303,11 @@ def check_fuzz(step):
         step.counts["passed"] += len(passed)
 
 
+def check_tsan(step):
+    """the build that `threads` runs"""
+    step.build("tsan", "unit-tests")
+
+
 def check_threads(step):
     """the threads_* unit tests and the system tests marked `threads`, under ThreadSanitizer"""
     folder = step.build("tsan", "unit-tests")
@@ -288,8 +322,17 @@ def check_dist(step):
 
 
 # Steps that run tests go one after another. Those that can't mind waiting fill the gaps, at low priority.
-FOREGROUND = [check_unit, check_system, check_fuzz, check_threads, check_dist]
-BACKGROUND = [check_format, check_layers, check_shell, check_ruff, check_mypy, check_tidy, check_minimal]
+FOREGROUND = [check_unit, check_system, check_fuzz, check_dist, check_threads]
+BACKGROUND = [
+    check_format,
+    check_layers,
+    check_shell,
+    check_ruff,
+    check_tsan,
+    check_mypy,
+    check_tidy,
+    check_minimal,
+]
 STEPS = {function.__name__.removeprefix("check_"): function for function in FOREGROUND + BACKGROUND}
 
 

@@ -33,7 +33,7 @@ def weed(conda, tree):
         yield store
 
 
-@pytest.fixture(params=["http", pytest.param("s3", marks=pytest.mark.xdist_group("weed-faults"))])
+@pytest.fixture(params=["http", "s3"])
 def linked(request, tree, relay, web_mount):
     """A relay to a real server, and a function that mounts the tree through it."""
     if request.param == "http":

@@ -43,7 +43,6 @@ def mock_mount(web_mount):
     )
 
 
-@pytest.mark.xdist_group("weed")
 class TestSeaweed:
     def test_awkward_keys_large_objects_and_both_styles(self, weed, tmp_path, web_mount, assert_hidden):
         names = ["a b", "a+b", "100%25", "#?x=1&y", "'\"$()", "<b>*[x]", "naïve 猫 🐈", "~:@,;!", "tab\there"]

@@ -94,7 +94,9 @@ class Closing:
 class Process(Closing):
     """A command in the background, in a process group of its own. Arguments are as for run()."""
 
-    _spawn = staticmethod(functools.partial(subprocess.Popen, stdin=subprocess.DEVNULL, start_new_session=True))
+    _spawn = staticmethod(
+        functools.partial(subprocess.Popen, stdin=subprocess.DEVNULL, start_new_session=True)
+    )
 
     def __init__(self, *command, prefix=(), env=None, cwd=None):
         self._stdout, self._stderr = tempfile.TemporaryFile("a+b"), tempfile.TemporaryFile("a+b")

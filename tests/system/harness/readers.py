@@ -93,7 +93,12 @@ class Training(_PausingJob):
         super().__init__()
         env = {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port or free_port()}
         if ranks:
-            options = *options, f"--in-step={ranks}", f"--rank={node * ranks}", f"--world-size={nodes * ranks}"
+            options = (
+                *options,
+                f"--in-step={ranks}",
+                f"--rank={node * ranks}",
+                f"--world-size={nodes * ranks}",
+            )
         self._start([SCRIPTS / "train.py", folder, *options], pause_at, {"env": env})
 
     def finish(self):
