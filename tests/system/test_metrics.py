@@ -1,24 +1,19 @@
 """The verdicts, each staged for real; the stats and their formats; top, the report, the trace and doctor."""
 
-import contextlib
-import fcntl
 import html.parser
 import json
 import os
 import random
 import re
-import select
 import shutil
 import signal
-import struct
-import subprocess
-import termios
 import threading
 import time
 
 import harness
 import pytest
 from harness import mdsfs, publish, shuffled_order, wait_for
+from harness.windows import Window
 
 HOSTILE = os.fsdecode(b"<img src=x onerror=alert(1)>\"'&amp;\\\x1b[2J\xff")
 MANUAL = (harness.ROOT / "docs/metrics.md").read_text()
@@ -350,40 +345,6 @@ def test_top_prints_plain_lines_to_a_pipe_until_the_mount_ends(used, start):
     top.wait_until(top.stdout)
     used.unmount()
     assert "the mount has ended" in top.wait(check=False).stderr
-
-
-class Window(contextlib.AbstractContextManager):
-    """A command on a pseudo-terminal."""
-
-    def __init__(self, *command, **variables):
-        self.master, self.slave = os.openpty()
-        self.resize(30, 100)
-        variables = {**os.environ, "TERM": "xterm", "LC_ALL": "C.UTF-8", "NO_COLOR": "", **variables}
-        streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
-        self.process = subprocess.Popen(["setsid", "--ctty", *command], env=variables, **streams)
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def until(self, text):
-        """What it writes from now until `text` appears."""
-        output = b""
-        while text.encode() not in output:
-            assert select.select([self.master], [], [], 30)[0], f"no {text!r} in {output!r}"
-            output += os.read(self.master, 65536)
-        return output.decode(errors="replace")
-
-    def echoes(self):
-        return bool(termios.tcgetattr(self.slave)[3] & termios.ECHO)
-
-    def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
-        os.close(self.master)
-        os.close(self.slave)
 
 
 def test_top_draws_resizes_and_gives_the_terminal_back(used, start):

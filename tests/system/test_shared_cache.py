@@ -5,9 +5,11 @@ import grp
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import stat
+import struct
 import tarfile
 import tempfile
 import time
@@ -18,6 +20,7 @@ import harness
 import pytest
 from harness import stores
 from harness.nodes import NfsServer, Node
+from harness.windows import Window
 
 pytest_plugins = ["harness.store_fixtures"]
 
@@ -30,14 +33,6 @@ WARNING = "warning: the shared cache"
 def together(function, items):
     with ThreadPoolExecutor(len(items)) as pool:
         return list(pool.map(function, items))
-
-
-def free_ports(count):
-    """The first of that many in a row."""
-    while True:
-        first = harness.free_port()
-        if not any(map(harness.is_listening, range(first, first + count))):
-            return first
 
 
 def objects(tier, kind=""):
@@ -74,17 +69,12 @@ def samples(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def new_weed(conda, http_support):
-    """Two copies of each object, on three storage servers. It holds up writes for its first 15 s."""
+def weed(conda, http_support):
+    """Two copies of each object, on three storage servers."""
     with stores.Seaweed(storage=3, copies=2) as store:
+        for _ in range(3):  # a new store holds up writes for 15 s, but the first may slip through
+            store.put("tiers/ready", b"ready")
         yield store
-
-
-@pytest.fixture(scope="module")
-def weed(new_weed):
-    for _ in range(3):  # the first may slip through
-        new_weed.put("tiers/ready", b"ready")
-    return new_weed
 
 
 @pytest.fixture
@@ -202,38 +192,6 @@ def run_job(cluster, web_mount, reader, samples, disk, epochs, seed):
     return stats
 
 
-@pytest.mark.usefixtures("new_weed")  # so that both stores sit out their first 15 s together
-def test_the_recipe_starts_seaweedfs_on_the_nodes_without_root(
-    ordinary_user, start, conda, http_support, tmp_path
-):
-    data = harness.make_tree(tmp_path / "data", files=40, size=5000)
-    script = shutil.copy(harness.ROOT / "docs/run-with-seaweedfs.sh", tmp_path)
-    settings = {
-        "TIER_HEAD": "127.0.0.1",
-        "TIER_ADDRESS": "127.0.0.1",
-        "SLURM_JOB_NUM_NODES": 2,
-        "TMPDIR": tmp_path,
-    }
-    settings |= {"TIER_PORT": free_ports(12), "PATH": f"{harness.BUILD}:/usr/bin:/bin:{conda.resolve()}"}
-    # The second node reads once the first has published all that it read.
-    steps = [
-        "diff -r $0 data; until mdsfs stats --json $0 | grep -q '\"bytes_published\": *[1-9]'; do sleep 0.1; done; touch 0",
-        "until [ -e 0 ]; do sleep 0.1; done; diff -r $0 data; mdsfs stats --json $0",
-    ]
-
-    def start_node(rank):
-        variables = [f"{name}={value}" for name, value in {**settings, "SLURM_NODEID": rank}.items()]
-        folder, options = tmp_path / f"mnt{rank}", [f"--cache-dir=cache{rank}", "--shared-cache-size=3200000"]
-        command = [script, data, folder, *options, "--", "sh", "-ec", steps[rank], folder]
-        prefix = [*ordinary_user.prefix, "env", f"--chdir={tmp_path}", *variables]
-        return start(harness.Process, *command, prefix=prefix)
-
-    results = [each.wait() for each in [start_node(0), start_node(1)]]
-    assert json.loads(results[1].stdout)["shared_cache"]["bytes_read"] > 0
-    assert not any(WARNING in each.stderr for each in results)
-    assert not list(tmp_path.glob("mdsfs-tier.*"))
-
-
 def test_four_nodes_download_once(cluster, web_mount, reader, samples, quick_disk, fuse):
     dataset = SAMPLES * SAMPLE_SIZE
     stats = run_job(cluster, web_mount, reader, samples, quick_disk, EPOCHS, seed=0)
@@ -295,6 +253,20 @@ def test_a_later_job_reads_only_the_tier(node, tree, filled):
     assert stats["shared_cache"]["wait_seconds"] > 0 and stats["source"]["wait_seconds"] == 0
     assert not warnings(later)
     assert f"{filled}:" in later.command("stats").stdout
+
+
+def test_top_and_the_report_show_each_tiers_bytes_and_waits(node, start, tmp_path):
+    data = harness.write_files(tmp_path / "data", {"a": bytes(3 << 10)})
+    with node(data) as first:
+        (first.dir / "a").read_bytes()
+    harness.write_files(data, {"b": bytes(5 << 10)})
+    later = node(data)
+    harness.assert_same_tree(later.dir, data)
+    line = r"3\.0 KiB read, waited [^(]+ \(source: 5\.0 KiB, waited [^)]+\)"
+    screen = start(Window, harness.MDSFS, "top", later.dir, NO_COLOR="1").until("\x1b[J")
+    assert re.search(f"Shared.* {line}", screen)
+    later.command("report", "-o", tmp_path / "report.html")
+    assert re.search(f"The shared cache: {line}", (tmp_path / "report.html").read_text())
 
 
 def test_a_later_job_sees_new_files_and_new_versions(node, tree, filled):
@@ -589,6 +561,21 @@ def test_it_is_private_unless_shared_with_a_group(node, tree, filled):
             group,
             0o70 if path.is_dir() else 0o60,
         )
+
+
+def test_an_inherited_acl_lets_nobody_else_into_the_groups_part(node, tree, tier):
+    owner, user, group, mask, others = 0x01, 0x02, 0x04, 0x10, 0x20
+    entries = [(owner, 7, -1), (user, 7, 12345), (group, 7, -1), (mask, 7, -1), (others, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    tier.mkdir()
+    try:
+        os.setxattr(tier, "system.posix_acl_default", acl)
+    except OSError as error:
+        pytest.skip(f"needs a file system with ACLs: {error}")
+    with node(tree, "--shared-cache-group", os.getegid()) as each:
+        harness.assert_same_tree(each.dir, tree)
+    assert objects(tier, "segment-")
+    assert not [path for path in tier.rglob("*") if any("posix_acl" in name for name in os.listxattr(path))]
 
 
 @pytest.mark.parametrize("fault", ["open to others", "another's", "a link"])

@@ -14,6 +14,8 @@ from harness import slurm, wait_for
 from harness.commands import environment
 from harness.places import SCRIPTS
 
+pytest_plugins = ["harness.store_fixtures"]
+
 MANUAL = (harness.ROOT / "docs/slurm.md").read_text()
 EACH_GPU, EACH_NODE, LOGIN, WATCH = re.findall(r"```sh\n(.*?)```", MANUAL, re.S)
 RANKS, SHARE, SIZE = 16, 6, 1000
@@ -52,7 +54,7 @@ def results(cluster, job):
 
 
 def assert_nothing_is_left(cluster):
-    look = "grep -h mdsfs /proc/mounts /proc/[0-9]*/comm; ls /tmp | grep ^ds-; true"
+    look = "grep -hE 'mdsfs|^weed$' /proc/mounts /proc/[0-9]*/comm; ls /tmp | grep ^ds-; true"
     wait_for(lambda: not cluster.run("srun", "--nodes=2", "sh", "-c", look).stdout, "the nodes to be clean")
 
 
@@ -121,6 +123,34 @@ def test_a_killed_job_leaves_nothing_but_its_cache_which_the_next_one_uses(clust
     job = cluster.submit(EACH_GPU)
     assert cluster.wait(job) == "COMPLETED"
     assert max(rank["stats"]["bytes_fetched"] for rank in results(cluster, job)) < RANKS // 2 * SHARE * SIZE
+
+
+# The second node reads once the first has published what it read.
+WITH_SEAWEEDFS = r"""#!/bin/bash
+#SBATCH --nodes=2
+export TMPDIR=/local
+srun --ntasks-per-node=1 as-nobody run-with-seaweedfs.sh /data/imagenet /tmp/ds --quiet -- sh -ec '
+    until [ $SLURM_NODEID = 0 ] || [ -e out/published ]; do sleep 0.1; done
+    diff -r /tmp/ds /data/imagenet
+    until [ $SLURM_NODEID = 1 ] || mdsfs stats --json /tmp/ds | grep -q "bytes_published.: *[1-9]"; do sleep 0.1; done
+    touch out/published
+    mdsfs stats --json /tmp/ds >out/stats-$SLURM_NODEID'
+"""
+
+
+def test_the_recipe_starts_seaweedfs_on_the_nodes_without_root(cluster, conda, http_support):
+    shutil.copy(harness.ROOT / "docs/run-with-seaweedfs.sh", cluster.folder / "bin")
+    out = cluster.folder / "out"
+    out.mkdir()
+    out.chmod(0o777)
+    job = cluster.submit(WITH_SEAWEEDFS)
+    assert cluster.wait(job) == "COMPLETED"
+    assert (cluster.folder / f"slurm-{job}.out").read_text() == ""
+    assert (out / "stats-1").stat().st_uid != 0
+    assert json.loads((out / "stats-1").read_text())["shared_cache"]["bytes_read"] > 0
+    assert not list(cluster.folder.glob("node*/local/mdsfs-tier.*"))
+    assert not list(cluster.folder.glob("node*/tmp/seaweedfs-*"))
+    assert_nothing_is_left(cluster)
 
 
 def test_the_warning_of_a_time_limit_reaches_each_task_which_reads_on(cluster):

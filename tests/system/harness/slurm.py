@@ -56,6 +56,13 @@ UserKnownHostsFile /shared/known_hosts
 KexAlgorithms curve25519-sha256
 """,
     "bin/ssh": '#!/bin/sh\nexec /usr/bin/ssh -F /shared/ssh_config "$@"\n',
+    # Runs a task without privilege, with a /dev/fuse of its own, and the build and conda's programs in reach.
+    "bin/as-nobody": f"""#!/bin/sh
+exec unshare --mount sh -ec '
+    {PYTHON} {SCRIPTS}/namespace.py /local/dev 666 {BUILD} {CONDA} </dev/null >/dev/null
+    export HOME=/local/nobody USER=nobody PATH=$PATH:{CONDA.resolve()}/bin
+    exec setpriv --reuid=nobody --regid=nogroup --clear-groups "$@"' sh "$@"
+""",
 }
 
 
@@ -86,9 +93,13 @@ class Cluster(Closing):
             *(f"{node}/{disk}" for node in NODES for disk in ("tmp", "local")),
         ):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
+        for disk in self.folder.glob("node*/*"):
+            disk.chmod(0o1777)
+        self.folder.chmod(0o755)
         for name, text in FILES.items():
             (self.folder / name).write_text(text)
-        (self.folder / "bin/ssh").chmod(0o755)
+        for script in self.folder.glob("bin/*"):
+            script.chmod(0o755)
         (self.folder / "bin/python").symlink_to(PYTHON)
         Sshd.make_key(self.folder / "key")
         (self.folder / "known_hosts").write_text(f"storage {(self.folder / 'key.pub').read_text()}")
