@@ -57,6 +57,7 @@ include preload/part.am
 include tests/part.am
 include tests/simulation/part.am
 include bench/part.am
+include packaging/part.am
 
 if HAVE_CRITERION
 check_PROGRAMS += unit-tests

@@ -20,7 +20,7 @@ from xml.etree import ElementTree
 
 sys.path.insert(0, str(Path(__file__).resolve().parent / "system"))
 
-from harness import CONDA, PYTHON, ROOT
+from harness import CONDA, DEV_CACHE, PYTHON, ROOT
 from harness.commands import environment
 
 WORK = ROOT / "build-check"
@@ -180,7 +180,7 @@ def run_unit_tests(step, folder, program="unit-tests"):
         raise Failed(tail(re.sub(r"^\[(PASS|RUN |====)\].*\n", "", output, flags=re.MULTILINE)))
 
 
-def run_system_tests(step, folder, *options):
+def run_system_tests(step, folder, *options, tests="tests/system", env=None):
     report = folder / "system.xml"
     report.unlink(missing_ok=True)
     pytest = [
@@ -194,7 +194,9 @@ def run_system_tests(step, folder, *options):
         "--durations=25",
         f"--junitxml={report}",
     ]
-    status, output = step.run(*pytest, *options, "tests/system", env={"MDSFS_BUILD": folder}, check=False)
+    status, output = step.run(
+        *pytest, *options, tests, env={"MDSFS_BUILD": folder, **(env or {})}, check=False
+    )
     for case in ElementTree.parse(report).iter("testcase") if report.exists() else []:
         tags = {child.tag for child in case}
         step.counts[
@@ -223,6 +225,7 @@ def check_shell(step):
         "shellcheck",
         "bootstrap",
         "docs/run-with-seaweedfs.sh",
+        "packaging/deb/prerm",
         *sources("run", ".ci"),
         *sources("*.sh", "tests"),
     )
@@ -235,7 +238,9 @@ def check_ruff(step):
         raise Skipped("needs ruff, from conda-forge")
     commands = ["check", "--output-format=concise"], ["format", "--check"]
     step.each(
-        lambda command: step.run(ruff, *command, "--no-cache", *sources("*.py", "src", "tests", "bench")),
+        lambda command: step.run(
+            ruff, *command, "--no-cache", *sources("*.py", "src", "tests", "bench", "packaging")
+        ),
         commands,
     )
 
@@ -315,6 +320,15 @@ def check_threads(step):
     run_system_tests(step, folder, "-m", "threads")
 
 
+def check_package(step):
+    """the wheel: built with gcc -O2 and -Werror, installed elsewhere, and trained through on glibc 2.28"""
+    if not (DEV_CACHE / "sdk").exists():
+        raise Skipped("needs a compiler and libraries from conda-forge")
+    folder = WORK / "package"
+    wheel = step.run(PYTHON, "packaging/packages.py", "wheel", "--output", folder)[1].splitlines()[-1]
+    run_system_tests(step, folder, tests="tests/system/wheel_cases.py", env={"MDSFS_WHEEL": wheel})
+
+
 def check_dist(step):
     """make distcheck, with gcc and -Werror"""
     flags = f"DISTCHECK_CONFIGURE_FLAGS=--enable-werror '{GCC}' CFLAGS=-O2"
@@ -322,7 +336,7 @@ def check_dist(step):
 
 
 # Steps that run tests go one after another. Those that can't mind waiting fill the gaps, at low priority.
-FOREGROUND = [check_unit, check_system, check_fuzz, check_dist, check_threads]
+FOREGROUND = [check_unit, check_system, check_fuzz, check_package, check_dist, check_threads]
 BACKGROUND = [
     check_format,
     check_layers,

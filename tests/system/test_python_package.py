@@ -109,19 +109,22 @@ def test_python_3_8_can_import_it():
 
 
 def test_pip_installs_it_from_the_checkout(tmp_path):
-    checkout = tmp_path / "checkout"
-    for part in "src/python", "docs":
-        shutil.copytree(ROOT / part, checkout / part)
-    shutil.copy(ROOT / "pyproject.toml", checkout)
-    options = "--no-index", "--no-build-isolation", "--no-cache-dir", "--target", tmp_path / "site"
-    run(PYTHON, "-m", "pip", "install", *options, checkout)
+    """With the tests' build in place of the one that pip would start."""
+    venv = tmp_path / "venv"
+    run(PYTHON, "-m", "venv", "--without-pip", "--system-site-packages", venv)
+    options = "--no-index", "--no-cache-dir", "--no-compile", f"--config-settings=build-dir={harness.BUILD}"
+    run(venv / "bin/python", "-m", "pip", "install", *options, ROOT)
+    site = next(venv.glob("lib/python*/site-packages"))
 
     def files(package):
         return {path for path in harness.list_files(package) if "__pycache__" not in path}
 
-    assert files(tmp_path / "site/mdsfs") == files(ROOT / "src/python/mdsfs")
-    version = harness.mdsfs("--version").stdout.split()[1]
-    assert (tmp_path / f"site/mdsfs-{version}.dist-info").is_dir()
+    assert files(site / "mdsfs") == files(ROOT / "src/python/mdsfs") | {"libmds.so.0"}
+    version = run(venv / "bin/mdsfs", "--version").stdout.split()[1]
+    assert (site / f"mdsfs-{version}.dist-info").is_dir()
+    harness.write_files(tmp_path / "data", {"file": b"content"})
+    launcher = venv / "bin/mdsfs", "run", tmp_path / "data", tmp_path / "ds", "--no-fuse", "--"
+    assert run(*launcher, "cat", tmp_path / "ds/file").stdout == "content"
 
 
 def test_make_install_puts_it_on_the_prefixs_path(tmp_path):

@@ -97,6 +97,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 def _places() -> Iterator[str]:
     package = os.path.dirname(os.path.realpath(__file__))
+    if os.path.exists(os.path.join(package, SONAME)):  # as in the wheel
+        yield os.path.join(package, SONAME)
     prefixes = [os.path.join(package, "../../../..")]  # from PREFIX/share/mdsfs/python/mdsfs
     command = shutil.which("mdsfs")
     if command:
