@@ -225,6 +225,7 @@ static int start_engine(struct server *server, struct error *error)
 	    .timeout = options->source.timeout,
 	    .memory = options->memory,
 	    .fill = !options->no_fill,
+	    .hedge = source_has_stragglers(options->source.address),
 	    .save_index = !options->index_path,
 	    .schedule_dropped = schedule_dropped,
 	    .context = server,

@@ -21,7 +21,7 @@ struct context {
 	struct index index;
 	int index_fd;
 	uint64_t timeout, memory;
-	bool closing;
+	bool hedge, closing;
 	/* Something has happened that the metrics should soon show. */
 	void (*active)(const struct context *context);
 	/* A fetch, a store or an eviction has ended, so more may be possible now. */

@@ -120,6 +120,7 @@ int engine_new(const struct engine_config *config, int index_fd, struct engine *
 	    .timeout = config->timeout,
 	    .memory =
 	        config->memory ? config->memory : min_u64(process_memory_limit() / 8, MAX_DEFAULT_MEMORY),
+	    .hedge = config->hedge,
 	    .active = note_activity,
 	    .progressed = note_progress,
 	};

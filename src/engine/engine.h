@@ -24,6 +24,7 @@ struct engine_config {
 	uint64_t timeout;
 	uint64_t memory; /* for what the cache can't keep; 0: the default */
 	bool fill;
+	bool hedge;      /* a straggler is worth asking for again */
 	bool save_index; /* in the cache, if that has none */
 	/* The engine has stopped following the schedule in this slot. */
 	void (*schedule_dropped)(void *context, int slot);

@@ -77,6 +77,11 @@ bool source_unpacks(const char *address)
 	return type && type->unpacks;
 }
 
+bool source_has_stragglers(const char *address)
+{
+	return source_scheme_length(address) > 0;
+}
+
 int source_open(const struct source_config *config, struct source **source, struct error *error)
 {
 	const struct source_type *type = type_for(config->options->address);

@@ -109,6 +109,8 @@ struct source_type {
 
 /* Whether datasets there come as shards, which are shown as their contents without --unpack. */
 bool source_unpacks(const char *address);
+/* Whether its requests go their own ways, as a store's do. SSH's and a disk's wait in line. */
+bool source_has_stragglers(const char *address);
 
 /* Picks the back end, and stacks the bandwidth limit and fault injection on it. Copies `config`; what that
  * points to must outlive the source. */

@@ -63,6 +63,25 @@ Test(prefetch, a_store_with_jitter_and_a_tail_feeds_eight_ranks)
 	cr_assert_leq(job.peak_memory, 2 * GIB);
 }
 
+Test(prefetch, a_straggler_that_a_batch_needs_is_asked_for_again)
+{
+	far = (struct link){.jitter = 60 * MILLISECOND, .tail = 20 * SECOND, .tail_every = 500};
+	node.hedge = true;
+	mount(8 * 256 * 30, PHOTO);
+	train((struct job){.ranks = 8, .batch = 256, .step = SECOND});
+	cr_assert_gt(job.speed, 0.95);
+	cr_assert_lt(far.reads, job.samples + job.samples / 100);
+}
+
+Test(prefetch, a_queue_is_not_taken_for_stragglers)
+{
+	far.rate = 5 * MIB;
+	node.hedge = true;
+	mount(4096, PHOTO);
+	train((struct job){.ranks = 2, .batch = 64, .step = 100 * MILLISECOND});
+	cr_assert_eq(far.reads, job.samples);
+}
+
 Test(prefetch, the_window_slides_within_the_memory)
 {
 	node.memory = 64 * MIB;

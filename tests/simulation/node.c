@@ -64,6 +64,7 @@ void node_start(struct node *node)
 	                               .timeout = 60 * SECOND,
 	                               .memory = node->memory ? node->memory : 4 * GIB,
 	                               .fill = node->fill,
+	                               .hedge = node->hedge,
 	                               .schedule_dropped = flat_ignore_drop};
 	if (metrics_start(node->metrics, NULL, NULL) < 0 ||
 	    engine_new(&config, index_file(node->files, node->file_size), &node->engine) < 0)

@@ -48,7 +48,7 @@ struct source *fake_source_new(struct link *link);
 struct node {
 	uint32_t files;
 	uint64_t file_size, cache_size, write_time, memory;
-	bool fill;
+	bool fill, hedge;
 	struct source *source; /* taken over; NULL: offline */
 
 	struct engine *engine;

@@ -4,6 +4,7 @@ import collections
 import errno
 import os
 import random
+import threading
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -203,3 +204,25 @@ def test_files_that_always_fail_do_not_hold_up_the_others(start, web_mount):
         store.meddle = None
         mounted.command("reconnect")
         assert set(waiting) == {b"0"}
+
+
+def test_a_straggler_is_asked_for_again_and_its_late_answer_does_no_harm(tmp_path, start, mock_mount):
+    tree = harness.make_tree(tmp_path / "many", files=100)
+    *others, late = harness.list_files(tree)
+    asked, released = threading.Event(), threading.Event()
+
+    def meddle(request, reply):
+        if request.method == "GET" and request.path.endswith(late) and not asked.is_set():
+            asked.set()
+            released.wait(60)
+            reply.body = bytes(len(reply.body))
+
+    mounted = mock_mount(start(MockStore, contents(tree), meddle), "--no-fill")
+    waiting = start(harness.Process, "cmp", mounted.dir / late, tree / late)
+    harness.wait_for(asked.is_set)
+    for name in random.Random(0).sample(others, len(others)):
+        assert (mounted.dir / name).read_bytes() == (tree / name).read_bytes()
+    waiting.wait(timeout=20)
+    assert mounted.stats()["source"]["retries"] >= 1
+    released.set()
+    harness.assert_same_tree(mounted.dir, tree)

@@ -33,6 +33,7 @@ struct loader *loader_new(const struct context *c, struct residency *residency,
 	list_init(&l->disk_queue);
 	list_init(&l->expected);
 	list_init(&l->consumed);
+	list_init(&l->unhedged);
 	list_init(&l->decompressions);
 	list_init(&l->crowded_out);
 	return l;
@@ -182,7 +183,6 @@ void fetch_end(struct fetch *fetch, int status, const char *why)
 	l->usage.fetches--;
 	l->usage.uncached_bytes -= fetch->uncached ? fetch->extent.length : 0;
 	free(fetch->data);
-	free(fetch->path);
 	free(fetch->why);
 	if (!fetch->holders)
 		free(fetch);
@@ -277,8 +277,8 @@ static void add_waiter(struct fetch *fetch, struct load *load, struct extent par
 void fetch_join(struct fetch *fetch, struct load *load, struct extent part, uint8_t *into)
 {
 	note_intent(fetch, load);
-	if (load->urgent && !fetch->urgent && fetch->at_source)
-		source_promote(fetch->loader->c->source, &fetch->read);
+	if (load->urgent && !fetch->urgent)
+		transfer_promote(fetch);
 	if (fetch->presence != PRESENCE_COMING && !load->durable) {
 		copy_out(fetch, part, into);
 		shelve(fetch);

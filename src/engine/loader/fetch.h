@@ -3,6 +3,7 @@
  *   load.c        cuts a load into parts, and gives each to the cache disk or to a fetch
  *   fetch.c       finds fetches, answers their loads, and holds those that the cache can't keep
  *   obtain.c      gets a fetch's bytes: from the cache disk, another mount, the source or a container
+ *   transfer.c    reads them from the source, and asks again for a straggler
  *   decompress.c  gets them out of a stream
  *   store.c       puts them into the cache
  */
@@ -29,9 +30,13 @@ struct loader {
 	struct list expected; /* held for a reader who is yet to come; oldest first */
 	struct list consumed; /* held in case a reader wants more; least recently used first */
 
-	/* obtain.c */
+	/* transfer.c */
 	uint64_t silent_since; /* the source has owed us an answer since then */
 	uint64_t timed_out_at; /* 0 once it has answered again */
+	struct list unhedged;  /* reads that could be asked for again; oldest first */
+	struct loop_timer straggler_poll;
+	uint64_t usual_time, usual_bytes, hedge_credit;
+	uint64_t answered_up_to; /* the latest start of a read that has been answered */
 
 	/* decompress.c */
 	struct list decompressions;
@@ -71,11 +76,11 @@ struct fetch {
 	/* For the step under way. */
 	struct loop_job job;
 	struct loop_timer retry;
-	struct source_read read;
+	struct attempt *attempt; /* at the source */
 	struct load inner;
-	bool was_read, at_source, alone, claimed, decompressed, ahead_of_eviction;
+	bool was_read, asked_in_background, claimed, decompressed, ahead_of_eviction;
 	unsigned attempts;
-	char *path, *why;
+	char *why;
 	uint8_t *encoded;
 	uint64_t copy, since, took, waited;
 	int status;
@@ -108,11 +113,19 @@ void obtain_from_disk(struct fetch *fetch);
 /* Runs a step on the pool, for the copy of the object that there is now. */
 void obtain_work(struct fetch *fetch, void (*run)(struct loop_job *), void (*done)(struct loop_job *));
 void obtain_unclaim(struct fetch *fetch);
-/* When a load that starts now gives up. */
-uint64_t obtain_deadline(struct loader *l);
+/* Its bytes have come as they are stored, or have failed to. */
+void obtain_arrived(struct fetch *fetch, int status, const char *why);
 /* Whether this part of a file at the source is neither here nor coming, and would find no space in the cache.
  */
 bool obtain_should_bypass(struct loader *l, struct extent extent);
+
+/* Reads into `encoded`, if there is one, or `data`. Another buffer may have taken its place by
+ * obtain_arrived. */
+void transfer_start(struct fetch *fetch, struct extent extent);
+/* Someone now waits for it. */
+void transfer_promote(struct fetch *fetch);
+/* When a load that starts now gives up. */
+uint64_t transfer_deadline(struct loader *l);
 
 /* A stream can't be read by range: all of it is decoded into the cache, and then we look there again. */
 void decompress(struct fetch *fetch);

@@ -208,7 +208,7 @@ void loader_start(struct loader *l, struct load *load)
 	const struct index_node *record = context_node(l->c, extent.node);
 
 	load->loader = l;
-	load->deadline = load->deadline ? load->deadline : obtain_deadline(l);
+	load->deadline = load->deadline ? load->deadline : transfer_deadline(l);
 	if (extent.length && object_is_member(record) && !needs_own_fetch(load)) {
 		extent = object_extent(&l->c->index, extent.node);
 		load->exact &= record->size > CACHE_WHOLE_MAX;

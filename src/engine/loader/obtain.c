@@ -6,8 +6,6 @@
 #include "engine/loader/fetch.h"
 
 #define ATTEMPTS 3
-/* Once an outage has lasted a whole timeout, a new read waits only long enough for one more try. */
-#define MAX_LAST_TRY (2 * SECOND)
 /* How long to wait for what another mount is fetching. That one may be stopped. */
 #define MAX_WAIT (10 * SECOND)
 #define MAX_URGENT_WAIT SECOND
@@ -26,25 +24,9 @@ void obtain_work(struct fetch *fetch, void (*run)(struct loop_job *), void (*don
 	loop_work(fetch->loader->c->loop, &fetch->job);
 }
 
-/* An outage goes on for as long as reads keep timing out. */
-static bool is_in_outage(const struct loader *l, uint64_t now)
-{
-	return l->usage.at_source ? l->timed_out_at || l->c->values->source.down
-	                          : l->timed_out_at && now - l->timed_out_at < l->c->timeout;
-}
-
-uint64_t obtain_deadline(struct loader *l)
-{
-	uint64_t now = clock_now();
-
-	if (!is_in_outage(l, now))
-		return now + l->c->timeout;
-	return max_u64(l->silent_since + l->c->timeout, now + min_u64(l->c->timeout / 4, MAX_LAST_TRY));
-}
-
 static void retry_or_fail(struct fetch *fetch, int status, const char *why)
 {
-	bool again = status == -EAGAIN ? !fetch->background && fetch->read.background
+	bool again = status == -EAGAIN ? !fetch->background && fetch->asked_in_background
 	                               : status == -EIO && fetch->urgent && ++fetch->attempts < ATTEMPTS;
 
 	if (status == -ETIMEDOUT) {
@@ -80,7 +62,7 @@ static void decode_done(struct loop_job *job)
 		store(fetch);
 }
 
-static void stored_bytes_came(struct fetch *fetch, int status, const char *why)
+void obtain_arrived(struct fetch *fetch, int status, const char *why)
 {
 	if (status < 0) {
 		free(fetch->encoded);
@@ -93,71 +75,13 @@ static void stored_bytes_came(struct fetch *fetch, int status, const char *why)
 	}
 }
 
-static void source_done(struct source_read *read, int status, const char *why)
+static void read_source(struct fetch *fetch, struct extent extent)
 {
-	struct fetch *fetch = container_of(read, struct fetch, read);
-	struct loader *l = fetch->loader;
-	uint64_t now = clock_now();
-
-	fetch->at_source = false;
-	l->usage.at_source--;
-	l->usage.finished_at_source++;
-	if (status == -ETIMEDOUT) {
-		l->timed_out_at = now;
-	} else if (!read->from_tier && status != -EAGAIN) {
-		l->silent_since = now;
-		l->timed_out_at = 0;
-	}
-	if (status == 0) {
-		l->c->values->fetches++;
-		l->c->values->bytes_refetched += fetch->was_read ? read->length : 0;
-		if (!read->from_tier)
-			l->transferred(l->context, &(struct transfer){read->length, fetch->since, now,
-			                                              fetch->alone, fetch->urgent});
-		metrics_stage(l->c->metrics, STAGE_SOURCE, now - fetch->since);
-		context_trace(l->c, "fetch", fetch->extent.node, 0, read->length, fetch->since, now);
-	}
-	stored_bytes_came(fetch, status, why);
-}
-
-static void read_source(struct fetch *fetch, struct extent extent, uint8_t *into)
-{
-	struct loader *l = fetch->loader;
-	char path[INDEX_PATH_SIZE];
-
 	fetch->produced = true;
-	if (!l->c->source) {
-		stored_bytes_came(fetch, -ENETDOWN, "it isn't cached, and the mount is --offline");
-		return;
-	}
-	if (!fetch->path) {
-		index_source_path(&l->c->index, extent.node, path);
-		fetch->path = mem_string(path);
-	}
-	fetch->read = (struct source_read){
-	    .path = fetch->path,
-	    .size = context_node(l->c, extent.node)->size,
-	    .version = context_node(l->c, extent.node)->version,
-	    .offset = extent.offset,
-	    .length = extent.length,
-	    .data = into,
-	    .urgent = fetch->urgent,
-	    .background = fetch->background,
-	    .next_epoch = fetch->next_epoch,
-	    .deadline = fetch->deadline,
-	    .done = source_done,
-	};
-	fetch->since = clock_now();
-	fetch->alone = !l->usage.at_source;
-	if (fetch->alone && is_in_outage(l, fetch->since)) {
-		source_wake(l->c->source);
-	} else if (fetch->alone) {
-		l->silent_since = fetch->since;
-		l->timed_out_at = 0;
-	}
-	fetch->at_source = true;
-	l->usage.at_source++;
-	source_read(l->c->source, &fetch->read);
+	if (fetch->loader->c->source)
+		transfer_start(fetch, extent);
+	else
+		obtain_arrived(fetch, -ENETDOWN, "it isn't cached, and the mount is --offline");
 }
 
 static void inner_done(struct load *load)
@@ -166,7 +90,7 @@ static void inner_done(struct load *load)
 	AUTO_FREE char *why = load->why;
 
 	fetch->produced |= load->outcome != OPEN_HIT;
-	stored_bytes_came(fetch, load->status, why);
+	obtain_arrived(fetch, load->status, why);
 }
 
 static bool needs_source(struct loader *l, struct extent extent)
@@ -190,14 +114,13 @@ static void read_container(struct fetch *fetch)
 	struct extent stored = {fetch->record.container, fetch->record.offset, fetch->record.length};
 
 	fetch->encoded = fetch->record.codec == INDEX_RAW ? NULL : mem_alloc(stored.length);
-	uint8_t *into = fetch->encoded ? fetch->encoded : fetch->data;
 	/* A page is cached decoded, so its encoded bytes needn't be as well. */
 	if (fetch->record.flags & INDEX_PAGE ? needs_source(l, stored) : obtain_should_bypass(l, stored)) {
-		read_source(fetch, stored, into);
+		read_source(fetch, stored);
 		return;
 	}
 	fetch->inner = (struct load){.extent = stored,
-	                             .data = into,
+	                             .data = fetch->encoded ? fetch->encoded : fetch->data,
 	                             .urgent = fetch->urgent,
 	                             .deadline = fetch->deadline,
 	                             .done = inner_done};
@@ -225,7 +148,7 @@ static void produce(struct fetch *fetch)
 	if (fetch->record.container)
 		read_container(fetch);
 	else
-		read_source(fetch, fetch->extent, fetch->data);
+		read_source(fetch, fetch->extent);
 }
 
 static void look_run(struct loop_job *job)
