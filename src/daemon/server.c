@@ -169,6 +169,7 @@ static int open_source_and_cache(struct server *server, struct error *error)
 	    .stats = &metrics_values(state->metrics)->source,
 	    .runtime_folder = state->runtime.folder,
 	    .mount_point = mount_point,
+	    .threads = state->threads,
 	    .patient = state->serving || options->offline,
 	};
 	int status = source_open(&source, &server->source, error);
@@ -268,6 +269,7 @@ static int start(struct server *server, struct error *error)
 
 	if (status < 0)
 		return status;
+	loop_spread(server->loop, state->threads);
 	server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	server->signal_watch = loop_watch_add(server->loop, server->signals, POLLIN, take_signal, server);
 	server->channel_watch = loop_watch_add(server->loop, server->channel, POLLIN, take_message, server);

@@ -283,6 +283,11 @@ void loop_work(struct loop *loop, struct loop_job *job)
 	pool_add(loop->pool, job);
 }
 
+void loop_spread(struct loop *loop, unsigned threads)
+{
+	pool_spread(loop->pool, threads);
+}
+
 void loop_post(struct loop *loop, struct loop_job *job)
 {
 	mailbox_post(&loop->mailbox, job);

@@ -73,5 +73,7 @@ struct loop_job {
  * threads (32 at most) join when jobs turn out to block or to pile up, so a long job doesn't hold up the
  * rest. */
 void loop_work(struct loop *loop, struct loop_job *job);
+/* Has short jobs go to this many threads in turn, and side by side as soon as there are a few. */
+void loop_spread(struct loop *loop, unsigned threads);
 /* From any thread: runs only `done`, on the loop's thread. */
 void loop_post(struct loop *loop, struct loop_job *job);

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -15,11 +16,12 @@
 #define REVIEW_PERIOD (2 * MILLISECOND)
 /* Jobs that average longer than this are taken to be blocking. */
 #define SLOW_JOB (250 * MICROSECOND)
+#define JOBS_PER_WAKE_UP 4
 #define STACK_SIZE (1 * MIB)
 
 struct worker {
 	struct pool *pool;
-	struct worker *next_idle;
+	struct list link; /* while idle */
 	pthread_t thread;
 	sem_t wake;
 };
@@ -27,6 +29,7 @@ struct worker {
 struct pool {
 	struct mailbox *box;
 	unsigned max_threads, cpus;
+	unsigned spread; /* how many threads take turns */
 	bool jobs_block;
 
 	/* Only the loop's thread uses these. */
@@ -37,7 +40,7 @@ struct pool {
 
 	pthread_mutex_t lock; /* guards the rest */
 	struct job_queue waiting;
-	struct worker *idle; /* a stack, so that the warmest thread is woken */
+	struct list idle; /* the first is woken next */
 	unsigned active;
 	uint64_t taken; /* since the last review */
 	bool stopping;
@@ -86,14 +89,14 @@ void job_queue_finish(struct job_queue *jobs)
 		job->done(job);
 }
 
-static void mailbox_put(struct mailbox *box, struct loop_job *job)
+void mailbox_put(struct mailbox *box, struct loop_job *job)
 {
 	pthread_mutex_lock(&box->lock);
 	queue_push(&box->jobs, job);
 	pthread_mutex_unlock(&box->lock);
 }
 
-static void mailbox_notify(struct mailbox *box)
+void mailbox_notify(struct mailbox *box)
 {
 	pthread_mutex_lock(&box->lock);
 	bool needed = box->asleep && box->jobs.first;
@@ -147,8 +150,8 @@ static struct loop_job *worker_next_job(struct worker *worker)
 	pthread_mutex_lock(&pool->lock);
 	while (!pool->stopping && !(job = queue_pop(&pool->waiting))) {
 		pool->active--;
-		worker->next_idle = pool->idle;
-		pool->idle = worker;
+		/* Where threads don't take turns, the warmest is the cheapest to wake. */
+		(pool->spread > 1 ? list_append : list_prepend)(&pool->idle, &worker->link);
 		pthread_mutex_unlock(&pool->lock);
 		mailbox_notify(pool->box);
 		while (sem_wait(&worker->wake) < 0)
@@ -174,8 +177,10 @@ static void *worker_main(void *argument)
 	return NULL;
 }
 
-static int start_thread(struct worker *worker)
+int pool_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, const char *name,
+                      unsigned number)
 {
+	char title[16];
 	pthread_attr_t attributes;
 	sigset_t all, before;
 
@@ -183,11 +188,25 @@ static int start_thread(struct worker *worker)
 	pthread_attr_setstacksize(&attributes, STACK_SIZE);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int status = pthread_create(&worker->thread, &attributes, worker_main, worker);
+	int status = pthread_create(thread, &attributes, run, argument);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	pthread_attr_destroy(&attributes);
+	snprintf(title, sizeof(title), "%s-%u", name, number);
+	if (status == 0)
+		pthread_setname_np(*thread, title);
 	return -status;
+}
+
+/* The lock is held. */
+static struct worker *take_idle(struct pool *pool)
+{
+	if (list_empty(&pool->idle))
+		return NULL;
+	struct worker *worker = list_first(&pool->idle, struct worker, link);
+
+	list_remove(&worker->link);
+	return worker;
 }
 
 static void start_worker(struct pool *pool)
@@ -196,7 +215,8 @@ static void start_worker(struct pool *pool)
 
 	worker->pool = pool;
 	sem_init(&worker->wake, 0, 0);
-	int status = start_thread(worker);
+	int status = pool_start_thread(&worker->thread, worker_main, worker,
+	                               pool->jobs_block ? "file" : "pool", pool->started + 1);
 
 	if (status == 0) {
 		pool->started++;
@@ -209,10 +229,8 @@ static void start_worker(struct pool *pool)
 	/* Make do with the threads there are. */
 	pool->max_threads = pool->started;
 	pthread_mutex_lock(&pool->lock);
-	worker = pool->idle;
-	if (worker)
-		pool->idle = worker->next_idle;
-	else
+	worker = take_idle(pool);
+	if (!worker)
 		pool->active--;
 	pthread_mutex_unlock(&pool->lock);
 	if (worker)
@@ -223,13 +241,11 @@ static void start_worker(struct pool *pool)
 static void add_worker(struct pool *pool)
 {
 	pthread_mutex_lock(&pool->lock);
-	struct worker *worker = pool->idle;
+	bool too_few = pool->started < min_u64(pool->spread, pool->max_threads);
+	struct worker *worker = pool->waiting.first && !too_few ? take_idle(pool) : NULL;
 	bool possible = pool->waiting.first && (worker || pool->started < pool->max_threads);
 
-	if (possible) {
-		pool->active++;
-		pool->idle = worker ? worker->next_idle : NULL;
-	}
+	pool->active += possible;
 	pthread_mutex_unlock(&pool->lock);
 	if (possible && worker)
 		sem_post(&worker->wake);
@@ -268,13 +284,21 @@ uint64_t pool_submit(struct pool *pool)
 	if (!backlog)
 		pool->reviewed_at = 0;
 	else if (!pool->jobs_block)
-		wanted = workers_wanted(pool);
+		wanted = max_u64(workers_wanted(pool),
+		                 minus_u64(min_u64(backlog / JOBS_PER_WAKE_UP, pool->spread), pool->active));
 	wanted = min_u64(min_u64(wanted, backlog), pool->max_threads - pool->active);
 	pthread_mutex_unlock(&pool->lock);
 
 	for (size_t i = 0; i < wanted; i++)
 		add_worker(pool);
 	return pool->reviewed_at ? REVIEW_PERIOD : UINT64_MAX;
+}
+
+void pool_spread(struct pool *pool, unsigned threads)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->spread = threads;
+	pthread_mutex_unlock(&pool->lock);
 }
 
 void pool_add(struct pool *pool, struct loop_job *job)
@@ -292,6 +316,7 @@ struct pool *pool_new(struct mailbox *box, unsigned max_threads, bool jobs_block
 	pool->jobs_block = jobs_block;
 	pool->cpus = sched_getaffinity(0, sizeof(cpus), &cpus) == 0 ? CPU_COUNT(&cpus) : max_threads;
 	pool->workers = mem_zero(max_threads, sizeof(*pool->workers));
+	list_init(&pool->idle);
 	pthread_mutex_init(&pool->lock, NULL);
 	return pool;
 }

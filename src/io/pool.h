@@ -24,6 +24,9 @@ struct mailbox {
 
 /* From any thread. */
 void mailbox_post(struct mailbox *box, struct loop_job *job);
+/* The same in two steps, for a caller that knows that the loop will outlive both. */
+void mailbox_put(struct mailbox *box, struct loop_job *job);
+void mailbox_notify(struct mailbox *box);
 /* Says whether the loop may sleep, and if so has the next ring wake it. */
 bool mailbox_allow_sleep(struct mailbox *box);
 /* The loop is awake: takes what has arrived. */
@@ -37,10 +40,16 @@ struct pool;
 struct pool *pool_new(struct mailbox *box, unsigned max_threads, bool jobs_block);
 /* Waits for running jobs, and drops the rest. */
 void pool_free(struct pool *pool);
+void pool_spread(struct pool *pool, unsigned threads);
 void pool_add(struct pool *pool, struct loop_job *job);
 /* Hands over what was added, and sets more threads to work if need be. Returns the nanoseconds within which
  * it wants to be called again, or UINT64_MAX. */
 uint64_t pool_submit(struct pool *pool);
+
+/* A thread like the pool's, with a small stack and no signals, called `name`-`number`. Returns 0 or -errno.
+ */
+int pool_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, const char *name,
+                      unsigned number);
 
 /* For a driver with a pool of its own. */
 struct mailbox *loop_mailbox(struct loop *loop);

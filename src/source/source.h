@@ -31,6 +31,7 @@ struct source_config {
 	struct source_stats *stats;
 	const char *runtime_folder; /* private to this mount and its user; holds an ssh master's socket */
 	const char *mount_point;    /* for naming `mdsfs reconnect DIR`; may be NULL */
+	unsigned threads;           /* above 1, it may move bytes on that many threads of its own */
 	bool patient;
 	bool quiet; /* the owner reports an outage, so the log needn't */
 };

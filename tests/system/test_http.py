@@ -75,16 +75,40 @@ def test_other_servers_listings(tree, start, web_mount, command):
     harness.assert_same_tree(web_mount(server.url("data/")).dir, tree)
 
 
-def test_connections_are_kept_and_bounded(tmp_path, nginx, web_mount):
+@pytest.mark.threads
+@pytest.mark.parametrize("limit, threads", [(8, 0), (27, 3)])
+def test_connections_are_kept_and_bounded(tmp_path, nginx, web_mount, limit, threads):
     tree = harness.make_tree(tmp_path / "root", files=400, size=100)
     server = nginx(tree)
-    mounted = web_mount(server.url(), "--connections=8")
+    mounted = web_mount(server.url(), f"--connections={limit}")
     mounted.command("warm")
     harness.assert_same_tree(mounted.dir, tree)
-    assert len({connection for connection, *_ in server.requests()}) <= 8
-    assert mounted.stats()["bytes_fetched"] == 400 * 100
+    stats = mounted.stats()
+    assert stats["source"]["connections"] == len({connection for connection, *_ in server.requests()}) <= limit
+    assert stats["bytes_fetched"] == 400 * 100
+    names = [path.read_text() for path in Path(f"/proc/{stats['pid']}/task").glob("*/comm")]
+    assert sum(name.startswith("http-") for name in names) == threads
 
 
+def test_connections_go_to_every_address_of_a_name(tmp_path, nginx, http_support):
+    if harness.run("unshare", "--mount", "true", check=False).returncode:
+        pytest.skip("needs a mount namespace, for a hosts file of its own")
+    tree, addresses = harness.make_tree(tmp_path / "root", files=200, size=100), ["127.0.0.2", "127.0.0.3"]
+    port, log = harness.free_port(), tmp_path / "addresses"
+    listen = "".join(f"listen {address}:{port};" for address in addresses)
+    nginx(tree, f"{listen} access_log {log} address; keepalive_requests 4;", "log_format address $server_addr;")
+    (tmp_path / "hosts").write_text("".join(f"{address} store.test\n" for address in addresses))
+    script = 'mount --bind "$0" /etc/hosts && exec "$@"'
+    harness.mdsfs(
+        *("run", f"http://store.test:{port}/", tmp_path / "mnt", "--no-fuse", "--no-hook", "--threads=1"),
+        *("--cache-dir", tmp_path / "cache", "--", harness.MDSFS, "warm", tmp_path / "mnt"),
+        prefix=["unshare", "--mount", "sh", "-c", script, tmp_path / "hosts"],
+        env={**stores.isolated_environment(), "RESOLV_MULTI": "on"},
+    )
+    assert set(log.read_text().split()) == set(addresses)
+
+
+@pytest.mark.threads
 def test_one_file_mounts_as_a_folder_and_comes_in_parts(tmp_path, nginx, web_mount):
     tree = harness.write_files(tmp_path / "root", {"big file.bin": LARGE})
     server = nginx(tree)
@@ -100,6 +124,7 @@ def test_a_dangling_link_is_listed_and_fails_to_open(tree, start, web_mount):
         (mounted.dir / "gone.jpg").read_bytes()
 
 
+@pytest.mark.threads
 def test_a_server_that_ignores_range(tmp_path, nginx, web_mount):
     tree = harness.write_files(tmp_path / "root", {"big": LARGE * 4})
     mounted = web_mount(nginx(tree, "max_ranges 0;").url(), "--no-fill")
@@ -158,6 +183,7 @@ def test_mistakes_get_a_sentence(tree, tmp_path, nginx, refusal):
     assert "line 2" in manifest("c0/0.bin\n../secret\n")
 
 
+@pytest.mark.threads
 def test_a_changed_or_missing_file_is_stale_until_a_refresh(tree, nginx, web_mount):
     mounted = web_mount(nginx(tree).url(), "--no-fill")
     (tree / "c0/0.bin").write_bytes(bytes(3000))
@@ -171,6 +197,7 @@ def test_a_changed_or_missing_file_is_stale_until_a_refresh(tree, nginx, web_mou
     harness.assert_same_tree(mounted.dir, tree)
 
 
+@pytest.mark.threads
 def test_certificates_are_verified(tree, nginx, web_mount, refusal):
     plain = nginx(tree)
     server = nginx(tree, f"location /plain/ {{ return 302 {plain.url()}; }}", tls=True)

@@ -48,6 +48,7 @@ def linked(request, tree, relay, web_mount):
     return link, lambda *options, **settings: web_mount(*place, *options, env=stores.KEYS, **settings)
 
 
+@pytest.mark.threads
 def test_the_link_drops_is_cut_and_the_server_process_is_killed(linked, tree, reader):
     link, mount = linked
     mounted = mount("--no-fill", may_restart=True)
@@ -66,6 +67,7 @@ def test_the_link_drops_is_cut_and_the_server_process_is_killed(linked, tree, re
     assert mounted.log().count("connection lost") == mounted.log().count("reconnected") == 1
 
 
+@pytest.mark.threads
 def test_a_silent_link_gives_eio_at_the_timeout_and_then_recovers(linked, tree):
     link, mount = linked
     mounted = mount("--no-fill", "--timeout=2s")
@@ -135,6 +137,7 @@ def mock_mount(request, web_mount):
     return make
 
 
+@pytest.mark.threads
 def test_every_request_first_meets_some_nonsense(tree, start, mock_mount):
     tries, generator = collections.Counter(), random.Random(0)
 
@@ -154,6 +157,7 @@ def test_every_request_first_meets_some_nonsense(tree, start, mock_mount):
     assert min(count for (method, _), count in tries.items() if method == "GET") > 1
 
 
+@pytest.mark.threads
 def test_short_ranges_and_cuts_are_continued_and_wrong_ranges_refused(tree, start, mock_mount):
     large = (tree / "large").read_bytes()
     store = start(MockStore, {"short": large, "cut": large, "wrong": large})

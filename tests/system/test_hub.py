@@ -186,6 +186,7 @@ def test_refusals_say_which_it_may_be(start, refusal):
     assert "check --endpoint and HF_ENDPOINT" in sentence()
 
 
+@pytest.mark.threads
 def test_a_shard_is_resolved_once_until_its_link_expires(start, web_mount):
     hub = start(Hub, {"shard.bin": LARGE})
     mounted = web_mount(SOURCE, "--no-fill", env=hub.env)
@@ -199,6 +200,7 @@ def test_a_shard_is_resolved_once_until_its_link_expires(start, web_mount):
 
 
 @pytest.mark.parametrize("links", ["last", "work once", "expire into a login page"])
+@pytest.mark.threads
 def test_any_web_servers_links_are_reused(start, web_mount, links):
     other, used = start(MockStore, {"shard": LARGE}), set()
 

@@ -15,7 +15,8 @@
 #include "source/http/links.h"
 #include "source/http/pace.h"
 
-#define DEFAULT_CONNECTIONS 256
+#define DEFAULT_CONNECTIONS 256 /* at least */
+#define CONNECTIONS_PER_THREAD 128
 #define MAX_CONNECTIONS 4096
 #define OLD_SERVER_CONNECTIONS 5 /* the listen queue of Python's http.server */
 #define ENGINE_DESCRIPTORS 100
@@ -309,9 +310,9 @@ static void refused(struct http_request *request, const char *location)
 	}
 }
 
-static enum http_flow on_began(struct http_request *request)
+/* On the attempt's thread. */
+static enum http_flow examine(struct http_request *request)
 {
-	struct http_client *client = request->client;
 	struct http_response *response = &request->response;
 
 	if (response->stored_encoded && !response->encoded && request->coding == HTTP_AS_STORED &&
@@ -319,17 +320,21 @@ static enum http_flow on_began(struct http_request *request)
 		request->accepts_gzip = request->again = true;
 		return HTTP_ENOUGH;
 	}
-	if (request->location && client->service->version_header)
+	if (request->location && request->client->service->version_header)
 		response->etag = request->linked_version;
-	client->redirects_files |= request->location && request->receive && !response->html;
-	enum http_flow flow = request->begin ? request->begin(request) : HTTP_MORE;
+	return request->begin ? request->begin(request) : HTTP_MORE;
+}
 
+static void on_began(struct http_request *request, enum http_flow flow)
+{
+	if (request->again)
+		return;
+	request->client->redirects_files |= request->location && request->receive && !request->response.html;
 	if (flow == HTTP_ENOUGH && request->reused) { /* the fault may be the link's */
 		forget_link(request);
 		request->again = true;
 	}
 	end_resolving(request, flow != HTTP_ENOUGH);
-	return flow;
 }
 
 static void on_finished(struct http_request *request, const struct transport_result *result)
@@ -461,9 +466,8 @@ static struct http_request *choose(struct http_client *client, struct http_reque
 	return best ? best : first;
 }
 
-static void on_start(struct loop_timer *timer)
+static void start_what_may(struct http_client *client)
 {
-	struct http_client *client = container_of(timer, struct http_client, starter);
 	uint64_t now = clock_now();
 	struct http_request *request;
 
@@ -474,7 +478,7 @@ static void on_start(struct loop_timer *timer)
 			if (!evict_paused(client))
 				return;
 		} else if (when > now) {
-			loop_timer_start(client->config.loop, timer, when - now);
+			loop_timer_start(client->config.loop, &client->starter, when - now);
 			return;
 		} else if (!start(client, choose(client, request))) {
 			return;
@@ -482,10 +486,18 @@ static void on_start(struct loop_timer *timer)
 	}
 }
 
+static void on_start(struct loop_timer *timer)
+{
+	struct http_client *client = container_of(timer, struct http_client, starter);
+
+	start_what_may(client);
+	transport_flush(client->transport);
+}
+
 /* The limit doubles after a stall, in case the server is only slow to begin, as with a huge listing. */
 static bool stalled(const struct http_request *request, uint64_t now)
 {
-	uint64_t silence = now - request->heard;
+	uint64_t silence = minus_u64(now, request->heard);
 	uint64_t limit = clamp_u64(request->timeout / 4, SECOND, STALL);
 
 	if (transport_paused(request))
@@ -507,7 +519,8 @@ static void end_stall(struct http_request *request, uint64_t now)
 	stop_attempt(request);
 	request->stalls++;
 	transport_distrust(request->client->transport);
-	error_set(&why, 0, "the server sent nothing for %s", units_duration(now - request->heard).text);
+	error_set(&why, 0, "the server sent nothing for %s",
+	          units_duration(minus_u64(now, request->heard)).text);
 	unreachable(request, -ETIMEDOUT, why.text);
 }
 
@@ -528,12 +541,13 @@ static void on_watchdog(struct loop_timer *timer)
 	struct http_request *request;
 	struct list overdue;
 
+	transport_update_stats(client->transport);
 	list_init(&overdue);
 	list_for_each (link, &client->running) {
 		request = container_of(link, struct http_request, link);
 		/* A long download shows that the server works. */
-		if (http_code_is_success(request->response.code))
-			client->last_success = max_u64(client->last_success, request->heard);
+		if (transport_succeeding(request))
+			client->last_success = max_u64(client->last_success, min_u64(request->heard, now));
 		if (stalled(request, now))
 			move_to(&overdue, request);
 	}
@@ -612,11 +626,12 @@ bool http_client_reached(const struct http_client *client)
 	return client->reached;
 }
 
-static unsigned connection_limit(const struct source_options *options, const struct http_service *service)
+static unsigned connection_limit(const struct source_config *config, const struct http_service *service)
 {
-	uint64_t wanted = options->connections   ? options->connections
-	                  : service->connections ? service->connections
-	                                         : DEFAULT_CONNECTIONS;
+	uint64_t usual = max_u64(DEFAULT_CONNECTIONS, (uint64_t)config->threads * CONNECTIONS_PER_THREAD);
+	uint64_t wanted = config->options->connections ? config->options->connections
+	                  : service->connections       ? service->connections
+	                                               : usual;
 	struct rlimit files = {.rlim_cur = RLIM_INFINITY};
 
 	getrlimit(RLIMIT_NOFILE, &files);
@@ -631,8 +646,10 @@ int http_client_new(const struct source_config *config, struct http_service *ser
 	    .loop = config->loop,
 	    .stats = config->stats,
 	    .ca_file = ca_file,
-	    .connections = connection_limit(config->options, service),
+	    .connections = connection_limit(config, service),
 	    .no_proxy = service->is_child,
+	    .threads = config->threads,
+	    .examine = examine,
 	    .began = on_began,
 	    .finished = on_finished,
 	};

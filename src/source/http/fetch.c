@@ -14,9 +14,13 @@ struct attempt {
 	int status;
 };
 
-static enum http_flow on_began(struct http_request *request UNUSED)
+static enum http_flow examine(struct http_request *request UNUSED)
 {
 	return HTTP_MORE;
+}
+
+static void on_began(struct http_request *request UNUSED, enum http_flow flow UNUSED)
+{
 }
 
 static void on_finished(struct http_request *request, const struct transport_result *result)
@@ -61,6 +65,7 @@ int http_fetch(const struct http_fetch *fetch, struct buffer *body, struct error
 	    .ca_file = fetch->ca_file,
 	    .connections = 1,
 	    .no_proxy = fetch->no_proxy,
+	    .examine = examine,
 	    .began = on_began,
 	    .finished = on_finished,
 	};

@@ -1,6 +1,7 @@
 #include "source/http/reader.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -34,7 +35,7 @@ struct download {
 	struct list link;
 	struct http_reader *reader;
 	struct source_read *read;
-	uint64_t version; /* as listed, or else as first seen */
+	_Atomic uint64_t version; /* as listed, or else as first seen by any part's thread */
 	size_t count, unfinished;
 	struct part parts[];
 };
@@ -57,11 +58,15 @@ static enum finding examine(const struct part *part)
 static enum http_flow on_begin(struct http_request *request)
 {
 	struct part *part = container_of(request, struct part, request);
+	uint64_t unknown = HTTP_ANY_VERSION;
 
 	part->finding = examine(part);
 	part->position = request->response.code == 206 ? request->response.start : 0;
-	if (part->finding == AS_ASKED && part->download->version == HTTP_ANY_VERSION)
-		part->download->version = http_response_version(&request->response);
+	/* Another part may have seen a version since. */
+	if (part->finding == AS_ASKED &&
+	    !atomic_compare_exchange_strong(&part->download->version, &unknown,
+	                                    http_response_version(&request->response)))
+		part->finding = examine(part);
 	return part->finding == AS_ASKED ? HTTP_MORE : HTTP_ENOUGH;
 }
 
@@ -71,7 +76,7 @@ static enum http_flow on_receive(struct http_request *request, const char *data,
 	const struct source_read *read = part->download->read;
 	uint64_t copied = sequential_copy(read, part->next, part->end, part->position, data, size);
 
-	part->download->reader->stats->bytes += copied;
+	transport_count(request, copied);
 	part->position += size;
 	part->next += copied;
 	if (part->next < part->end) {

@@ -29,9 +29,12 @@ struct http_request {
 	const struct buffer *upload; /* the body to send with `method`, or NULL; the service names its type */
 	uint64_t file_key; /* 0, or the same for all requests for one version of a file: see links.h */
 	enum http_coding coding;
-	bool head, urgent, may_pause;
+	bool head, may_pause;
+	_Atomic bool urgent;
 	/* Optional, and only for a success; without `receive` the body goes into `body`. They start over
-	 * with each attempt. They may start timers, and must call nothing in client.h. */
+	 * with each attempt. They must call nothing in client.h. With `may_pause` they run on the loop's
+	 * thread, and may start timers; otherwise on any thread, so they touch only what is this request's.
+	 */
 	enum http_flow (*begin)(struct http_request *request);
 	enum http_flow (*receive)(struct http_request *request, const char *data, size_t size);
 	/* Status 0 means a success, as in http_code_is_success. May submit the request again, or free it. */
@@ -49,7 +52,8 @@ struct http_request {
 	struct http_handle *handle; /* while an attempt runs */
 	struct list link;
 	struct loop_timer backoff;
-	uint64_t deadline, started, heard;
+	uint64_t deadline, started;
+	_Atomic uint64_t heard;
 	uint64_t resumed_at;     /* range_start, when the attempt began */
 	uint64_t linked_version; /* from the service's `version_header` */
 	unsigned failures, stalls, redirects;

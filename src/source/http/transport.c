@@ -1,45 +1,60 @@
+/* An attempt runs in a lane: a pool of connections on the client's own loop, or on a thread. A handle is set
+ * up and judged on the client's loop, and in between belongs to its lane, as does the request's response. */
 #include "source/http/transport.h"
 
-#include <curl/curl.h>
 #include <errno.h>
-#include <poll.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "io/loop-thread.h"
+#include "source/http/multi.h"
 
 #define RECEIVE_BUFFER (120 * KIB) /* allocated for each request, so below malloc's threshold for mmap */
 #define MAX_BODY GIB
 #define MAX_REFUSAL (64 * KIB)
 #define SYN_RETRY_MICROSECONDS 1000000
+#define MIN_LANE_CONNECTIONS 8
+/* A lane gets this many small attempts in a row, which then share its wake-ups. */
+#define LANE_TURN 16
+#define SMALL_ATTEMPT (128 * KIB)
+
+struct lane {
+	struct transport *transport;
+	struct loop_thread *thread; /* NULL for the client's own loop */
+	struct multi *multi;
+	struct list idle;
+	unsigned running, limit;
+	_Atomic uint64_t bytes; /* counted on its thread, and not yet in the statistics */
+};
 
 struct transport {
 	struct transport_config config;
 	char *ca_file, *ca_folder;
-	CURLM *multi;
-	CURLSH *tls_sessions;
-	struct loop_timer timer;
-	struct list idle, sockets;
-	uint64_t distrusted; /* when, or 0 */
+	uint64_t distrusted;   /* when, or 0 */
+	struct lane *current;  /* whose turn it is */
+	uint64_t turn_used;    /* in small attempts */
+	unsigned away;         /* handles that have yet to come back from a thread */
+	unsigned thread_count; /* lanes[0] is on the client's loop, and the threads' follow */
+	struct lane lanes[];
 };
 
 struct http_handle {
 	struct list link;
-	struct transport *transport;
+	struct lane *lane;
 	CURL *easy;
-	struct http_request *request;
+	struct http_request *request; /* NULL once the attempt is stopped */
 	struct curl_slist *headers;
-	bool in_body, paused, enough, too_large;
+	struct loop_job journey, news; /* to the lane and back; `began`, ahead of that */
+	CURLcode code;
+	enum http_flow verdict; /* on the header of a success */
+	bool added, in_body, paused, enough, too_large;
+	bool watched, announced; /* `began` can't wait for the end; it has been called */
+	atomic_bool succeeding;  /* that header has come */
 	char complaint[CURL_ERROR_SIZE];
-};
-
-struct watched_socket {
-	struct list link;
-	struct transport *transport;
-	struct loop_watch *watch;
-	int fd;
 };
 
 static bool succeeded(const struct http_response *response)
@@ -53,6 +68,32 @@ static void keep_header(struct buffer *headers, const char *line, size_t length)
 		length--;
 	if (headers->size < MAX_REFUSAL)
 		buffer_printf(headers, "%.*s%c", (int)length, line, '\0');
+}
+
+static void announce(struct http_handle *handle)
+{
+	if (handle->request && handle->succeeding && !handle->announced) {
+		handle->announced = true;
+		handle->lane->transport->config.began(handle->request, handle->verdict);
+	}
+}
+
+static void on_news(struct loop_job *job)
+{
+	announce(container_of(job, struct http_handle, news));
+}
+
+static void begin_success(struct http_handle *handle)
+{
+	struct lane *lane = handle->lane;
+
+	handle->verdict = lane->transport->config.examine(handle->request);
+	handle->enough = handle->verdict == HTTP_ENOUGH;
+	handle->succeeding = true;
+	if (!lane->thread)
+		announce(handle);
+	else if (handle->watched)
+		loop_thread_reply(lane->thread, &handle->news, true);
 }
 
 static size_t on_header(char *line, size_t one UNUSED, size_t length, void *context)
@@ -71,7 +112,7 @@ static size_t on_header(char *line, size_t one UNUSED, size_t length, void *cont
 	request->heard = clock_now();
 	handle->in_body = request->response.code >= 200;
 	if (succeeded(&request->response))
-		handle->enough = handle->transport->config.began(request) == HTTP_ENOUGH;
+		begin_success(handle);
 	return handle->enough ? 0 : length;
 }
 
@@ -86,10 +127,11 @@ static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
 	} else if (request->receive) {
 		enum http_flow flow = request->receive(request, data, size);
 
-		handle->paused = flow == HTTP_PAUSE;
 		handle->enough = flow == HTTP_ENOUGH;
-		if (handle->paused)
+		if (flow == HTTP_PAUSE) {
+			handle->paused = true;
 			return CURL_WRITEFUNC_PAUSE;
+		}
 		return handle->enough ? 0 : size;
 	}
 	handle->too_large = request->body.size > MAX_BODY;
@@ -99,27 +141,10 @@ static size_t on_body(char *data, size_t one UNUSED, size_t size, void *context)
 	return size;
 }
 
-static curl_socket_t open_socket(void *context, curlsocktype purpose UNUSED, struct curl_sockaddr *address)
-{
-	struct transport *transport = context;
-	int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
-
-	if (fd >= 0)
-		transport->config.stats->connections++;
-	return fd;
-}
-
-static int close_socket(void *context, curl_socket_t fd)
-{
-	struct transport *transport = context;
-
-	transport->config.stats->connections--;
-	return close(fd);
-}
-
 static void explain(const struct http_handle *handle, CURLcode code, struct transport_result *result)
 {
 	const char *detail = *handle->complaint ? handle->complaint : curl_easy_strerror(code);
+	const char *ca_file = handle->lane->transport->ca_file;
 	long cause = 0;
 
 	result->outcome = TRANSPORT_UNREACHABLE;
@@ -150,9 +175,8 @@ static void explain(const struct http_handle *handle, CURLcode code, struct tran
 		              detail);
 		break;
 	case CURLE_SSL_CACERT_BADFILE:
-		result->status =
-		    error_set(&result->why, -EINVAL, "%s holds no certificate in PEM format",
-		              handle->transport->ca_file ? handle->transport->ca_file : "the CA file");
+		result->status = error_set(&result->why, -EINVAL, "%s holds no certificate in PEM format",
+		                           ca_file ? ca_file : "the CA file");
 		break;
 	case CURLE_SSL_CONNECT_ERROR:
 		result->outcome = TRANSPORT_BROKEN;
@@ -186,7 +210,7 @@ static curl_off_t microseconds_until(const struct http_handle *handle, CURLINFO 
 
 static void note_timing(const struct http_handle *handle, struct transport_result *result)
 {
-	struct source_stats *stats = handle->transport->config.stats;
+	struct source_stats *stats = handle->lane->transport->config.stats;
 	curl_off_t answer = microseconds_until(handle, CURLINFO_STARTTRANSFER_TIME_T) -
 	                    microseconds_until(handle, CURLINFO_PRETRANSFER_TIME_T);
 	curl_off_t connect = microseconds_until(handle, CURLINFO_CONNECT_TIME_T) -
@@ -198,11 +222,58 @@ static void note_timing(const struct http_handle *handle, struct transport_resul
 	    connect >= SYN_RETRY_MICROSECONDS && (uint64_t)connect * MICROSECOND > 4 * stats->round_trip;
 }
 
-static void finish(struct http_handle *handle, CURLcode code)
+void transport_count(struct http_request *request, uint64_t bytes)
 {
+	struct lane *lane = request->handle->lane;
+
+	if (lane->thread)
+		lane->bytes += bytes;
+	else
+		lane->transport->config.stats->bytes += bytes;
+}
+
+void transport_update_stats(struct transport *transport)
+{
+	struct source_stats *stats = transport->config.stats;
+	uint64_t connections = 0;
+
+	for (struct lane *lane = transport->lanes; lane <= transport->lanes + transport->thread_count;
+	     lane++) {
+		connections += multi_connections(lane->multi);
+		if (lane->bytes)
+			stats->bytes += atomic_exchange(&lane->bytes, 0);
+	}
+	stats->connections = connections;
+}
+
+static void detach(struct http_handle *handle)
+{
+	handle->lane->running--;
+	handle->request->handle = NULL;
+	handle->request = NULL;
+	transport_update_stats(handle->lane->transport);
+}
+
+static void recycle(struct http_handle *handle)
+{
+	curl_slist_free_all(handle->headers);
+	handle->headers = NULL;
+	if (handle->paused) { /* it still holds bytes, which the next request must not get */
+		curl_easy_cleanup(handle->easy);
+		free(handle);
+	} else {
+		list_prepend(&handle->lane->idle, &handle->link);
+	}
+}
+
+static void finish(struct http_handle *handle)
+{
+	struct transport *transport = handle->lane->transport;
 	struct http_request *request = handle->request;
 	struct transport_result result = {.outcome = TRANSPORT_ANSWERED};
+	CURLcode code = handle->code;
 
+	announce(handle);
 	if (handle->too_large) {
 		result.outcome = TRANSPORT_UNUSABLE;
 		result.status =
@@ -217,77 +288,49 @@ static void finish(struct http_handle *handle, CURLcode code)
 		note_timing(handle, &result);
 		curl_easy_getinfo(handle->easy, CURLINFO_REDIRECT_URL, &result.redirect);
 	}
-	transport_stop(request);
-	handle->transport->config.finished(request, &result);
+	detach(handle);
+	recycle(handle);
+	transport->config.finished(request, &result);
 }
 
-static void drive(struct transport *transport, curl_socket_t fd, int events)
+static void on_return(struct loop_job *job)
 {
-	int count;
-	CURLMsg *message;
+	struct http_handle *handle = container_of(job, struct http_handle, journey);
 
-	curl_multi_socket_action(transport->multi, fd, events, &count);
-	while ((message = curl_multi_info_read(transport->multi, &count))) {
-		char *handle;
-
-		curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &handle);
-		finish((struct http_handle *)handle, message->data.result);
-	}
-}
-
-static void on_ready(void *context, unsigned events)
-{
-	struct watched_socket *watched = context;
-
-	drive(watched->transport, watched->fd,
-	      (events & (POLLIN | POLLHUP | POLLERR) ? CURL_CSELECT_IN : 0) |
-	          (events & (POLLOUT | POLLERR) ? CURL_CSELECT_OUT : 0));
-}
-
-static void on_timer(struct loop_timer *timer)
-{
-	drive(container_of(timer, struct transport, timer), CURL_SOCKET_TIMEOUT, 0);
-}
-
-static void unwatch(struct watched_socket *watched)
-{
-	loop_watch_remove(watched->watch);
-	list_remove(&watched->link);
-	free(watched);
-}
-
-static int watch_socket(CURL *easy UNUSED, curl_socket_t fd, int what, void *context, void *known)
-{
-	struct transport *transport = context;
-	struct watched_socket *watched = known;
-	unsigned events = (what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0);
-
-	if (what == CURL_POLL_REMOVE) {
-		if (watched)
-			unwatch(watched);
-	} else if (watched) {
-		loop_watch_change(watched->watch, events);
-	} else {
-		watched = mem_new(struct watched_socket);
-		watched->transport = transport;
-		watched->fd = fd;
-		watched->watch = loop_watch_add(transport->config.loop, fd, events, on_ready, watched);
-		list_append(&transport->sockets, &watched->link);
-		curl_multi_assign(transport->multi, fd, watched);
-	}
-	return 0;
-}
-
-static int set_timer(CURLM *multi UNUSED, long milliseconds, void *context)
-{
-	struct transport *transport = context;
-
-	if (milliseconds < 0)
-		loop_timer_stop(transport->config.loop, &transport->timer);
+	handle->lane->transport->away--;
+	if (handle->request)
+		finish(handle);
 	else
-		loop_timer_start(transport->config.loop, &transport->timer,
-		                 (uint64_t)milliseconds * MILLISECOND);
-	return 0;
+		recycle(handle);
+}
+
+static void send_back(struct http_handle *handle)
+{
+	handle->added = false;
+	handle->journey.done = on_return;
+	loop_thread_reply(handle->lane->thread, &handle->journey, handle->request->urgent);
+}
+
+static void on_ended(CURL *easy, CURLcode code)
+{
+	char *private;
+
+	curl_easy_getinfo(easy, CURLINFO_PRIVATE, &private);
+	struct http_handle *handle = (struct http_handle *)private;
+
+	handle->code = code;
+	if (handle->lane->thread)
+		send_back(handle);
+	else
+		finish(handle);
+}
+
+static void on_arrival(struct loop_job *job)
+{
+	struct http_handle *handle = container_of(job, struct http_handle, journey);
+
+	handle->added = true;
+	multi_add(handle->lane->multi, handle->easy);
 }
 
 static void set_trust(const struct transport *transport, CURL *easy)
@@ -299,12 +342,14 @@ static void set_trust(const struct transport *transport, CURL *easy)
 		curl_easy_setopt(easy, CURLOPT_CAPATH, transport->ca_folder);
 }
 
-static struct http_handle *new_handle(struct transport *transport)
+static struct http_handle *new_handle(struct lane *lane)
 {
+	const struct transport *transport = lane->transport;
 	struct http_handle *handle = mem_new(struct http_handle);
-	CURL *easy = handle->easy = curl_easy_init();
+	CURL *easy = handle->easy = multi_new_handle(lane->multi);
 
-	handle->transport = transport;
+	handle->lane = lane;
+	handle->news.done = on_news;
 	list_init(&handle->link);
 	curl_easy_setopt(easy, CURLOPT_PRIVATE, handle);
 	curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, handle->complaint);
@@ -312,11 +357,6 @@ static struct http_handle *new_handle(struct transport *transport)
 	curl_easy_setopt(easy, CURLOPT_HEADERDATA, handle);
 	curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
 	curl_easy_setopt(easy, CURLOPT_WRITEDATA, handle);
-	curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-	curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, transport);
-	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
-	curl_easy_setopt(easy, CURLOPT_CLOSESOCKETDATA, transport);
-	curl_easy_setopt(easy, CURLOPT_SHARE, transport->tls_sessions);
 	curl_easy_setopt(easy, CURLOPT_USERAGENT, PACKAGE_NAME "/" PACKAGE_VERSION);
 	/* HTTP/2 would put every request behind one TCP window, and on one machine of a store. */
 	curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -383,42 +423,93 @@ static void refuse_distrusted_connections(const struct transport *transport, CUR
 #endif
 }
 
+/* The client runs no more attempts than the lanes' limits add up to, so the least busy lane has space. */
+static struct lane *choose_lane(struct transport *transport, const struct http_request *request)
+{
+	struct lane *lane = transport->current;
+
+	if (!transport->thread_count || request->may_pause)
+		return transport->lanes;
+	if (transport->turn_used >= LANE_TURN || lane->running >= lane->limit) {
+		size_t last = (size_t)(lane - transport->lanes);
+
+		for (size_t i = 0; i < transport->thread_count; i++) {
+			struct lane *next = &transport->lanes[1 + (last + i) % transport->thread_count];
+
+			if (i == 0 || next->limit - next->running > lane->limit - lane->running)
+				lane = next;
+		}
+		transport->current = lane;
+		transport->turn_used = 0;
+	}
+	transport->turn_used += 1 + request->range_length / SMALL_ATTEMPT;
+	return lane;
+}
+
 void transport_start(struct transport *transport, struct http_request *request,
                      const struct http_message *message)
 {
-	struct http_handle *handle = list_empty(&transport->idle)
-	                                 ? new_handle(transport)
-	                                 : list_first(&transport->idle, struct http_handle, link);
+	struct lane *lane = choose_lane(transport, request);
+	struct http_handle *handle =
+	    list_empty(&lane->idle) ? new_handle(lane) : list_first(&lane->idle, struct http_handle, link);
 
 	list_remove(&handle->link);
 	handle->request = request;
-	handle->in_body = handle->paused = handle->enough = handle->too_large = false;
+	handle->in_body = handle->enough = handle->too_large = handle->announced = false;
+	handle->succeeding = false;
+	handle->watched = request->resolving;
 	request->handle = handle;
 	request->response = (struct http_response){0};
-	request->started = request->heard = clock_now();
+	request->heard = request->started = clock_now();
 	buffer_cut(&request->body, 0);
 	buffer_cut(&request->headers, 0);
 	set_message(handle, message);
 	set_request(handle->easy, request);
 	refuse_distrusted_connections(transport, handle->easy, request->started);
 	curl_easy_setopt(handle->easy, CURLOPT_FRESH_CONNECT, (long)(request->stalls > 0));
-	curl_multi_add_handle(transport->multi, handle->easy);
+	lane->running++;
+	if (lane->thread) {
+		transport->away++;
+		handle->journey.done = on_arrival;
+		loop_thread_send(lane->thread, &handle->journey);
+	} else {
+		multi_add(lane->multi, handle->easy);
+	}
+}
+
+void transport_flush(struct transport *transport)
+{
+	for (unsigned i = 1; i <= transport->thread_count; i++)
+		loop_thread_wake(transport->lanes[i].thread);
+}
+
+static void call_back(void *context)
+{
+	struct http_handle *handle = context;
+
+	if (handle->added) {
+		multi_remove(handle->lane->multi, handle->easy);
+		send_back(handle);
+	}
 }
 
 void transport_stop(struct http_request *request)
 {
 	struct http_handle *handle = request->handle;
+	struct lane *lane = handle->lane;
 
-	curl_multi_remove_handle(handle->transport->multi, handle->easy);
-	curl_slist_free_all(handle->headers);
-	handle->headers = NULL;
-	request->handle = NULL;
-	if (handle->paused) { /* it still holds bytes, which the next request must not get */
-		curl_easy_cleanup(handle->easy);
-		free(handle);
-	} else {
-		list_prepend(&handle->transport->idle, &handle->link);
-	}
+	if (lane->thread)
+		loop_thread_call(lane->thread, call_back, handle);
+	else
+		multi_remove(lane->multi, handle->easy);
+	detach(handle);
+	if (!lane->thread)
+		recycle(handle);
+}
+
+bool transport_succeeding(const struct http_request *request)
+{
+	return request->handle && request->handle->succeeding;
 }
 
 bool transport_paused(const struct http_request *request)
@@ -428,12 +519,9 @@ bool transport_paused(const struct http_request *request)
 
 void transport_resume(struct http_request *request)
 {
-	struct transport *transport = request->handle->transport;
-
 	request->handle->paused = false;
 	request->heard = clock_now();
-	curl_easy_pause(request->handle->easy, CURLPAUSE_CONT);
-	loop_timer_start(transport->config.loop, &transport->timer, 0);
+	multi_resume(request->handle->lane->multi, request->handle->easy);
 }
 
 void transport_distrust(struct transport *transport)
@@ -488,27 +576,47 @@ static int find_certificates(struct transport *transport, struct error *error)
 	return 0;
 }
 
+static void open_lane(struct transport *transport, struct lane *lane, unsigned connections)
+{
+	lane->transport = transport;
+	lane->limit = connections;
+	lane->multi = multi_new(lane->thread ? loop_thread_loop(lane->thread) : transport->config.loop,
+	                        connections, on_ended);
+	list_init(&lane->idle);
+}
+
+static void close_lane(void *context)
+{
+	struct lane *lane = context;
+
+	list_for_each (link, &lane->idle) {
+		struct http_handle *handle = container_of(link, struct http_handle, link);
+
+		curl_easy_cleanup(handle->easy);
+		free(handle);
+	}
+	multi_free(lane->multi);
+}
+
 int transport_new(const struct transport_config *config, struct transport **result, struct error *error)
 {
 	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
 		return error_set(error, -EIO, "libcurl failed to start");
-	struct transport *transport = mem_new(struct transport);
+	unsigned wanted = (unsigned)min_u64(config->threads, config->connections / MIN_LANE_CONNECTIONS);
+	struct transport *transport = mem_zero(1, sizeof(*transport) + (1 + wanted) * sizeof(struct lane));
+	struct lane *lanes = transport->lanes;
+	unsigned count = 0;
 
 	transport->config = *config;
-	transport->timer.fire = on_timer;
-	list_init(&transport->idle);
-	list_init(&transport->sockets);
-	transport->tls_sessions = curl_share_init();
-	curl_share_setopt(transport->tls_sessions, CURLSHOPT_SHARE, CURL_LOCK_DATA_SSL_SESSION);
-	transport->multi = curl_multi_init();
-	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETFUNCTION, watch_socket);
-	curl_multi_setopt(transport->multi, CURLMOPT_SOCKETDATA, transport);
-	curl_multi_setopt(transport->multi, CURLMOPT_TIMERFUNCTION, set_timer);
-	curl_multi_setopt(transport->multi, CURLMOPT_TIMERDATA, transport);
-	/* By default the pool shrinks with each lull, and the next burst pays for new handshakes. */
-	curl_multi_setopt(transport->multi, CURLMOPT_MAXCONNECTS, (long)config->connections);
-	curl_multi_setopt(transport->multi, CURLMOPT_MAX_TOTAL_CONNECTIONS, (long)config->connections);
-	config->stats->connections = 0;
+	while (wanted > 1 && count < wanted &&
+	       (lanes[count + 1].thread = loop_thread_new(config->loop, "http", count + 1)))
+		count++;
+	transport->thread_count = count;
+	transport->current = &lanes[count > 0];
+	open_lane(transport, lanes, config->connections);
+	for (unsigned i = 0; i < count; i++)
+		open_lane(transport, &lanes[i + 1], (config->connections + i) / count);
+	transport_update_stats(transport);
 
 	int status = find_certificates(transport, error);
 	if (status < 0)
@@ -520,17 +628,14 @@ int transport_new(const struct transport_config *config, struct transport **resu
 
 void transport_free(struct transport *transport)
 {
-	list_for_each (link, &transport->idle) {
-		struct http_handle *handle = container_of(link, struct http_handle, link);
-
-		curl_easy_cleanup(handle->easy);
-		free(handle);
+	while (transport->away)
+		loop_run_once(transport->config.loop);
+	close_lane(transport->lanes);
+	for (struct lane *lane = transport->lanes + transport->thread_count; lane->thread; lane--) {
+		loop_thread_call(lane->thread, close_lane, lane);
+		loop_thread_free(lane->thread);
 	}
-	curl_multi_cleanup(transport->multi);
-	list_for_each (link, &transport->sockets)
-		unwatch(container_of(link, struct watched_socket, link));
-	loop_timer_stop(transport->config.loop, &transport->timer);
-	curl_share_cleanup(transport->tls_sessions);
+	transport->config.stats->connections = 0;
 	curl_global_cleanup();
 	free(transport->ca_file);
 	free(transport->ca_folder);

@@ -31,11 +31,15 @@ def _environment(source, options, changes):
 
 
 @pytest.fixture
-def web_mount(mount, http_support):
-    """Like mount, but out of reach of the user's own stores, logins and proxies."""
+def web_mount(request, mount, http_support):
+    """Like mount, but out of reach of the user's own stores, logins and proxies.
+
+    It has several threads in a test that is marked `threads`, and otherwise one, whatever the machine.
+    """
+    threads = f"--threads={4 if request.node.get_closest_marker('threads') else 1}"
 
     def make(source, *options, env=None, **settings):
-        return mount(source, *options, env=_environment(source, options, env or {}), **settings)
+        return mount(source, threads, *options, env=_environment(source, options, env or {}), **settings)
 
     return make
 
