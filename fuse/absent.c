@@ -3,7 +3,7 @@
 
 #include "fuse/front.h"
 
-struct front_journal *front_journal_new(uint32_t max_nodes UNUSED)
+struct front_journal *front_journal_new(uint32_t max_nodes UNUSED, unsigned threads UNUSED)
 {
 	return NULL;
 }
@@ -34,6 +34,14 @@ int front_start(const struct front_config *config UNUSED, struct front **front U
 }
 
 void front_stop(struct front *front UNUSED)
+{
+}
+
+void front_pause(struct front *front UNUSED)
+{
+}
+
+void front_resume(struct front *front UNUSED)
 {
 }
 

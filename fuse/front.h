@@ -1,14 +1,16 @@
-/* The FUSE front end. The supervisor mounts; each server in turn serves the same descriptor, on its loop. */
+/* The FUSE front end. The supervisor mounts; each server in turn serves the same descriptor. These calls are
+ * for the loop's thread. */
 #pragma once
 
 #include "changes/layer.h"
+#include "io/movers.h"
 
 /* The requests that were read from the kernel and not answered yet, in memory that forked processes share, so
  * that a new server can answer those of one that died. */
 struct front_journal;
 
 /* NULL if there is no memory. Lasts as long as the process. */
-struct front_journal *front_journal_new(uint32_t max_nodes);
+struct front_journal *front_journal_new(uint32_t max_nodes, unsigned threads);
 /* Whether a killed server may yet be given a request. */
 bool front_is_reading(const struct front_journal *journal, pid_t server);
 /* Fails every request that is waiting, when no server is left to answer. */
@@ -34,13 +36,17 @@ struct front_config {
 	const char *socket_path;
 	void (*ended)(void *context); /* DIR was unmounted */
 	void *context;
-	struct layer *layer; /* NULL if the mount is read-only */
+	struct layer *layer;   /* NULL if the mount is read-only */
+	struct movers *movers; /* to be stopped before the front end */
 };
 
 int front_start(const struct front_config *config, struct front **front, struct error *error);
 /* Fails the requests that are waiting. Takes NULL. Not during front_forget. */
 void front_stop(struct front *front);
 
+/* The engine's index may be replaced only between these two. They take NULL. */
+void front_pause(struct front *front);
+void front_resume(struct front *front);
 /* After a refresh to the index in `index_fd`: makes the kernel forget what has changed, and then calls
  * `done`. */
 void front_forget(struct front *front, int index_fd, void (*done)(void *context), void *context);

@@ -1,9 +1,11 @@
-/* The answers to the kernel's requests. Each handler replies exactly once. */
+/* The answers to the kernel's requests. Each handler replies exactly once. readers.c lists those that run on
+ * any thread; the rest run on the loop's. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 
-#include "base/mem.h"
+#include "base/bytes.h"
+#include "fuse/journal.h"
 #include "fuse/state.h"
 #include "fuse/xattr.h"
 
@@ -11,7 +13,6 @@
 #define FOR_EVER (365.0 * 24 * 3600)
 /* getfattr asks for a value's size and then for the value, and the stats may grow in between. */
 #define STATS_SLACK (6 * KIB)
-#define MAX_PUSHED MIB
 
 static struct front *front_of(fuse_req_t request)
 {
@@ -21,11 +22,6 @@ static struct front *front_of(fuse_req_t request)
 static const struct index *index_of(fuse_req_t request)
 {
 	return engine_index(front_of(request)->config.engine);
-}
-
-static uint32_t node_of(fuse_ino_t inode)
-{
-	return (uint32_t)(inode - FUSE_ROOT_ID);
 }
 
 static void describe(fuse_req_t request, uint32_t node, struct stat *info)
@@ -151,31 +147,59 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t size, of
 	list_folder(request, node_of(inode), size, offset, true);
 }
 
-/* Puts a file into the kernel's page cache along with its first open, which saves the reader a round trip.
- * Only then is it safe: storing waits for any page that a READ has locked, and we are the ones who would
- * answer that. */
-static void push_bytes(struct front *front, uint32_t node, const struct engine_result *result)
+size_t front_bytes_to_push(const struct front *front, uint32_t node)
 {
-	struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(result->size);
-	bool first = !front_was_opened(front, node);
+	uint64_t size = engine_index(front->config.engine)->nodes[node].size;
 
-	front_note_opened(front, node);
-	bytes.buf[0].mem = (void *)result->data;
-	if (first && result->size)
+	return size > MAX_PUSHED || front->config.journal->opened[node / 8] >> node % 8 & 1 ? 0 : size;
+}
+
+/* Storing waits for any page that a READ has locked, and we are the ones who would answer that. So it is safe
+ * only while there is no handle, and other opens wait for it. */
+void front_note_opened(struct front *front, uint32_t node, const void *data, size_t size)
+{
+	pthread_mutex_t *lock = &front->opening[node % ARRAY_SIZE(front->opening)];
+	struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(size);
+	uint8_t bit = (uint8_t)(1 << node % 8);
+
+	bytes.buf[0].mem = (void *)data;
+	pthread_mutex_lock(lock);
+	if (!(atomic_fetch_or(&front->config.journal->opened[node / 8], bit) & bit) && size)
 		fuse_lowlevel_notify_store(front->session, inode_of(node), 0, &bytes, FUSE_BUF_NO_SPLICE);
+	pthread_mutex_unlock(lock);
+}
+
+/* Replies with a failure, or has `give` reply: on a mover, if there are bytes to copy. */
+static void deliver(struct waiting *waiting, const struct engine_result *result, void (*give)(struct move *))
+{
+	if (result->status < 0) {
+		fuse_reply_err(waiting->request, -result->status);
+		waiting_end(waiting);
+		return;
+	}
+	waiting->result = *result;
+	waiting->move.run = give;
+	bytes_retain(result->holder);
+	if (!result->size) {
+		give(&waiting->move);
+		return;
+	}
+	waiting_keep(waiting);
+	movers_add(waiting->front->config.movers, &waiting->move);
+}
+
+static void give_handle(struct move *move)
+{
+	struct waiting *waiting = container_of(move, struct waiting, move);
+
+	front_note_opened(waiting->front, waiting->node, waiting->result.data, waiting->result.size);
+	fuse_reply_open(waiting->request, &waiting->handle);
+	waiting_end(waiting);
 }
 
 static void opened(void *context, const struct engine_result *result)
 {
-	struct waiting *waiting = context;
-
-	if (result->status < 0) {
-		fuse_reply_err(waiting->request, -result->status);
-	} else {
-		push_bytes(waiting->front, waiting->node, result);
-		fuse_reply_open(waiting->request, &waiting->handle);
-	}
-	waiting_end(waiting);
+	deliver(context, result, give_handle);
 }
 
 static void defer_if_waiting(struct waiting *waiting, struct engine_op *op)
@@ -189,8 +213,7 @@ static void defer_if_waiting(struct waiting *waiting, struct engine_op *op)
 void answer_open(struct waiting *waiting)
 {
 	uint32_t reader = (uint32_t)fuse_req_ctx(waiting->request)->pid, node = waiting->node;
-	bool push = index_of(waiting->request)->nodes[node].size <= MAX_PUSHED &&
-	            !front_was_opened(waiting->front, node);
+	bool push = front_bytes_to_push(waiting->front, node);
 
 	defer_if_waiting(waiting,
 	                 engine_open(waiting->front->config.engine, node, reader, push, opened, waiting));
@@ -208,15 +231,17 @@ static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info 
 	answer_open(waiting);
 }
 
+static void give_bytes(struct move *move)
+{
+	struct waiting *waiting = container_of(move, struct waiting, move);
+
+	fuse_reply_buf(waiting->request, waiting->result.data, waiting->result.size);
+	waiting_end(waiting);
+}
+
 static void bytes_came(void *context, const struct engine_result *result)
 {
-	struct waiting *waiting = context;
-
-	if (result->status < 0)
-		fuse_reply_err(waiting->request, -result->status);
-	else
-		fuse_reply_buf(waiting->request, result->data, result->size);
-	waiting_end(waiting);
+	deliver(context, result, give_bytes);
 }
 
 void answer_read(struct waiting *waiting, off_t offset)

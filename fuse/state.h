@@ -2,27 +2,46 @@
 #pragma once
 
 #define FUSE_USE_VERSION 35
+#include <errno.h>
 #include <fuse_lowlevel.h>
+#include <pthread.h>
 
 #include "fuse/front.h"
+
+#define MAX_PUSHED MIB
 
 struct front {
 	struct front_config config;
 	struct fuse_session *session;
+	struct readers *readers; /* NULL if the loop reads the requests */
 	struct loop_watch *watch;
 	struct list waiting;
 	struct writable *writable; /* NULL on a read-only mount */
 	uid_t uid;
 	gid_t gid;
-	bool kernel_opens_folders;
+	atomic_bool kernel_opens_folders;
+	pthread_mutex_t opening[64]; /* each guards the first opens of every 64th node */
 
-	/* The request being handled. */
+	/* The request that the loop is handling. */
 	const void *request;
 	size_t request_size;
 	int slot; /* where the journal has it, or -1 */
 	bool deferred, replaying;
-	unsigned next_slot;
 };
+
+/* For the loop's thread. `slot` is where the journal has the request, or -1. */
+void front_handle(struct front *front, void *request, size_t size, int slot);
+
+/* NULL if no thread can be had. */
+struct readers *readers_start(struct front *front, unsigned count);
+/* Turns the loop until that has taken what they passed to it. Takes NULL. */
+void readers_stop(struct readers *readers);
+
+/* Whether a read of the FUSE descriptor that fails like this means that DIR was unmounted. */
+static inline bool front_is_gone(int error)
+{
+	return error == ENODEV || error == ECONNABORTED;
+}
 
 /* A request that may have to wait for the engine. */
 struct waiting {
@@ -40,6 +59,8 @@ struct waiting {
 	void *context;
 	struct xattr_query *query;
 	struct loop_timer interrupt;
+	struct engine_result result; /* that a mover is to reply with */
+	struct move move;
 };
 
 struct waiting *waiting_new(fuse_req_t request, size_t size);
@@ -47,12 +68,15 @@ struct waiting *waiting_new(fuse_req_t request, size_t size);
 void waiting_defer(struct waiting *waiting);
 /* The same, but nothing interrupts it. Either may follow the other, once the request has been handled too. */
 void waiting_keep(struct waiting *waiting);
-/* Call after replying. */
+/* Call after replying. After waiting_keep, any thread may. */
 void waiting_end(struct waiting *waiting);
 
-/* Whether any server of this mount has given out a handle of the file. */
-bool front_was_opened(const struct front *front, uint32_t node);
-void front_note_opened(struct front *front, uint32_t node);
+/* Both are for any thread. A file's first open puts its bytes into the kernel's page cache, which saves the
+ * reader a round trip. This gives how many: 0 if the file is large, or any server of this mount has given out
+ * a handle. */
+size_t front_bytes_to_push(const struct front *front, uint32_t node);
+/* Call before giving out any handle, with the whole file or with nothing. */
+void front_note_opened(struct front *front, uint32_t node, const void *data, size_t size);
 
 extern const struct fuse_lowlevel_ops front_operations;
 
@@ -70,6 +94,11 @@ struct writable *writable_new(struct front *front, int inodes_fd);
 /* Turns the loop until no task is running. */
 void writable_drain(struct writable *writable);
 void writable_free(struct writable *writable);
+
+static inline uint32_t node_of(fuse_ino_t inode)
+{
+	return (uint32_t)(inode - FUSE_ROOT_ID);
+}
 
 static inline fuse_ino_t inode_of(uint32_t node)
 {

@@ -60,7 +60,7 @@ static void reply_open(struct task *task)
 		return;
 	}
 	if (inode_is_source(task->inode))
-		front_note_opened(task->writable->front, (uint32_t)(task->inode - FUSE_ROOT_ID));
+		front_note_opened(task->writable->front, node_of(task->inode), NULL, 0);
 	fuse_reply_open(task->waiting->request, &handle);
 }
 

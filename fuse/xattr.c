@@ -65,7 +65,7 @@ static struct xattr_query *hash_more(struct xattr_query *query)
 			return query;
 	}
 	snprintf(text, sizeof(text), "%016" PRIx64, (uint64_t)XXH3_64bits_digest(query->hash));
-	query->done(query->context, &(struct engine_result){query->status, text, sizeof(text) - 1, -1});
+	query->done(query->context, &(struct engine_result){query->status, text, sizeof(text) - 1, -1, NULL});
 	query_free(query);
 	return NULL;
 }
@@ -115,6 +115,6 @@ struct xattr_query *xattr_get(struct engine *engine, const char *socket_path, ui
 	} else if (node < index->count) {
 		status = describe(engine, socket_path, node, name, &value);
 	}
-	done(context, &(struct engine_result){status, value.data, value.size, -1});
+	done(context, &(struct engine_result){status, value.data, value.size, -1, NULL});
 	return NULL;
 }

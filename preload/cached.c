@@ -2,38 +2,20 @@
 
 #include <sys/resource.h>
 
+#include "abi/verified.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
 #include "preload/request.h"
 
-/* The same bytes, as a range of the object that holds them. */
 static struct extent in_object(const struct view *view, struct extent range)
 {
-	struct extent whole = object_extent(&view->client.index, range.node);
-
-	return (struct extent){whole.node, whole.offset + range.offset, range.length};
+	return verified_in_object(&view->client.index, range);
 }
 
 bool cached_find(struct cached *found, const struct view *view, struct extent within, uint64_t offset)
 {
-	const struct index_node *file = view_node(view, within.node);
-	struct shared *shared = view->client.shared;
-	struct extent object = in_object(view, within);
-
 	*found = (struct cached){.view = view, .range = within};
-	if (!within.length || (object_is_member(file) && file->codec != INDEX_RAW))
-		return false;
-	if (!object_is_sparse(view_node(view, object.node)))
-		return atomic_load_explicit(&shared->states[object.node], memory_order_acquire) ==
-		       OBJECT_READY;
-
-	uint64_t shift = object.offset - within.offset, end = object.offset + object.length;
-	struct blocks_run run = {object.offset / CACHE_BLOCK, divide_up(end, CACHE_BLOCK)};
-	found->copy = blocks_verified_run(&shared->blocks, object.node, (shift + offset) / CACHE_BLOCK, &run);
-	uint64_t start = max_u64(object.offset, run.first * CACHE_BLOCK);
-	found->range.offset = start - shift;
-	found->range.length = min_u64(end, run.end * CACHE_BLOCK) - start;
-	return found->copy;
+	return verified_find(view->client.shared, &view->client.index, &found->range, offset, &found->copy);
 }
 
 /* Holes are punched only in a file that has been renamed, and a name never comes back. */

@@ -73,9 +73,9 @@ int fetch_stand_in(const struct view *view, uint32_t node, int flags)
 	return fd == -ENOENT ? -ENOTCONN : descriptor_forget(fd);
 }
 
-/* open gives the lowest free number, which the socket had. And a sealed memfd may come open for writing,
- * which before Linux 6.7 makes even a read-only shared mapping fail. */
-static int copy_for_caller(int received, int flags)
+/* A sealed memfd may come open for writing, which before Linux 6.7 makes even a read-only shared mapping
+ * fail. And open gives the lowest free number. Takes `received` over. */
+static int ready_for_caller(int received, int flags)
 {
 	char link[DESCRIPTOR_LINK_SIZE];
 	int fd = -1;
@@ -86,7 +86,13 @@ static int copy_for_caller(int received, int flags)
 	}
 	if (fd < 0)
 		fd = (int)syscall(SYS_fcntl, received, flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
-	return fd < 0 ? -errno : fd;
+	fd = fd < 0 ? -errno : fd;
+	if (fd > received && syscall(SYS_dup3, fd, received, flags & O_CLOEXEC) >= 0) {
+		kernel_close(fd);
+		return received;
+	}
+	kernel_close(received);
+	return fd;
 }
 
 /* A sealed memfd, open for writing; negative if the member isn't small, undecoded, cached and verified. */
@@ -110,8 +116,7 @@ static int open_cached(const struct view *view, uint32_t node, int flags)
 	if (atomic_load_explicit(&shared->states[node], memory_order_acquire) == OBJECT_READY) {
 		fd = view_open_cache_file(view, node, 0, flags & (O_CLOEXEC | O_NONBLOCK));
 	} else if (view_node(view, node)->container && (copy = copy_member(view, node)) >= 0) {
-		fd = copy_for_caller(copy, flags);
-		kernel_close(copy);
+		fd = ready_for_caller(copy, flags);
 	}
 	if (fd >= 0 && shared_note_open(shared, node, (uint32_t)hook_process))
 		request_wake(view);
@@ -122,11 +127,7 @@ static int open_by_server(const struct view *view, uint32_t node, int flags)
 {
 	int received = request_descriptor(view, CONTROL_OPEN, (struct extent){.node = node});
 
-	if (received < 0)
-		return received;
-	int fd = copy_for_caller(received, flags);
-	kernel_close(received);
-	return fd;
+	return received < 0 ? received : ready_for_caller(received, flags);
 }
 
 static int open_file(const struct view *view, uint32_t node, int flags)

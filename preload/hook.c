@@ -15,6 +15,7 @@ extern struct hook end_of_hooks[] __asm__("__stop_mdsfs_hooks") __attribute__((v
 
 bool hook_ready;
 pid_t hook_process;
+unsigned hook_forks;
 
 long hook_missing(void)
 {
@@ -79,6 +80,7 @@ bool hook_owns_memory(void)
 
 static void start_process(void)
 {
+	hook_forks++;
 	hook_process = getpid();
 	cwd_reset();
 }

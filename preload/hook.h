@@ -1,9 +1,9 @@
 /* Standing in for a function of libc, and reaching the one that we hide.
  *
- * The library is a guest in other people's processes. It has no threads or output, and keeps no descriptor.
- * Only lazy mappings need a signal handler (fault.h) and a lock (lock.h). It allocates only where libc's
- * function would. A call that succeeds leaves errno alone. So each hook is as safe after fork, or in a signal
- * handler, as the function that it replaces.
+ * The library is a guest in other people's processes. It has no threads or output, and keeps no descriptor
+ * that it can't do without (connection.h). Only lazy mappings need a signal handler (fault.h) and a lock
+ * (lock.h). It allocates only where libc's function would. A call that succeeds leaves errno alone. So each
+ * hook is as safe after fork, or in a signal handler, as the function that it replaces.
  */
 #pragma once
 
@@ -36,7 +36,8 @@ struct hook {
 /* False until the library's constructor has run. An allocator that is starting up may already call us then,
  * and dlsym may call the allocator, so the hooks that allocators use go straight to the kernel. */
 extern bool hook_ready;
-extern pid_t hook_process; /* getpid(), with no system call */
+extern pid_t hook_process;  /* getpid(), with no system call */
+extern unsigned hook_forks; /* differs from that of any process whose memory this one has a copy of */
 
 long hook_missing(void);
 void *hook_look_up(struct hook *hook);

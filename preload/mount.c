@@ -7,6 +7,7 @@
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 
+#include "preload/connection.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
 
@@ -209,8 +210,10 @@ void view_release(const struct view *view)
 	KEEP_ERRNO;
 	struct view *own = (struct view *)view;
 
-	if (own && atomic_fetch_sub(&own->users, 1) == 1)
-		client_detach(&own->client);
+	if (!own || atomic_fetch_sub(&own->users, 1) != 1)
+		return;
+	connection_close_all(view);
+	client_detach(&own->client);
 }
 
 /* False if the view has just lost its last user. */

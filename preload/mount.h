@@ -23,7 +23,7 @@ struct mount {
 	struct view *_Atomic view; /* published with release, once complete */
 };
 
-/* One generation of a mount. It never changes, and is unmapped when its last user has let it go. */
+/* One generation of a mount. Only its connections change. It is unmapped when its last user has let it go. */
 struct view {
 	struct mount *mount;
 	_Atomic unsigned users;
@@ -31,7 +31,8 @@ struct view {
 	dev_t device;
 	uid_t owner;
 	gid_t group;
-	struct stat socket; /* tells this daemon from a later one at the same place */
+	struct stat socket;              /* tells this daemon from a later one at the same place */
+	_Atomic uint64_t connections[8]; /* see connection.h */
 };
 
 /* Fixed before main starts. */

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "preload/connection.h"
 #include "preload/hook.h"
 #include "preload/kernel.h"
 
@@ -25,16 +26,20 @@ static int await_reply(int socket)
 
 static int exchange(const struct view *view, struct control_message *message)
 {
-	int socket = control_connect(view->client.socket_path);
+	uint64_t kept = connection_take(view);
+	int socket = kept ? connection_socket(kept) : control_connect(view->client.socket_path);
 
 	if (socket < 0)
 		return socket == -ENOENT || socket == -ECONNREFUSED ? -ENOTCONN : socket;
-	int status = view_was_replaced(view) ? -ENOTCONN : control_send(socket, message, 0);
+	int status = !kept && view_was_replaced(view) ? -ENOTCONN : control_send(socket, message, 0);
 	if (status == 0)
 		status = await_reply(socket);
 	if (status == 0)
 		status = control_receive(socket, message, 0);
-	kernel_close(socket);
+	if (status == 0 && message->values[0] == CONTROL_STAY)
+		connection_keep(view, socket, kept);
+	else
+		kernel_close(socket);
 	return status;
 }
 

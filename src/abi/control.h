@@ -19,6 +19,8 @@
 #define CONTROL_PATH_SIZE 108
 #define CONTROL_MAX_READ (UINT64_C(8) << 20)
 #define CONTROL_MAX_GUESS (UINT64_C(1) << 20)
+/* In values[0] of the reply to an open or a read: the server has room for this connection to stay open. */
+#define CONTROL_STAY 1
 #define CONTROL_RESTARTS_TO_OUTLAST 20 /* of the server, in one request */
 
 /* On every file and folder of a mount, through either front end. */

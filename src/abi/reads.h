@@ -15,7 +15,7 @@
 struct reads_entry {
 	_Atomic uint64_t position; /* its place in the ring plus one, stored last */
 	_Atomic uint32_t node, reader;
-	_Atomic uint64_t offset, length;
+	_Atomic uint64_t offset, length; /* with no length, the file was closed */
 };
 
 /* Zeroed is empty. */

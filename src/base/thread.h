@@ -3,17 +3,40 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 
-/* Returns 0 or -errno. */
-static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+static inline int thread_start_with(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                                    void *argument)
 {
 	sigset_t all, before;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int status = pthread_create(thread, NULL, run, argument);
+	int status = pthread_create(thread, attributes, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return -status;
+}
+
+/* Returns 0 or -errno. */
+static inline int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	return thread_start_with(thread, NULL, run, argument);
+}
+
+/* The same, for one of many: its stack is 1 MiB, to suit ulimit -v, and top shows it as KIND-NUMBER. */
+static inline int thread_start_small(pthread_t *thread, const char *kind, unsigned number,
+                                     void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	char name[16];
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, 1 << 20);
+	int status = thread_start_with(thread, &attributes, run, argument);
+	pthread_attr_destroy(&attributes);
+	if (status == 0 && snprintf(name, sizeof(name), "%s-%u", kind, number) > 0)
+		pthread_setname_np(*thread, name);
+	return status;
 }
 
 #define THREAD_TEAM_MAX 32

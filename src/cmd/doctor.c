@@ -80,7 +80,7 @@ static int try_mount(const char *folder, struct error *error)
 	int status = front_check(folder, error);
 
 	if (status == 0)
-		status = front_mount(folder, "doctor", false, false, front_journal_new(1), error);
+		status = front_mount(folder, "doctor", false, false, front_journal_new(1, 1), error);
 	if (status < 0)
 		return status;
 	close(status);

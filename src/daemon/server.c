@@ -285,13 +285,14 @@ static int start(struct server *server, struct error *error)
 
 	if (state->log_path)
 		log_to_file(state->log_path);
+	server->movers = movers_new(state->threads > 1 ? state->threads : 0);
 	status = start_engine(server, error);
 	if (status == 0 && state->shared->changes.writable)
 		status = start_layer(server, error);
 	if (status == 0 && state->fuse_fd >= 0) {
 		struct front_config front = {
-		    state->fuse_fd, state->journal, server->loop, server->engine, state->runtime.socket_path,
-		    front_ended,    server,         server->layer};
+		    state->fuse_fd, state->journal, server->loop,  server->engine, state->runtime.socket_path,
+		    front_ended,    server,         server->layer, server->movers};
 
 		status = front_start(&front, &server->front, error);
 	}
@@ -309,12 +310,14 @@ static void finish(struct server *server)
 {
 	bool engine_has_source = server->engine && !server->state->options->offline;
 
+	movers_stop(server->movers);
 	service_free(server->service);
 	layer_stop(server->layer);
 	front_stop(server->front);
 	layer_free(server->layer);
 	engine_free(server->engine);
 	server->engine = NULL;
+	movers_free(server->movers);
 	if (!engine_has_source)
 		source_close(server->source);
 	metrics_stop(server->state->metrics);

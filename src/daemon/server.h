@@ -13,6 +13,7 @@ struct server {
 	struct cache *cache;
 	struct engine *engine;
 	struct layer *layer; /* NULL if the mount is read-only */
+	struct movers *movers;
 	struct front *front;
 	struct service *service;
 	int index_fd;

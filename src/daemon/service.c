@@ -8,10 +8,10 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/mem.h"
 #include "daemon/listing.h"
 #include "fuse/front.h"
 #include "fuse/xattr.h"
@@ -40,9 +40,12 @@ struct connection {
 	struct list link;
 	struct service *service;
 	int fd;
+	atomic_uint users; /* the loop, and any mover that is replying: the last closes and frees it */
+	bool may_stay;     /* half of the places are for those that come and go */
 	struct loop_watch *watch;
 	/* What it is waiting for, if anything. */
 	struct engine_op *op;
+	uint32_t node;
 	struct xattr_query *query;
 	struct warm *warm;
 	struct layer_wait change;
@@ -52,6 +55,22 @@ struct connection {
 		REFRESH_THIS,
 	} refresh;
 };
+
+/* Bytes that a mover is to reply with, as a sealed memfd. */
+struct sealed_reply {
+	struct move move;
+	struct connection *connection;
+	struct engine_result result;
+	char name[OBJECT_MEMFD_NAME_SIZE];
+};
+
+static void let_go(struct connection *c)
+{
+	if (--c->users)
+		return;
+	close(c->fd);
+	free(c);
+}
 
 static void hang_up(struct connection *c)
 {
@@ -63,10 +82,9 @@ static void hang_up(struct connection *c)
 		engine_cancel_warm(c->warm);
 	list_remove(&c->change.link);
 	loop_watch_remove(c->watch);
-	close(c->fd);
 	list_remove(&c->link);
 	c->service->count--;
-	free(c);
+	let_go(c);
 }
 
 /* A client that has no room for its one reply is broken; shutting down makes its watch clear it away. */
@@ -78,7 +96,10 @@ static void send_reply(struct connection *c, const struct control_message *reply
 
 static void reply_with(struct connection *c, int status, const char *text, int fd)
 {
-	struct control_message reply = {.code = status, .fd_count = status == 0 && fd >= 0, .fds = {fd}};
+	struct control_message reply = {.code = status,
+	                                .values = {c->may_stay ? CONTROL_STAY : 0},
+	                                .fd_count = status == 0 && fd >= 0,
+	                                .fds = {fd}};
 
 	snprintf(reply.text, sizeof(reply.text), "%s", text ? text : "");
 	send_reply(c, &reply);
@@ -91,12 +112,40 @@ static void reply_with_bytes(struct connection *c, int status, const void *data,
 	reply_with(c, fd < 0 ? fd : 0, NULL, fd);
 }
 
+static void send_sealed(struct move *move)
+{
+	AUTO_FREE struct sealed_reply *reply = container_of(move, struct sealed_reply, move);
+	AUTO_CLOSE int fd = file_from_memory(reply->name, reply->result.data, reply->result.size);
+
+	reply_with(reply->connection, fd < 0 ? fd : 0, NULL, fd);
+	bytes_release(reply->result.holder);
+	let_go(reply->connection);
+}
+
+static void reply_sealed(struct connection *c, const struct engine_result *result, const char *name)
+{
+	struct sealed_reply *reply = mem_alloc(sizeof(*reply));
+
+	*reply = (struct sealed_reply){.move.run = send_sealed, .connection = c, .result = *result};
+	snprintf(reply->name, sizeof(reply->name), "%s", name);
+	bytes_retain(result->holder);
+	c->users++;
+	movers_add(c->service->server->movers, &reply->move);
+}
+
 static void open_done(void *context, const struct engine_result *result)
 {
 	struct connection *c = context;
+	const struct server *server = c->service->server;
+	char name[OBJECT_MEMFD_NAME_SIZE];
 
 	c->op = NULL;
-	reply_with(c, result->status, NULL, result->fd);
+	if (result->status < 0 || engine_index(server->engine)->nodes[c->node].size > CACHE_WHOLE_MAX) {
+		reply_with(c, result->status, NULL, result->fd);
+		return;
+	}
+	object_memfd_name(server->state->shared->supervisor, c->node, name);
+	reply_sealed(c, result, name);
 }
 
 static void read_done(void *context, const struct engine_result *result)
@@ -104,7 +153,10 @@ static void read_done(void *context, const struct engine_result *result)
 	struct connection *c = context;
 
 	c->op = NULL;
-	reply_with_bytes(c, result->status, result->data, result->size);
+	if (result->status < 0)
+		reply_with(c, result->status, NULL, -1);
+	else
+		reply_sealed(c, result, "mdsfs-reply");
 }
 
 static void start_read(struct connection *c, uint32_t node, const struct control_message *request)
@@ -222,7 +274,9 @@ static void refresh_listed(void *context, int fd, const char *why)
 	}
 	const struct index *index = engine_index(server->engine);
 	uint32_t old_count = index->count, old_files = index->header->files, added = 0;
+	front_pause(server->front);
 	int status = server_adopt_index(server, fd);
+	front_resume(server->front);
 	if (status < 0) {
 		end_refresh(service, status, NULL);
 		return;
@@ -339,6 +393,7 @@ static void dispatch(struct connection *c, const struct control_message *request
 		reply_with(c, 0, NULL, -1);
 		break;
 	case CONTROL_OPEN:
+		c->node = node;
 		c->op = engine_open_descriptor(engine, node, (uint32_t)values[1], open_done, c);
 		break;
 	case CONTROL_READ:
@@ -435,6 +490,8 @@ static void take_connection(void *context, unsigned events UNUSED)
 	c->service = service;
 	list_init(&c->change.link);
 	c->fd = fd;
+	c->users = 1;
+	c->may_stay = service->count < service->max_count / 2;
 	c->watch = loop_watch_add(server->loop, fd, POLLIN, take_request, c);
 	list_append(&service->connections, &c->link);
 	service->count++;

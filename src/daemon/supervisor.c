@@ -303,7 +303,7 @@ int supervisor_run(const struct daemon_options *options, int starter, struct err
 	raise_descriptor_limit();
 
 	int status = state_open(&s->state, options, error);
-	s->state.journal = front_journal_new(shared_max_nodes());
+	s->state.journal = front_journal_new(shared_max_nodes(), s->state.threads);
 	if (status == 0)
 		status = supervise(s);
 	if (s->state.serving && status < 0 && starter >= 0)

@@ -7,7 +7,7 @@
 #include "base/file.h"
 #include "base/mem.h"
 #include "base/process.h"
-#include "engine/rings.h"
+#include "engine/direct.h"
 
 #define TICK (250 * MILLISECOND)
 /* Long enough for the fill to start once a schedule's readers have stopped. */
@@ -147,7 +147,8 @@ static bool is_busy(struct engine *e)
 	bool residency = residency_is_busy(e->residency), prefetch = prefetch_is_busy(e->prefetch);
 
 	loader_resume(e->loader);
-	return residency || prefetch || usage->running || usage->storing || usage->disk_reads;
+	return residency || prefetch || e->rings.posted || usage->running || usage->storing ||
+	       usage->disk_reads;
 }
 
 void engine_free(struct engine *e)
@@ -199,6 +200,7 @@ const struct index *engine_index(const struct engine *e)
 struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, bool with_bytes,
                               engine_done *done, void *context)
 {
+	rings_drain(&e->rings); /* this reader's earlier opens come first */
 	return request_open(e->requests, node, reader, with_bytes ? OPEN_WITH_BYTES : OPEN_ONLY, done,
 	                    context);
 }
@@ -206,7 +208,7 @@ struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, 
 struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
                                          void *context)
 {
-	rings_drain(&e->rings); /* this reader's earlier opens come first */
+	rings_drain(&e->rings);
 	return request_open(e->requests, node, reader, OPEN_DESCRIPTOR, done, context);
 }
 
@@ -226,6 +228,22 @@ void engine_release(struct engine *e, uint32_t node)
 {
 	if (node < e->c.index.count)
 		loader_note_close(e->loader, node);
+}
+
+bool engine_try_open(struct engine *e, uint32_t node, uint32_t reader, void *out)
+{
+	return direct_open(&e->rings, node, reader, out);
+}
+
+ssize_t engine_try_read(struct engine *e, uint32_t node, uint32_t reader, uint64_t offset, size_t size,
+                        void *out)
+{
+	return direct_read(&e->rings, (struct extent){node, offset, size}, reader, out);
+}
+
+void engine_note_release(struct engine *e, uint32_t node)
+{
+	direct_release(&e->rings, node);
 }
 
 bool engine_is_cached(struct engine *e, uint32_t node)

@@ -1,10 +1,12 @@
 /* The engine: serves a dataset's bytes from the cache, and keeps the cache ahead of the readers.
  *
- * It knows nothing of FUSE or sockets. Everything here is for the loop's thread. Files are named by their
- * node numbers, and no call depends on an earlier one, so a restarted server can take up where the last one
- * died.
+ * It knows nothing of FUSE or sockets. All but three calls are for the loop's thread. Files are named by
+ * their node numbers, and no call depends on an earlier one, so a restarted server can take up where the last
+ * one died.
  */
 #pragma once
+
+#include <sys/types.h>
 
 #include "abi/shared.h"
 #include "cache/cache.h"
@@ -43,9 +45,10 @@ const struct index *engine_index(const struct engine *e);
 
 struct engine_result {
 	int status;       /* 0, or -errno as the reader should see it */
-	const void *data; /* valid during the callback */
+	const void *data; /* valid during the callback, and while `holder` is retained */
 	size_t size;
-	int fd; /* engine_open_descriptor's; closed after the callback */
+	int fd;          /* engine_open_descriptor's; closed after the callback */
+	uint8_t *holder; /* for bytes_retain */
 };
 
 typedef void engine_done(void *context, const struct engine_result *result);
@@ -56,8 +59,8 @@ typedef void engine_done(void *context, const struct engine_result *result);
 /* Counts an open, moves the schedules, and waits until a small file is here. `with_bytes` gives it too. */
 struct engine_op *engine_open(struct engine *e, uint32_t node, uint32_t reader, bool with_bytes,
                               engine_done *done, void *context);
-/* The same, and gives a descriptor: a sealed copy of a small file, or a large one's cache file if all of it
- * is there. Otherwise `fd` is -1, and the file is to be read through engine_read and struct blocks. */
+/* The same, and gives a small file's bytes, or a large one's cache file if all of it is there. Otherwise `fd`
+ * is -1, and the file is to be read through engine_read and struct blocks. */
 struct engine_op *engine_open_descriptor(struct engine *e, uint32_t node, uint32_t reader, engine_done *done,
                                          void *context);
 /* Gives fewer than `size` bytes only at the end of the file. */
@@ -66,6 +69,16 @@ struct engine_op *engine_read(struct engine *e, uint32_t node, uint32_t reader, 
 void engine_cancel(struct engine_op *op);
 /* A hint that a file from engine_open has been closed. */
 void engine_release(struct engine *e, uint32_t node);
+
+/* These three are for any thread, but not during engine_set_index. The first two answer only for verified
+ * bytes that the cache can give at once, and count nothing when they fail: then ask the loop. */
+
+/* Opens a small file, and reads it into `out` unless that is NULL. */
+bool engine_try_open(struct engine *e, uint32_t node, uint32_t reader, void *out);
+/* Returns how many bytes it has read, or -1. */
+ssize_t engine_try_read(struct engine *e, uint32_t node, uint32_t reader, uint64_t offset, size_t size,
+                        void *out);
+void engine_note_release(struct engine *e, uint32_t node);
 
 /* Whether all of a file's bytes are in the cache. */
 bool engine_is_cached(struct engine *e, uint32_t node);

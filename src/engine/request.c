@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "base/bytes.h"
 #include "base/file.h"
-#include "base/mem.h"
 
 /* A cached file up to this size is verified at its open, so that its own descriptor can be handed out. A
  * larger one is verified as it is read. */
@@ -91,7 +91,7 @@ static struct engine_op *op_new(struct requests *r, struct load load, uint32_t r
 	                         .starting = true,
 	                         .finish = finish};
 	op->counted = !schedules_is_rehearser(r->schedules, reader);
-	op->load.urgent = true;
+	op->load.urgent = op->load.borrows = true;
 	op->load.intent = op->counted ? load.intent : LOAD_PASSING;
 	op->load.done = loaded;
 	op->open = (struct metrics_open){.reader = reader, .start = clock_now()};
@@ -108,12 +108,17 @@ static struct engine_op *started(struct engine_op *op)
 	return NULL;
 }
 
-static void answer(struct engine_op *op, struct engine_result result)
+static void answer(struct engine_op *op, int status, uint64_t size, int fd)
 {
+	const struct load *load = &op->load;
+	struct engine_result result = {status, load->lent ? load->lent : load->data, load->data ? size : 0,
+	                               fd, load->lent ? load->lender : load->data};
+
 	if (op->done)
 		op->done(op->context, &result);
-	file_close_variable(&result.fd);
-	free(op->load.data);
+	file_close_variable(&fd);
+	bytes_release(load->data);
+	bytes_release(load->lender);
 	free(op->load.why);
 	free(op);
 }
@@ -164,16 +169,6 @@ static int open_cache_file(struct requests *r, uint32_t node)
 	return -1;
 }
 
-static int copy_to_memfd(struct engine_op *op)
-{
-	char name[OBJECT_MEMFD_NAME_SIZE];
-
-	object_memfd_name(op->requests->c->shared->supervisor, op->node, name);
-	if (op->counted)
-		loader_note_close(op->requests->loader, op->node);
-	return file_from_memory(name, op->load.data, op->load.extent.length);
-}
-
 static void count_open(struct requests *r, uint32_t node, struct metrics_open *open)
 {
 	open->cause = open->outcome == OPEN_HIT ? CAUSE_DISK : CAUSE_SOURCE;
@@ -186,21 +181,20 @@ static void finish_open(struct engine_op *op)
 	struct requests *r = op->requests;
 	bool large = is_large(r->c, op->node);
 	/* A large file whose verifying failed may still be read in part. */
-	struct engine_result result = {large ? 0 : status_of(op), op->load.data, 0, -1};
+	int status = large ? 0 : status_of(op);
+	int fd = large && op->kind == OPEN_DESCRIPTOR ? open_cache_file(r, op->node) : -1;
 
-	if (result.status == 0 && op->kind == OPEN_DESCRIPTOR) {
-		result.fd = large ? open_cache_file(r, op->node) : copy_to_memfd(op);
-		result.status = !large && result.fd < 0 ? result.fd : 0;
-	}
+	/* Its reader gets a copy, and never says when it is done. */
+	if (status == 0 && !large && op->kind == OPEN_DESCRIPTOR && op->counted)
+		loader_note_close(r->loader, op->node);
 	/* The kernel may serve a small file's reads without us, and so does a descriptor. */
-	if (result.status == 0 && (!large || result.fd >= 0))
+	if (status == 0 && (!large || fd >= 0))
 		op->open.bytes = context_node(r->c, op->node)->size;
-	result.size = result.data ? op->open.bytes : 0;
 	op->open.outcome = max_u64(op->open.outcome, op->load.outcome);
 	op->open.end = clock_now();
 	if (op->counted)
 		count_open(r, op->node, &op->open);
-	answer(op, result);
+	answer(op, status, op->open.bytes, fd);
 }
 
 /* Whether the start of a file is on the cache disk or in memory, as far as is known without asking the disk.
@@ -248,9 +242,8 @@ struct engine_op *request_open(struct requests *r, uint32_t node, uint32_t reade
 	bool large = is_large(r->c, node), here = seems_here(r, node);
 
 	if (kind != OPEN_ONLY && !large && load.extent.length)
-		load.data = mem_alloc(load.extent.length);
-	if (kind == OPEN_DESCRIPTOR)
-		objects_show(r->objects, stored.node);
+		load.data = bytes_new(load.extent.length);
+	objects_show(r->objects, stored.node);
 	struct engine_op *op = op_new(r, load, reader, finish_open, done, context);
 	op->kind = kind;
 	if (large && !here && !schedules_have_ranges(r->schedules))
@@ -302,7 +295,7 @@ static void finish_read(struct engine_op *op)
 	got.length = op->load.status == 0 ? got.length : 0;
 	if (op->counted)
 		count_read(op->requests, got, op->reader, op->load.outcome, op->open.start, clock_now());
-	answer(op, (struct engine_result){status_of(op), op->load.data, got.length, -1});
+	answer(op, status_of(op), got.length, -1);
 }
 
 struct engine_op *request_read(struct requests *r, struct extent extent, uint32_t reader, engine_done *done,
@@ -314,7 +307,7 @@ struct engine_op *request_read(struct requests *r, struct extent extent, uint32_
 	/* A reader waits as long for a block as for a page, so that is free if all of the data will be
 	 * cached. */
 	struct load load = {.extent = extent,
-	                    .data = mem_alloc(extent.length),
+	                    .data = bytes_new(extent.length),
 	                    .intent = large ? LOAD_USE : LOAD_PASSING,
 	                    .exact = large && !context_all_fits(r->c)};
 	struct engine_op *op = op_new(r, load, reader, finish_read, done, context);
@@ -328,6 +321,8 @@ struct engine_op *request_read(struct requests *r, struct extent extent, uint32_
 
 void request_note_read(struct requests *r, struct extent extent, uint32_t reader, uint64_t now)
 {
+	if (!extent.length && check_file(r->c, extent.node) == 0)
+		loader_note_close(r->loader, extent.node);
 	if (!clip(r->c, &extent) || schedules_is_rehearser(r->schedules, reader))
 		return;
 	count_read(r, extent, reader, OPEN_HIT, now, now);

@@ -23,6 +23,6 @@ void request_cancel(struct engine_op *op);
 bool request_is_cached(struct requests *r, uint32_t node);
 uint64_t request_at_hand(struct requests *r, struct extent extent);
 
-/* What the preload library has answered by itself. Either may name anything. */
+/* What was answered without the loop; see struct reads_entry. Either may name anything. */
 void request_note_open(struct requests *r, uint32_t node, uint32_t reader, uint64_t now);
 void request_note_read(struct requests *r, struct extent extent, uint32_t reader, uint64_t now);

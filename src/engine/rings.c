@@ -94,6 +94,25 @@ void rings_wake(struct rings *r)
 	poll_rings(&r->timer);
 }
 
+static void woken(struct loop_job *job)
+{
+	struct rings *r = container_of(job, struct rings, wake);
+
+	r->posted = false;
+	if (r->c->closing)
+		return;
+	rings_wake(r);
+	r->c->progressed(r->c);
+}
+
+void rings_wake_soon(struct rings *r)
+{
+	if (atomic_exchange(&r->posted, true))
+		return;
+	r->wake.done = woken;
+	loop_post(r->c->loop, &r->wake);
+}
+
 void rings_stop(struct rings *r)
 {
 	loop_timer_stop(r->c->loop, &r->timer);

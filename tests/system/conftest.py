@@ -58,12 +58,16 @@ def fuse():
 
 
 @pytest.fixture
-def mount(start, fuse):
-    """mount(source, *options) is a harness.Mount. Its log is shown if the test fails."""
-    mounts = []
+def mount(request, start, fuse):
+    """mount(source, *options) is a harness.Mount. Its log is shown if the test fails.
 
-    def make(*arguments, **settings):
-        mounts.append(start(harness.Mount, *arguments, **settings))
+    In a test that is marked `threads` it has several, whatever the machine.
+    """
+    mounts = []
+    threads = ["--threads=4"] if request.node.get_closest_marker("threads") else []
+
+    def make(source, *options, **settings):
+        mounts.append(start(harness.Mount, source, *threads, *options, **settings))
         return mounts[-1]
 
     yield make

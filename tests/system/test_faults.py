@@ -6,6 +6,8 @@ import os
 import signal
 import socket
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import pytest
@@ -55,10 +57,11 @@ def test_training_goes_through_faults_with_the_same_batches(mount, sshd, relay, 
     assert stats["scheduled"] > 450
 
 
-def test_reads_in_flight_are_answered_by_the_next_server(mount, sshd, relay, reader, tree):
+@pytest.mark.parametrize("threads", [1, 8])
+def test_reads_in_flight_are_answered_by_the_next_server(mount, sshd, relay, reader, tree, threads):
     link = relay(sshd.port)
     far = sshd.client(via=link)
-    m = mount(far.source(tree), *far.options, "--no-fill")
+    m = mount(far.source(tree), *far.options, "--no-fill", f"--threads={threads}")
     job = reader(m.dir, tree, threads=8, pause_at=[16])
     with job.paused():
         link.silence()
@@ -77,6 +80,46 @@ def test_a_server_killed_again_and_again_loses_no_request(mount, reader, tree):
         kill_server(m)
         wait_for(lambda: m.stats()["restarts"] == kill)  # noqa: B023
     job.finish()
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("access", ["--read-only", "--writable"])
+def test_a_server_killed_under_many_threads_answers_every_read(mount, tmp_path, access):
+    """Part is cached and part isn't, so requests are in the hands of every kind of thread."""
+    files = {f"{number}": os.urandom(300_000) for number in range(40)} | {"large": os.urandom(5 << 20)}
+    harness.write_files(tmp_path / "data", files)
+    options = ["--changes-dir", tmp_path / "changes"] if access == "--writable" else []
+    m = mount(tmp_path / "data", "--threads=8", "--cache-size=12M", access, *options)
+    done, reads = threading.Event(), [0] * 8
+
+    def read(number):
+        while not done.is_set():
+            name = list(files)[(number * 5 + reads[number]) % len(files)]
+            with open(m.dir / name, "rb", buffering=0) as file:
+                assert file.readall() == files[name], name
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            reads[number] += 1
+
+    def every_reader_goes_on():
+        before = reads.copy()
+        wait_for(lambda: any(job.done() for job in jobs) or all(a > b + 2 for a, b in zip(reads, before, strict=True)))
+
+    with ThreadPoolExecutor(len(reads)) as pool:
+        jobs = [pool.submit(read, number) for number in range(len(reads))]
+        try:
+            for kill in range(1, 9):
+                every_reader_goes_on()
+                kill_server(m)
+                wait_for(lambda: m.stats()["restarts"] == kill)  # noqa: B023
+            every_reader_goes_on()
+            m.command("refresh")
+        except BaseException:
+            m.command("unmount", "--force")  # which ends a read that was lost
+            raise
+        finally:
+            done.set()
+    for job in jobs:
+        job.result()
 
 
 def test_when_both_processes_die_the_next_mount_clears_up(mount, tree, sandbox):

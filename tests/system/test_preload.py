@@ -143,6 +143,12 @@ def test_many_threads_read_while_the_process_forks(twins, allocator):
     assert int(twins.run("sh", "-c", script, "sh", *crowd).stdout) == len(harness.list_files(twins.source))
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_connection_is_kept_and_never_mistaken(twins, threads):
+    program = [PYTHON, PROGRAMS / "connection.py", twins.served / "ds", twins.source]
+    assert int(twins.run(*program, options=["--cache-size=1", f"--threads={threads}"]).stdout) >= 30
+
+
 def test_neither_dir_nor_its_parents_need_exist(twins):
     script = "cd /mdsfs-absent/a/ds/deep; pwd -P; realpath ../..; ls ../..; cd ../..; cat ds/large | wc -c"
     launcher = [MDSFS, "run", twins.source, "/mdsfs-absent/a/ds", "--no-fuse", "--"]

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/mem.h"
+#include "base/bytes.h"
 
 #define MAX_CONSUMED_BYTES (96 * MIB)
 /* The prefetcher stops at --memory, but doesn't foresee writes that fail. */
@@ -123,12 +123,19 @@ void fetch_set_uncached(struct fetch *fetch)
 	fetch->uncached = true;
 }
 
-static void copy_out(struct fetch *fetch, struct extent part, uint8_t *into)
+static void copy_out(struct fetch *fetch, struct load *load, struct extent part, uint8_t *into)
 {
-	if (into) {
-		memcpy(into, fetch->data + (part.offset - fetch->extent.offset), part.length);
-		fetch->served += part.length;
+	const uint8_t *from = fetch->data + (part.offset - fetch->extent.offset);
+
+	if (!into)
+		return;
+	if (load->borrows && part.length == load->extent.length) {
+		load->lent = from;
+		load->lender = bytes_retain(fetch->data);
+	} else {
+		memcpy(into, from, part.length);
 	}
+	fetch->served += part.length;
 }
 
 void fetch_answer(struct fetch *fetch, int status, const char *why, bool settled, uint64_t due)
@@ -151,7 +158,7 @@ void fetch_answer(struct fetch *fetch, int status, const char *why, bool settled
 		struct load *load = waiter->load;
 
 		if (status == 0)
-			copy_out(fetch, waiter->part, waiter->into);
+			copy_out(fetch, load, waiter->part, waiter->into);
 		if (fetch->produced)
 			load->outcome = max_u64(load->outcome, waiter->started_it ? OPEN_MISS : OPEN_LATE);
 		list_remove(link);
@@ -182,7 +189,7 @@ void fetch_end(struct fetch *fetch, int status, const char *why)
 	fetch_answer(fetch, status, why, true, UINT64_MAX);
 	l->usage.fetches--;
 	l->usage.uncached_bytes -= fetch->uncached ? fetch->extent.length : 0;
-	free(fetch->data);
+	bytes_release(fetch->data);
 	free(fetch->why);
 	if (!fetch->holders)
 		free(fetch);
@@ -280,7 +287,7 @@ void fetch_join(struct fetch *fetch, struct load *load, struct extent part, uint
 	if (load->urgent && !fetch->urgent)
 		transfer_promote(fetch);
 	if (fetch->presence != PRESENCE_COMING && !load->durable) {
-		copy_out(fetch, part, into);
+		copy_out(fetch, load, part, into);
 		shelve(fetch);
 		return;
 	}
@@ -301,7 +308,7 @@ void fetch_start(struct load *load, struct extent extent, struct extent part, ui
 	fetch->loader = l;
 	fetch->extent = extent;
 	fetch->record = *context_node(l->c, extent.node);
-	fetch->data = mem_alloc(extent.length);
+	fetch->data = bytes_new(extent.length);
 	fetch->deadline = load->deadline;
 	fetch->background = fetch->next_epoch = true;
 	list_init(&fetch->link);

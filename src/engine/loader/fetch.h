@@ -51,7 +51,7 @@ struct fetch {
 	struct extent extent;
 	struct index_node record;
 	struct index_key key;
-	uint8_t *data;
+	uint8_t *data;          /* from bytes_new: readers borrow it once it has arrived */
 	enum presence presence; /* PRESENCE_NONE once it has ended, until its last holder lets go */
 
 	/* What its loads ask, taken together. */

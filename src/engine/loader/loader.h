@@ -31,13 +31,16 @@ struct load {
 	bool durable;    /* done only once it is in the cache; -ENOSPC if it can't be */
 	bool background; /* as in struct source_read; -EAGAIN if it was refused */
 	bool next_epoch;
-	uint32_t mark;                   /* for residency_make_space */
+	bool borrows;  /* if one fetch holds all of it, that lends its bytes, and `data` gets none */
+	uint32_t mark; /* for residency_make_space */
 	void (*done)(struct load *load); /* may run inside loader_start */
 
 	/* Results. */
 	int status;
 	char *why; /* the cause of a failure, for the caller to free */
 	enum open_outcome outcome;
+	const uint8_t *lent; /* or NULL */
+	uint8_t *lender;     /* what `lent` lies in, for the caller to give to bytes_release */
 
 	struct loader *loader;
 	uint64_t deadline;

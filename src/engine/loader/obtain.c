@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "archive/archive.h"
-#include "base/mem.h"
+#include "base/bytes.h"
 #include "engine/loader/fetch.h"
 
 #define ATTEMPTS 3
@@ -55,7 +55,7 @@ static void decode_done(struct loop_job *job)
 {
 	struct fetch *fetch = container_of(job, struct fetch, job);
 
-	free(fetch->encoded);
+	bytes_release(fetch->encoded);
 	if (fetch->status < 0)
 		fetch_end(fetch, fetch->status, fetch->why);
 	else
@@ -65,7 +65,7 @@ static void decode_done(struct loop_job *job)
 void obtain_arrived(struct fetch *fetch, int status, const char *why)
 {
 	if (status < 0) {
-		free(fetch->encoded);
+		bytes_release(fetch->encoded);
 		fetch->encoded = NULL;
 		retry_or_fail(fetch, status, why);
 	} else if (fetch->encoded) {
@@ -113,7 +113,7 @@ static void read_container(struct fetch *fetch)
 	struct loader *l = fetch->loader;
 	struct extent stored = {fetch->record.container, fetch->record.offset, fetch->record.length};
 
-	fetch->encoded = fetch->record.codec == INDEX_RAW ? NULL : mem_alloc(stored.length);
+	fetch->encoded = fetch->record.codec == INDEX_RAW ? NULL : bytes_new(stored.length);
 	/* A page is cached decoded, so its encoded bytes needn't be as well. */
 	if (fetch->record.flags & INDEX_PAGE ? needs_source(l, stored) : obtain_should_bypass(l, stored)) {
 		read_source(fetch, stored);

@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/mem.h"
+#include "base/bytes.h"
 #include "engine/loader/fetch.h"
 
 /* Once an outage has lasted a whole timeout, a new read waits only long enough for one more try. */
@@ -91,7 +91,7 @@ static void attempt_done(struct source_read *read, int status, const char *why)
 		part_twins(attempt->twin, attempt);
 	struct fetch *fetch = attempt->fetch;
 	if (!fetch) {
-		free(read->data);
+		bytes_release(read->data);
 		return;
 	}
 	struct loader *l = fetch->loader;
@@ -129,7 +129,7 @@ static void hedge(struct loader *l, struct attempt *first)
 	                           .version = first->read.version,
 	                           .offset = first->read.offset,
 	                           .length = first->read.length,
-	                           .data = mem_alloc(first->read.length),
+	                           .data = bytes_new(first->read.length),
 	                           .urgent = true,
 	                           .deadline = first->read.deadline};
 

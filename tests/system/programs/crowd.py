@@ -25,7 +25,12 @@ def read_in_child(name):
     assert os.waitpid(child, 0)[1] == 0, name
 
 
-before = os.listdir("/proc/self/fd")
+def descriptors():
+    """All but the library's connections."""
+    return [path.name for path in Path("/proc/self/fd").iterdir() if not path.is_socket()]
+
+
+before = descriptors()
 with ThreadPoolExecutor(16) as pool:
     readers = [pool.submit(read_all, seed) for seed in range(16)]
     for each in sorted(files)[::4]:
@@ -33,5 +38,5 @@ with ThreadPoolExecutor(16) as pool:
         read_in_child(each)
     for reader in readers:
         reader.result()
-assert os.listdir("/proc/self/fd") == before, "a descriptor was left open"
+assert descriptors() == before, "a descriptor was left open"
 print(len(files))

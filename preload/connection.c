@@ -1,0 +1,99 @@
+#include "preload/connection.h"
+
+#include <sys/resource.h>
+
+#include "preload/hook.h"
+#include "preload/kernel.h"
+
+/* A connection is one word, so that it changes hands in one instruction: 32 bits of the socket's inode, 22 of
+ * hook_forks, and the descriptor. */
+#define DESCRIPTORS 1024
+/* A program that is allowed fewer may need them all. */
+#define MIN_LIMIT 256
+
+static uint64_t describe(int socket, const struct stat *info)
+{
+	return (uint64_t)info->st_ino << 32 | (uint32_t)(hook_forks * DESCRIPTORS) | (unsigned)socket;
+}
+
+int connection_socket(uint64_t connection)
+{
+	return (int)(connection % DESCRIPTORS);
+}
+
+/* Takes what a place holds, if that is still the socket that was put there. */
+static uint64_t take_from(const struct view *view, size_t place, struct stat *info)
+{
+	uint64_t kept = atomic_exchange(&((struct view *)view)->connections[place], 0);
+
+	return kept && kernel_stat(connection_socket(kept), "", info, AT_EMPTY_PATH) == 0 &&
+	               S_ISSOCK(info->st_mode) && (uint32_t)info->st_ino == kept >> 32
+	           ? kept
+	           : 0;
+}
+
+/* A server that was replaced may be held in the kernel, with its sockets open. */
+static bool is_current(const struct view *view)
+{
+	return view->client.generation == view->client.shared->generation;
+}
+
+uint64_t connection_take(const struct view *view)
+{
+	struct stat info;
+
+	if (!hook_owns_memory())
+		return 0;
+	for (size_t place = 0; place < ARRAY_SIZE(view->connections); place++) {
+		uint64_t kept = take_from(view, place, &info);
+
+		if (kept && kept == describe(connection_socket(kept), &info) && is_current(view))
+			return kept;
+		if (kept)
+			kernel_close(connection_socket(kept));
+	}
+	return 0;
+}
+
+/* Out of the way of the numbers that open gives, and that shells choose. Closes `socket`. 0 if it can't be
+ * kept. */
+static uint64_t move_up(int socket)
+{
+	struct rlimit limit;
+	struct stat info;
+	int high = -1;
+
+	if (hook_owns_memory() && getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur >= MIN_LIMIT &&
+	    kernel_stat(socket, "", &info, AT_EMPTY_PATH) == 0)
+		high = (int)syscall(SYS_fcntl, socket, F_DUPFD_CLOEXEC,
+		                    min_u64(limit.rlim_cur, DESCRIPTORS) / 8 * 7);
+	kernel_close(socket);
+	if (high >= DESCRIPTORS)
+		kernel_close(high);
+	return high < 0 || high >= DESCRIPTORS ? 0 : describe(high, &info);
+}
+
+void connection_keep(const struct view *view, int socket, uint64_t taken)
+{
+	uint64_t connection = taken ? taken : move_up(socket);
+
+	if (!connection)
+		return;
+	for (size_t place = 0; is_current(view) && place < ARRAY_SIZE(view->connections); place++)
+		if (atomic_compare_exchange_strong(&((struct view *)view)->connections[place], &(uint64_t){0},
+		                                   connection))
+			return;
+	kernel_close(connection_socket(connection));
+}
+
+void connection_close_all(const struct view *view)
+{
+	struct stat info;
+
+	for (size_t place = 0; place < ARRAY_SIZE(view->connections); place++) {
+		uint64_t kept = take_from(view, place, &info);
+
+		if (kept)
+			kernel_close(connection_socket(kept));
+	}
+}

@@ -1,0 +1,16 @@
+/* Connections to the server that are kept between requests. Any thread may call, also from a signal handler.
+ *
+ * A request has its connection to itself, so threads and handlers never cross replies. The program may close
+ * or replace a kept descriptor at any time, so each is checked before it is used or closed.
+ */
+#pragma once
+
+#include "preload/mount.h"
+
+/* A kept connection to the view's server, which is now the caller's; or 0. */
+uint64_t connection_take(const struct view *view);
+int connection_socket(uint64_t connection);
+/* Takes over a socket on which no reply is due, and keeps or closes it. `taken` is where it came from, or 0.
+ */
+void connection_keep(const struct view *view, int socket, uint64_t taken);
+void connection_close_all(const struct view *view);

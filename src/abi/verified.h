@@ -1,0 +1,42 @@
+/* Finding a file's bytes in the cache from shared memory alone, with no word to the server. Any thread or
+ * process may, also from a signal handler.
+ *
+ * What was found may be evicted at any moment. So bytes from a sparse object count only if its file still has
+ * its name after they were read; see cache_pin.
+ */
+#pragma once
+
+#include "abi/shared.h"
+
+/* The same bytes of a file, as a range of the object that holds them. Not for a member that needs decoding.
+ */
+static inline struct extent verified_in_object(const struct index *index, struct extent range)
+{
+	struct extent whole = object_extent(index, range.node);
+
+	return (struct extent){whole.node, whole.offset + range.offset, range.length};
+}
+
+/* Narrows `range`, of a file, to its longest verified part that includes the byte at `offset`, and sets
+ * `copy` for cache_data_path. False if there is none. */
+static inline bool verified_find(struct shared *shared, const struct index *index, struct extent *range,
+                                 uint64_t offset, uint64_t *copy)
+{
+	const struct index_node *file = &index->nodes[range->node];
+	struct extent object = verified_in_object(index, *range);
+
+	*copy = 0;
+	if (!range->length || (object_is_member(file) && file->codec != INDEX_RAW))
+		return false;
+	if (!object_is_sparse(&index->nodes[object.node]))
+		return atomic_load_explicit(&shared->states[object.node], memory_order_acquire) ==
+		       OBJECT_READY;
+
+	uint64_t shift = object.offset - range->offset, end = object.offset + object.length;
+	struct blocks_run run = {object.offset / CACHE_BLOCK, divide_up(end, CACHE_BLOCK)};
+	*copy = blocks_verified_run(&shared->blocks, object.node, (shift + offset) / CACHE_BLOCK, &run);
+	uint64_t start = max_u64(object.offset, run.first * CACHE_BLOCK);
+	range->offset = start - shift;
+	range->length = min_u64(end, run.end * CACHE_BLOCK) - start;
+	return *copy;
+}
