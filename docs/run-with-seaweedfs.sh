@@ -17,7 +17,7 @@ hash weed curl mdsfs
 rank=$SLURM_NODEID nodes=${SLURM_STEP_NUM_NODES:-$SLURM_JOB_NUM_NODES}
 head=${TIER_HEAD:-$(scontrol show hostnames "${SLURM_STEP_NODELIST:-$SLURM_JOB_NODELIST}" | sed -n 1p)}
 address=${TIER_ADDRESS:-$(hostname)}
-port=${TIER_PORT:-$((20000 + SLURM_JOB_ID % 1000 * 10))}
+port=${TIER_PORT:-$((20000 + SLURM_JOB_ID % 100 * 100))}
 own=$((port + 4 + 4 * rank))
 master=$head:$port filer=$head:$((port + 2))
 folder=$(mktemp -d "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}/mdsfs-tier.XXXXXX")

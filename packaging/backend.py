@@ -12,17 +12,19 @@ import hashlib
 import io
 import re
 import shlex
+import shutil
 import stat
 import sysconfig
 import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tree import ROOT, VERSION, configure, install, run, template
 
 NAME = f"mdsfs-{VERSION}"
+PYTHON_SOURCE = ROOT / "src/python"
 
 
 def _metadata() -> str:
@@ -41,10 +43,19 @@ def _members(tree: Path) -> Iterator[tuple[str, Path]]:
         yield f"{NAME}.data/data/{file.relative_to(tree)}", file
         if package in file.parents:
             yield str(file.relative_to(package.parent)), file
-    yield f"{NAME}.dist-info/licenses/LICENSE", ROOT / "LICENSE"
+
+
+def _python_members() -> Iterator[tuple[str, Path]]:
+    for file in sorted(filter(Path.is_file, (PYTHON_SOURCE / "mdsfs").rglob("*"))):
+        if "__pycache__" not in file.parts:
+            yield str(file.relative_to(PYTHON_SOURCE)), file
 
 
 def write_wheel(tree: Path, platform: str, folder: Path) -> Path:
+    return _write_members(_members(tree), platform, folder)
+
+
+def _write_members(members: Iterable[tuple[str, Path]], platform: str, folder: Path) -> Path:
     tag, info = f"py3-none-{platform}", f"{NAME}.dist-info"
     path, record = folder / f"{NAME}-{tag}.whl", io.StringIO()
     with zipfile.ZipFile(path, "w") as wheel:
@@ -56,7 +67,7 @@ def write_wheel(tree: Path, platform: str, folder: Path) -> Path:
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             csv.writer(record).writerow([name, f"sha256={digest}", len(content)])
 
-        for name, file in _members(tree):
+        for name, file in [*members, (f"{info}/licenses/LICENSE", ROOT / "LICENSE")]:
             add(name, file.read_bytes(), 0o755 if file.stat().st_mode & stat.S_IXUSR else 0o644)
         add(f"{info}/METADATA", _metadata().encode())
         add(
@@ -90,6 +101,8 @@ def _configured(work: str, settings: dict[str, str] | None) -> Path:
     settings = settings or {}
     if "build-dir" in settings:
         return Path(settings["build-dir"]).resolve()
+    if (ROOT / "config.status").exists() and not settings:  # then Automake refuses any other folder
+        return ROOT
     configure(Path(work, "build"), *shlex.split(settings.get("configure", "")))
     return Path(work, "build")
 
@@ -97,11 +110,28 @@ def _configured(work: str, settings: dict[str, str] | None) -> Path:
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, str] | None = None, metadata_directory: str | None = None
 ) -> str:
-    """For this machine only: it uses the libraries that are installed here."""
+    """For this machine only: it uses the libraries that are installed here.
+
+    Where mdsfs is installed already and can't be built, the wheel holds only the Python package.
+    """
     with tempfile.TemporaryDirectory() as work:
-        install(_configured(work, config_settings), Path(work, "tree"))
+        try:
+            install(_configured(work, config_settings), Path(work, "tree"))
+        except SystemExit:
+            if config_settings or not shutil.which("mdsfs"):
+                raise
+            return _write_members(_python_members(), "any", Path(wheel_directory)).name
         platform = re.sub(r"\W", "_", sysconfig.get_platform())
         return write_wheel(Path(work, "tree"), platform, Path(wheel_directory)).name
+
+
+def build_editable(
+    wheel_directory: str, config_settings: dict[str, str] | None = None, metadata_directory: str | None = None
+) -> str:
+    """Only the Python package, which then uses the mdsfs on PATH."""
+    with tempfile.TemporaryDirectory() as work:
+        Path(work, "path").write_text(f"{PYTHON_SOURCE}\n")
+        return _write_members([("mdsfs.pth", Path(work, "path"))], "any", Path(wheel_directory)).name
 
 
 def build_sdist(sdist_directory: str, config_settings: dict[str, str] | None = None) -> str:

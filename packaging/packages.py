@@ -29,7 +29,7 @@ class Packages:
 
     @cached_property
     def tree(self) -> Path:
-        portable.build(portable.Sdk(DEV_CACHE / "sdk"), WORK, self.scratch / "tree")
+        portable.build(portable.Sdk((DEV_CACHE / "sdk").resolve()), WORK, self.scratch / "tree")
         return self.scratch / "tree"
 
     @cached_property
@@ -79,7 +79,12 @@ class Packages:
             shutil.copy(file, alone)
         builder = DEV_CACHE / "rattler/bin/rattler-build"
         run(builder, "build", "--quiet", "--recipe", alone, "--channel=conda-forge", "--output-dir", channel)
-        return Path(shutil.copy(next(channel.glob("linux-*/mdsfs-*.conda")), self.output))
+        # Only from a channel does a package bring its dependencies.
+        kept = self.output / "channel"
+        shutil.rmtree(kept, ignore_errors=True)
+        for part in *channel.glob("linux-*"), channel / "noarch":
+            shutil.copytree(part, kept / part.name)
+        return next(kept.glob("linux-*/mdsfs-*.conda"))
 
 
 def main() -> None:

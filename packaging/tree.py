@@ -44,7 +44,8 @@ def configure(build: Path, *options: str) -> None:
         return
     shutil.rmtree(build, ignore_errors=True)
     build.mkdir(parents=True)
-    run("sh", os.path.relpath(ROOT / "configure", build.resolve()), *arguments, cwd=build)
+    (build / "source").symlink_to(ROOT)  # Automake refuses a path with a space
+    run("sh", "source/configure", *arguments, cwd=build)
     record.write_text(repr(arguments))
 
 

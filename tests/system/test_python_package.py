@@ -127,6 +127,22 @@ def test_pip_installs_it_from_the_checkout(tmp_path):
     assert run(*launcher, "cat", tmp_path / "ds/file").stdout == "content"
 
 
+@pytest.mark.parametrize("options", [[], ["--editable"]], ids=["plain", "editable"])
+def test_with_no_compiler_pip_gives_the_python_package_of_an_installed_mdsfs(tmp_path, options):
+    venv, commands = tmp_path / "venv", tmp_path / "bin"
+    run(PYTHON, "-m", "venv", "--without-pip", "--system-site-packages", venv)
+    commands.mkdir()
+    env = {"PATH": commands, "PYTHONPATH": None}
+    pip = venv / "bin/python", "-m", "pip", "install", "--no-index", "--no-cache-dir", "--no-compile"
+    if not options:
+        assert "docs/install.md lists what a build needs" in run(*pip, ROOT, env=env, check=False).stderr
+
+    (commands / "mdsfs").symlink_to(harness.MDSFS)
+    run(*pip, *options, ROOT, env=env)
+    found = run(venv / "bin/python", "-c", "import mdsfs._hook as hook; print(hook.__file__)", env=env).stdout
+    assert found.startswith(str(ROOT if options else venv))
+
+
 def test_make_install_puts_it_on_the_prefixs_path(tmp_path):
     packages = tmp_path / ".local/share/mdsfs/python"
     shutil.copytree(ROOT / "src/python/mdsfs", packages / "mdsfs")

@@ -14,7 +14,7 @@ from harness import DEV_CACHE, PYTHON, run
 from harness.stores import Nginx, isolated_environment
 
 WHEEL = Path(os.environ["MDSFS_WHEEL"])
-SDK = DEV_CACHE / "sdk"
+SDK = (DEV_CACHE / "sdk").resolve()
 SYSROOT = SDK / f"{platform.machine()}-conda-linux-gnu/sysroot"
 PIP = "-m", "pip", "install", "--no-index", "--no-cache-dir", "--no-compile"
 CLEAN = {"PYTHONPATH": None, "MDSFS_LIBRARY": None, "LD_LIBRARY_PATH": None, "PATH": "/usr/bin:/bin"}
@@ -141,9 +141,11 @@ def test_python_and_c_find_libmds_without_the_launcher(venv, tmp_path):
     run(tmp_path / "program")
 
 
-def test_it_works_from_pips_target_folder(tree, tmp_path):
+def test_pips_target_folder_works_once_moved_and_through_a_link(tree, tmp_path):
     run(PYTHON, *PIP, "--target", tmp_path / "target", WHEEL, env=CLEAN)
-    launcher = tmp_path / "target/bin/mdsfs", "run", tree, tmp_path / "ds", "--no-fuse", "--"
+    (tmp_path / "target").rename(tmp_path / "moved")
+    (tmp_path / "link").symlink_to("moved/bin/mdsfs")
+    launcher = tmp_path / "link", "run", tree, tmp_path / "ds", "--no-fuse", "--"
     script = "import sys, mdsfs; print(mdsfs.publish(sys.argv[1:]), open(sys.argv[1]).read())"
     assert run(*launcher, PYTHON, "-c", script, tmp_path / "ds/a/file", env=CLEAN).stdout.split() == [
         "1",
