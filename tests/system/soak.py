@@ -144,13 +144,29 @@ def soak(folder, faults, seed):
         options = [far.source(tree), *far.options, "--cache-size", "34M", "--memory", "8M"]
         mounts = [
             stack.enter_context(
-                harness.Mount(*options, "--io-engine", engine, f"--threads={threads}", cache=folder / "cache", may_restart=True)
+                harness.Mount(
+                    *options,
+                    "--io-engine",
+                    engine,
+                    f"--threads={threads}",
+                    cache=folder / "cache",
+                    may_restart=True,
+                )
             )
             for engine, threads in (("auto", 4), ("threads", 1))
         ]
         readers = stack.enter_context(Readers(mounts, tree, seed))
         stop, direct = folder / "stop", folder / "direct"
-        no_fuse = [harness.MDSFS, "run", options[0], direct, *options[1:], "--no-fuse", "--quiet", "--threads=4"]
+        no_fuse = [
+            harness.MDSFS,
+            "run",
+            options[0],
+            direct,
+            *options[1:],
+            "--no-fuse",
+            "--quiet",
+            "--threads=4",
+        ]
         no_fuse += ["--cache-dir", folder / "cache", "--"]
         mappers = [
             stack.enter_context(harness.Process(*launcher, harness.PYTHON, MAPPED, served, tree, stop, seed))

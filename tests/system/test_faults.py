@@ -102,7 +102,11 @@ def test_a_server_killed_under_many_threads_answers_every_read(mount, tmp_path, 
 
     def every_reader_goes_on():
         before = reads.copy()
-        wait_for(lambda: any(job.done() for job in jobs) or all(a > b + 2 for a, b in zip(reads, before, strict=True)))
+        wait_for(
+            lambda: (
+                any(job.done() for job in jobs) or all(a > b + 2 for a, b in zip(reads, before, strict=True))
+            )
+        )
 
     with ThreadPoolExecutor(len(reads)) as pool:
         jobs = [pool.submit(read, number) for number in range(len(reads))]

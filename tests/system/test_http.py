@@ -84,7 +84,9 @@ def test_connections_are_kept_and_bounded(tmp_path, nginx, web_mount, limit, thr
     mounted.command("warm")
     harness.assert_same_tree(mounted.dir, tree)
     stats = mounted.stats()
-    assert stats["source"]["connections"] == len({connection for connection, *_ in server.requests()}) <= limit
+    assert (
+        stats["source"]["connections"] == len({connection for connection, *_ in server.requests()}) <= limit
+    )
     assert stats["bytes_fetched"] == 400 * 100
     names = [path.read_text() for path in Path(f"/proc/{stats['pid']}/task").glob("*/comm")]
     assert sum(name.startswith("http-") for name in names) == threads
@@ -96,7 +98,9 @@ def test_connections_go_to_every_address_of_a_name(tmp_path, nginx, http_support
     tree, addresses = harness.make_tree(tmp_path / "root", files=200, size=100), ["127.0.0.2", "127.0.0.3"]
     port, log = harness.free_port(), tmp_path / "addresses"
     listen = "".join(f"listen {address}:{port};" for address in addresses)
-    nginx(tree, f"{listen} access_log {log} address; keepalive_requests 4;", "log_format address $server_addr;")
+    nginx(
+        tree, f"{listen} access_log {log} address; keepalive_requests 4;", "log_format address $server_addr;"
+    )
     (tmp_path / "hosts").write_text("".join(f"{address} store.test\n" for address in addresses))
     script = 'mount --bind "$0" /etc/hosts && exec "$@"'
     harness.mdsfs(

@@ -4,8 +4,8 @@ import collections
 import errno
 import os
 import random
-import threading
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
