@@ -51,7 +51,7 @@ def _serve(dataset: Any, inherited: Inherited, requests: IO[bytes], replies: IO[
         signal.alarm(0)
         if takes:
             # Plain tuples pickle several times as fast.
-            pickle.dump([(list(map(tuple, accesses)), *rest) for accesses, *rest in takes], replies)
+            pickle.dump([([tuple(each) for each in accesses], *rest) for accesses, *rest in takes], replies)
             replies.flush()
 
 

@@ -67,6 +67,7 @@ class Watch:
         self._failure = ""
         self._failures = 0  # in a row
         self._skip = 0  # batches to let pass before the next fork
+        self._is_owed_a_fork = False  # once at most, in place of a child that spoiled its dataset
         _alive.add(self)
         self._rule_out(loader)
 
@@ -87,7 +88,8 @@ class Watch:
             return
         if self._skip:
             self._skip -= 1
-        elif fork_budget.allows():
+        elif self._is_owed_a_fork or fork_budget.allows():
+            self._is_owed_a_fork = False
             self._fork(iterator, batch)
 
     def end_pass(self, iterator: int, completed: bool) -> None:
@@ -199,6 +201,7 @@ class Watch:
             self._failure = news.failure or self._failure
             self._has_ranges |= news.has_ranges
             if news.is_spoiled:
+                self._is_owed_a_fork = True
                 self._drop_forecast(withdraw=True)
                 return
             if news.lasting:
