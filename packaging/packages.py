@@ -82,7 +82,7 @@ class Packages:
         # Only from a channel does a package bring its dependencies.
         kept = self.output / "channel"
         shutil.rmtree(kept, ignore_errors=True)
-        for part in *channel.glob("linux-*"), channel / "noarch":
+        for part in [*channel.glob("linux-*"), channel / "noarch"]:
             shutil.copytree(part, kept / part.name)
         return next(kept.glob("linux-*/mdsfs-*.conda"))
 

@@ -1,5 +1,6 @@
 #include "preload/request.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -8,6 +9,7 @@
 #include "preload/kernel.h"
 
 #define GRACE_AFTER_SIGNAL_MS 1000
+#define MAX_UNREAD_MS 100
 
 /* Programs don't expect EINTR from a file, so a stray SIGCHLD must not cost them a sample, nor a profiler's
  * timer keep them from ever getting one. But Ctrl-C must end a wait for a dead link. So a signal ends the
@@ -24,6 +26,15 @@ static int await_reply(int socket)
 	return TEMP_FAILURE_RETRY(poll(&reply, 1, GRACE_AFTER_SIGNAL_MS)) > 0 ? 0 : -EINTR;
 }
 
+/* A killed server may be held in the kernel with its sockets open. A new connection waits for the next. */
+static bool is_left_unread(int socket)
+{
+	int unread = 0;
+
+	return poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, MAX_UNREAD_MS) <= 0 &&
+	       syscall(SYS_ioctl, socket, SIOCOUTQ, &unread) == 0 && unread;
+}
+
 static int exchange(const struct view *view, struct control_message *message)
 {
 	uint64_t kept = connection_take(view);
@@ -33,7 +44,7 @@ static int exchange(const struct view *view, struct control_message *message)
 		return socket == -ENOENT || socket == -ECONNREFUSED ? -ENOTCONN : socket;
 	int status = !kept && view_was_replaced(view) ? -ENOTCONN : control_send(socket, message, 0);
 	if (status == 0)
-		status = await_reply(socket);
+		status = kept && is_left_unread(socket) ? -ECONNRESET : await_reply(socket);
 	if (status == 0)
 		status = control_receive(socket, message, 0);
 	if (status == 0 && message->values[0] == CONTROL_STAY)

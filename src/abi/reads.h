@@ -1,4 +1,4 @@
-/* Reads that the preload library served from the cache by itself, for the server to count and to follow.
+/* Reads that the preload library or a FUSE thread served from the cache, for the loop to count and follow.
  *
  * Any process writes, and never waits: a full ring overwrites. So an entry is only a hint, and may be lost or
  * torn. Every access is sequentially consistent, so that no wake-up is lost.

@@ -1,5 +1,5 @@
-/* The process that does the work: one loop that runs the engine, the FUSE front end and the control socket.
- */
+/* The process that does the work: a loop that runs the engine and the control socket, and the threads that
+ * move bytes for it. */
 #pragma once
 
 #include "daemon/state.h"

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/thread.h"
 #include "io/pool.h"
 
 #define MAX_REPLY_DELAY MILLISECOND
@@ -54,7 +55,7 @@ struct loop_thread *loop_thread_new(struct loop *owner, const char *name, unsign
 	thread->owner = owner;
 	thread->reply_timer.fire = on_reply_due;
 	if (loop_new(loop_engine(owner), &thread->loop, NULL) == 0 &&
-	    pool_start_thread(&thread->id, run, thread, name, number) == 0)
+	    thread_start_small(&thread->id, name, number, run, thread) == 0)
 		return thread;
 	loop_free(thread->loop);
 	free(thread);

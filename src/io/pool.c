@@ -2,8 +2,6 @@
 
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -11,13 +9,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/thread.h"
 
 /* How often a backlog is looked at, and so the longest that a finished job waits behind a slow one. */
 #define REVIEW_PERIOD (2 * MILLISECOND)
 /* Jobs that average longer than this are taken to be blocking. */
 #define SLOW_JOB (250 * MICROSECOND)
 #define JOBS_PER_WAKE_UP 4
-#define STACK_SIZE (1 * MIB)
 
 struct worker {
 	struct pool *pool;
@@ -177,27 +175,6 @@ static void *worker_main(void *argument)
 	return NULL;
 }
 
-int pool_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, const char *name,
-                      unsigned number)
-{
-	char title[16];
-	pthread_attr_t attributes;
-	sigset_t all, before;
-
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, STACK_SIZE);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int status = pthread_create(thread, &attributes, run, argument);
-
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	pthread_attr_destroy(&attributes);
-	snprintf(title, sizeof(title), "%s-%u", name, number);
-	if (status == 0)
-		pthread_setname_np(*thread, title);
-	return -status;
-}
-
 /* The lock is held. */
 static struct worker *take_idle(struct pool *pool)
 {
@@ -215,8 +192,8 @@ static void start_worker(struct pool *pool)
 
 	worker->pool = pool;
 	sem_init(&worker->wake, 0, 0);
-	int status = pool_start_thread(&worker->thread, worker_main, worker,
-	                               pool->jobs_block ? "file" : "pool", pool->started + 1);
+	int status = thread_start_small(&worker->thread, pool->jobs_block ? "file" : "pool",
+	                                pool->started + 1, worker_main, worker);
 
 	if (status == 0) {
 		pool->started++;

@@ -46,10 +46,5 @@ void pool_add(struct pool *pool, struct loop_job *job);
  * it wants to be called again, or UINT64_MAX. */
 uint64_t pool_submit(struct pool *pool);
 
-/* A thread like the pool's, with a small stack and no signals, called `name`-`number`. Returns 0 or -errno.
- */
-int pool_start_thread(pthread_t *thread, void *(*run)(void *), void *argument, const char *name,
-                      unsigned number);
-
 /* For a driver with a pool of its own. */
 struct mailbox *loop_mailbox(struct loop *loop);

@@ -9,5 +9,6 @@ struct source_stats {
 	uint64_t bytes;       /* file contents received */
 	uint64_t connections; /* open now */
 	uint64_t reconnects, retries;
-	bool down; /* known to be unreachable now */
+	bool down;           /* known to be unreachable now */
+	bool ignores_ranges; /* it has been seen to send a file from its start */
 };

@@ -83,13 +83,13 @@ def test_a_server_killed_again_and_again_loses_no_request(mount, reader, tree):
 
 
 @pytest.mark.threads
-@pytest.mark.parametrize("access", ["--read-only", "--writable"])
-def test_a_server_killed_under_many_threads_answers_every_read(mount, tmp_path, access):
+@pytest.mark.parametrize("writable", [False, True], ids=["read-only", "writable"])
+def test_a_server_killed_under_many_threads_answers_every_read(mount, tmp_path, writable):
     """Part is cached and part isn't, so requests are in the hands of every kind of thread."""
     files = {f"{number}": os.urandom(300_000) for number in range(40)} | {"large": os.urandom(5 << 20)}
     harness.write_files(tmp_path / "data", files)
-    options = ["--changes-dir", tmp_path / "changes"] if access == "--writable" else []
-    m = mount(tmp_path / "data", "--threads=8", "--cache-size=12M", access, *options)
+    options = ["--writable", "--changes-dir", tmp_path / "changes"] if writable else []
+    m = mount(tmp_path / "data", "--threads=8", "--cache-size=12M", *options)
     done, reads = threading.Event(), [0] * 8
 
     def read(number):

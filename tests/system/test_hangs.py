@@ -93,6 +93,35 @@ def test_a_server_that_is_held_in_the_kernel_holds_up_no_reader(far, mount, star
     assert_same_tree(m.dir, tree)
 
 
+def test_nor_does_it_hold_up_a_reader_that_has_kept_a_connection_to_it(far, mount, start, tree, tmp_path):
+    script = """if True:
+        import os, sys, time
+        first, second, server, go = sys.argv[1:]
+        print(len(open(first, "rb").read()), flush=True)
+        while not os.path.exists(go):
+            time.sleep(0.01)
+        os.kill(int(server), 9)
+        print(len(open(second, "rb").read()))
+    """
+    with mount(far.dir, "--no-fill", cache=tmp_path / "cache") as earlier:  # only a server can verify these
+        compare(earlier, tree, FIRST)
+        compare(earlier, tree, SECOND)
+    m = mount(far.dir, "--no-fill", cache=tmp_path / "cache", may_restart=True)
+    server, inner = m.stats()["pid"], daemon_of(far)
+    command = PYTHON, "-c", script, m.dir / FIRST, m.dir / SECOND, server, tmp_path / "go"
+    job = start(harness.Process, harness.MDSFS, "run", "--no-hook", "--quiet", "--", *command)
+    job.wait_until(job.stdout)
+    far.link.silence()
+    waiting = start(harness.Process, "cmp", m.dir / "folder4/00019.bin", tree / "folder4/00019.bin")
+    wait_for(lambda: far.stats()["queues"]["in_flight"]["depth"])
+    with suspended(inner):
+        (tmp_path / "go").touch()
+        assert job.wait().stdout.split() == [str((tree / name).stat().st_size) for name in (FIRST, SECOND)]
+        assert "D" in thread_states(server)
+    far.link.resume()
+    waiting.wait()
+
+
 def test_a_plain_path_that_hangs_fails_a_refresh_and_a_mount_but_not_offline(mount, tree, tmp_path):
     hanging = mount(tree)
     (tmp_path / "link").symlink_to(hanging.dir)

@@ -147,6 +147,12 @@ static bool is_needed(const struct loader *l, const struct fetch *fetch)
 	return fetch->urgent || schedules_state(l->schedules, fetch->position) == POSITION_REACHED;
 }
 
+/* The shared tier holds reads on purpose, and a server that ignores ranges would send all before this one. */
+static bool may_repeat(const struct loader *l, const struct source_read *read)
+{
+	return !read->from_tier && !(read->offset && l->c->values->source.ignores_ranges);
+}
+
 /* Only a read that a later one has overtaken is asked for again: in a queue or an outage, that wouldn't help.
  */
 static void hedge_stragglers(struct loop_timer *timer)
@@ -161,7 +167,7 @@ static void hedge_stragglers(struct loop_timer *timer)
 		    l->hedge_credit < HEDGE_COST || !l->c->source)
 			break;
 		if ((now - attempt->start) / late > attempt->read.length / (2 * l->usual_bytes) &&
-		    is_needed(l, attempt->fetch))
+		    may_repeat(l, &attempt->read) && is_needed(l, attempt->fetch))
 			hedge(l, attempt);
 	}
 	loop_timer_start(l->c->loop, timer, l->c->values->source.down ? SECOND : STRAGGLER_POLL);

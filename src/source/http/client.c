@@ -692,9 +692,9 @@ void http_client_free(struct http_client *client)
 	if (!client)
 		return;
 	http_client_close(client);
+	transport_free(client->transport); /* turns the loop, which may start a timer again */
 	loop_timer_stop(client->config.loop, &client->starter);
 	loop_timer_stop(client->config.loop, &client->watchdog);
-	transport_free(client->transport);
 	links_free(&client->links);
 	buffer_free(&client->message.url);
 	buffer_free(&client->message.headers);

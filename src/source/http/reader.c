@@ -111,11 +111,11 @@ static void read_sequentially(struct download *download)
 	struct http_reader *reader = download->reader;
 	struct source_read *read = download->read;
 
-	if (!reader->ranges_ignored)
+	if (!reader->stats->ignores_ranges)
 		log_line(
 		    "%s: the server doesn't send parts of files, so large ones are read from their start",
 		    reader->name);
-	reader->ranges_ignored = true;
+	reader->stats->ignores_ranges = true;
 	free_download(download);
 	sequential_read(reader, read);
 }
@@ -152,7 +152,7 @@ static void on_done(struct http_request *request, int status, const char *why)
 
 static size_t count_parts(const struct http_reader *reader, uint64_t length)
 {
-	if (reader->ranges_ignored)
+	if (reader->stats->ignores_ranges)
 		return 1;
 	return max_u64(length / clamp_u64(length / PARTS_WANTED, MIN_PART, MAX_PART), 1);
 }

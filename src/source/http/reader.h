@@ -13,7 +13,6 @@ struct http_reader {
 	enum http_coding (*coding)(const struct http_reader *reader, const char *path);
 
 	struct list downloads, sequentials; /* empty once the client is closed */
-	bool ranges_ignored;                /* has been seen to happen */
 };
 
 /* Makes the client, as http_client_new does. The owner frees that. */
