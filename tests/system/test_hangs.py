@@ -116,9 +116,10 @@ def test_nor_does_it_hold_up_a_reader_that_has_kept_a_connection_to_it(far, moun
     wait_for(lambda: far.stats()["queues"]["in_flight"]["depth"])
     with suspended(inner):
         (tmp_path / "go").touch()
-        assert job.wait().stdout.split() == [str((tree / name).stat().st_size) for name in (FIRST, SECOND)]
+        job.wait_until(lambda: len(job.stdout().split()) == 2)
         assert "D" in thread_states(server)
     far.link.resume()
+    assert job.wait().stdout.split() == [str((tree / name).stat().st_size) for name in (FIRST, SECOND)]
     waiting.wait()
 
 
