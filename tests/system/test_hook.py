@@ -17,7 +17,8 @@ SAMPLES = "from dataset.samples"
 ROWS = "from dataset.rows"
 WATCHING = "by watching what dataset[i] opens"
 SAMPLERS = """shuffle workers persistent spawned generator unbatched relative distributed weighted repeated
-    python_shuffle keeps_position collective_first batch_sampler endless endless_generator early_break"""
+    python_shuffle keeps_position shares_a_lock collective_first batch_sampler endless endless_generator
+    early_break"""
 # How each case's files are learned.
 LEARNED = {
     **dict.fromkeys([*SAMPLERS.split(), "validation", "subset", "two_mounts", "wrapped"], SAMPLES),

@@ -71,6 +71,7 @@ PREDICTABLE = {
     "repeated": sampled(lambda at: shapes.RepeatedAugmentation(COUNT)),
     "python_shuffle": sampled(lambda at: shapes.PythonShuffle(COUNT)),
     "keeps_position": sampled(lambda at: shapes.KeepsPosition(COUNT, f"{at.scratch}/positions")),
+    "shares_a_lock": sampled(lambda at: shapes.SharesALock(COUNT)),
     "collective_first": sampled(lambda at: shapes.CallsCollective(COUNT, COUNT)),
     "batch_sampler": lambda at: data.DataLoader(folder(at.root), batch_sampler=shapes.Buckets(COUNT)),
     "endless": lambda at: load(folder(at.root), shapes.EndlessLoader),

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import random
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy
@@ -80,6 +81,26 @@ class KeepsPosition(Counted):
 
     def state(self):
         return [self.position, self.tensor.item(), self.shared.value, Path(self.log.name).read_text()]
+
+
+class SharesALock(Counted):
+    """Another thread holds it for the first half of the epoch."""
+
+    def __iter__(self):
+        lock, held, wanted = multiprocessing.Lock(), threading.Event(), threading.Event()
+
+        def hold():
+            with lock:
+                held.set()
+                wanted.wait()
+
+        order = torch.randperm(self.count).tolist()
+        threading.Thread(target=hold, daemon=True).start()
+        held.wait()
+        yield from order[: self.count // 2]
+        wanted.set()
+        with lock:
+            yield from order[self.count // 2 :]
 
 
 class WritesLargeSharedMemory(Counted):

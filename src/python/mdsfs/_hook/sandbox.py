@@ -67,6 +67,7 @@ def enter(parent: int, shared_address: int, in_mounts: Container[int]) -> None:
     _reset_signals(libc)
     null = _drop_descriptors()
     _unshare_memory(libc, shared_address, in_mounts)
+    _release_locks(libc)
     _refuse_collectives()
     _block_writes_in_kernel(libc)
     _block_writes_in_python(null)
@@ -177,6 +178,18 @@ def _unshare_memory(libc: ctypes.CDLL, spared: int, in_mounts: Container[int]) -
             ctypes.memmove(start, content, 0 if failed else size)
         if failed:
             raise OSError(f"can't protect the run's shared memory: {os.strerror(ctypes.get_errno())}")
+
+
+def _release_locks(libc: ctypes.CDLL) -> None:
+    """A lock that a worker or another rank held as it was copied would stay held for ever."""
+    locks = sys.modules.get("multiprocessing.synchronize")
+    if not locks:
+        return
+    for lock in list(locks.util._afterfork_registry.values()):
+        if isinstance(lock, (locks.Lock, locks.RLock)):
+            semaphore = lock._semlock
+            if semaphore._is_zero() and not semaphore._is_mine():
+                libc.sem_post(ctypes.c_void_p(semaphore.handle))
 
 
 def _refuse_collectives() -> None:
