@@ -57,8 +57,8 @@ def build(sdk: Sdk, work: Path, tree: Path) -> None:
         "LIBS=",
         "PKG_CONFIG_PATH=",
         f"PKG_CONFIG_LIBDIR={libraries}/pkgconfig",
-        f"UNARR_CFLAGS=-I{unarr}",
-        f"UNARR_LIBS={unarr}/libunarr.so",
+        "UNARR_CFLAGS=-I../unarr",  # the full path may have a space
+        "UNARR_LIBS=../unarr/libunarr.so",
     )
     install(work / "build", tree)
 
