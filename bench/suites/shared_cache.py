@@ -151,8 +151,8 @@ def on_nfs(bench, stack):
 
 def in_seaweedfs(store, bench, stack):
     place = f"s3://tier/{uuid.uuid4()}"
-    for _ in range(3):  # the first may slip through while a new store still holds up writes
-        store.put("tier/ready", b"ready")
+    # A new store takes seconds over its first large writes, which the one that a cluster has would not.
+    together(lambda node: store.put(f"tier/ready{node}", bytes(32 << 20)), range(NODES))
 
     def count():
         with harness.Mount(place, "--endpoint", store.endpoint(), env=stores.KEYS) as bucket:
