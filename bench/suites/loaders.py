@@ -42,21 +42,23 @@ def run(bench):
     link, photos = bench.link(10), bench.photos(640)
     photos.warm()
     grid = list(itertools.product(PLACES, LOADERS, BATCH_SIZES, worker_counts))
-    results = bench.measure(
-        {key: partial(rate, link, photos, *key) for key in grid}, max(1, bench.repeats - 1)
-    )
+    results = bench.measure({key: partial(rate, link, photos, *key) for key in grid}, repeats=1)
 
+    # The best of many is partly luck, so the two winners are measured afresh, taking turns.
     for place in PLACES:
-        best = {}
-        for loader in LOADERS:
-            key = max(
+        best = {
+            loader: max(
                 (key for key in grid if key[:2] == (place, loader)), key=lambda key: results[key].median
             )
-            best[loader] = results[key]
-            bench.row(
-                f"{place}: {loader}, best", results[key], "images/s", note=f"batch {key[2]}, {key[3]} workers"
-            )
-        bench.row(f"{place}: ours beside PyTorch's", best["ours"] / best["PyTorch"], at_least=0.95)
+            for loader in LOADERS
+        }
+        rates = bench.measure(
+            {loader: partial(rate, link, photos, *key) for loader, key in best.items()}, 2 * bench.repeats + 1
+        )
+        for loader, (*_, batch_size, workers) in best.items():
+            note = f"batch {batch_size}, {workers} workers"
+            bench.row(f"{place}: {loader}, best", rates[loader], "images/s", note=note)
+        bench.row(f"{place}: ours beside PyTorch's", rates["ours"] / rates["PyTorch"], at_least=1)
     for key in grid:
         bench.row("{}: {}, batch {}, {} workers".format(*key), results[key], "images/s")
 
