@@ -83,7 +83,7 @@ class Packages:
         kept = self.output / "channel"
         shutil.rmtree(kept, ignore_errors=True)
         for part in [*channel.glob("linux-*"), channel / "noarch"]:
-            shutil.copytree(part, kept / part.name)
+            shutil.copytree(part, kept / part.name, copy_function=shutil.copyfile)
         return next(kept.glob("linux-*/mdsfs-*.conda"))
 
 
