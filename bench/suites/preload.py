@@ -161,10 +161,10 @@ def training(bench):
         bench.row(f"10 ms: {label}", results["mdsfs"][key] / local, "× local", at_least=target, note=note)
 
     add("first epoch, photos, GPU step", side_by_side(photos, gpu=True), "first", 0.95)
-    for name, dataset in ("photos", photos), ("PNGs", bench.pngs(10_000)):
+    for name, dataset, target in ("photos", photos, 0.87), ("PNGs", bench.pngs(10_000), 0.75):
         results = side_by_side(dataset, epochs=2)
-        add(f"first epoch, {name}, CPU-bound", results, "first")
-        add(f"second epoch, {name}, CPU-bound", results, "last", 0.95)
+        add(f"first epoch, {name}, CPU-bound", results, "first", target)
+        add(f"second epoch, {name}, CPU-bound", results, "last", 0.97)
 
 
 def run(bench):

@@ -73,16 +73,21 @@ def cpu_bound(rows, name, dataset, first_target, second_target):
     return bars
 
 
-def fuse_floor(bench, pngs):
+def fuse_floor(bench, link, pngs):
     """What is left of local speed when the server does nothing, since each file costs three requests."""
     program = bench.enter_context(bench.scratch()) / "bare-fuse"
     flags = harness.run("pkg-config", "--cflags", "--libs", "fuse3").stdout.split()
     harness.run("cc", "-O2", "-o", program, harness.ROOT / "bench/bare-fuse.c", *flags)
-    with peers.mounted(lambda folder, _: [program, pngs.path, folder]) as bare:
-        train(pngs, bare)
-        results = bench.measure({"local": partial(train, pngs), "bare FUSE": partial(train, pngs, bare)})
-    ratio = results["bare FUSE"]["first"] / results["local"]["first"]
-    bench.row("the limit: second epoch, PNGs, through a FUSE server that does nothing", ratio, "× local")
+    with peers.mounted(lambda folder, _: [program, pngs.path, folder]) as bare, link.mount(pngs.path) as mount:
+        contenders = {
+            "local": partial(train, pngs),
+            "bare FUSE": partial(train, pngs, bare),
+            "mdsfs": partial(train, pngs, mount.dir, schedule=True),
+        }
+        bench.measure(contenders, repeats=1)  # the first epoch
+        local, floor, ours = (result["first"] for result in bench.measure(contenders).values())
+    bench.row("second epoch, PNGs, through a FUSE server that does nothing", floor / local, "× local")
+    bench.row("… mdsfs beside it", ours / floor, "× bare FUSE", at_least=0.9)
 
 
 def fill_rate(link, dataset):
@@ -147,9 +152,9 @@ def run(bench):
     for rtt in TARGET_RTT, SHORT_RTT:
         rows = Rows(bench, rtt)
         with_gpu_step(rows, photos)
-        bars = {**cpu_bound(rows, "photos", photos, 0.75, 0.95), **cpu_bound(rows, "PNGs", pngs, 0.55, 0.85)}
+        bars = {**cpu_bound(rows, "photos", photos, 0.75, 0.95), **cpu_bound(rows, "PNGs", pngs, 0.55, None)}
         plots.bars(bench.plot_path(f"{rtt}ms"), f"CPU-bound loading at {rtt} ms", "× warm local disk", bars)
         filling(rows, photos)
         slow_disk(rows, slow)
         mounting(rows)
-    fuse_floor(bench, pngs)
+    fuse_floor(bench, bench.link(TARGET_RTT), pngs)
