@@ -63,6 +63,14 @@ Test(prefetch, a_store_with_jitter_and_a_tail_feeds_eight_ranks)
 	cr_assert_leq(job.peak_memory, 2 * GIB);
 }
 
+Test(prefetch, a_large_file_among_small_ones_does_not_hold_up_those_behind_it)
+{
+	node.large_every = 500;
+	mount(8 * 256 * 30, PHOTO);
+	train((struct job){.ranks = 8, .batch = 256, .step = SECOND});
+	cr_assert_lt(job.waits, job.samples / 200);
+}
+
 Test(prefetch, a_straggler_that_a_batch_needs_is_asked_for_again)
 {
 	far = (struct link){.jitter = 60 * MILLISECOND, .tail = 20 * SECOND, .tail_every = 500};

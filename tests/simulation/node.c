@@ -11,10 +11,16 @@ struct wait {
 	int status;
 };
 
-/* The same for every node with these files, so it is made once. */
-static int index_file(uint32_t files, uint64_t size)
+static uint64_t size_of(const struct node *node, uint32_t file)
 {
-	static uint64_t made_for[2];
+	return node->large_every && file % node->large_every == 0 ? 16 * MIB : node->file_size;
+}
+
+/* The same for every node with these files, so it is made once. */
+static int index_file(const struct node *of)
+{
+	static struct node made_for;
+	uint32_t files = of->files;
 	static int fd = -1;
 	AUTO_BUFFER struct buffer file = {0};
 	struct index_header header = {INDEX_MAGIC,
@@ -23,21 +29,23 @@ static int index_file(uint32_t files, uint64_t size)
 	                              files,
 	                              files,
 	                              1,
-	                              .names_size = (uint64_t)files * NAME_LENGTH,
-	                              .bytes = files * size};
+	                              .names_size = (uint64_t)files * NAME_LENGTH};
 
-	if (made_for[0] == files && made_for[1] == size)
+	if (made_for.files == files && made_for.file_size == of->file_size &&
+	    made_for.large_every == of->large_every)
 		return fd;
-	made_for[0] = files;
-	made_for[1] = size;
+	made_for = *of;
+	for (uint32_t node = 1; node <= files; node++)
+		header.bytes += size_of(of, node);
 	buffer_add(&file, &header, sizeof(header));
 	buffer_add(&file, &(struct index_node){.size = files, .kind = INDEX_FOLDER},
 	           sizeof(struct index_node));
 	for (uint32_t i = 0; i < files; i++)
-		buffer_add(
-		    &file,
-		    &(struct index_node){.size = size, .name = i * NAME_LENGTH, .name_length = NAME_LENGTH},
-		    sizeof(struct index_node));
+		buffer_add(&file,
+		           &(struct index_node){.size = size_of(of, i + 1),
+		                                .name = i * NAME_LENGTH,
+		                                .name_length = NAME_LENGTH},
+		           sizeof(struct index_node));
 	for (uint32_t node = 1; node <= files; node++)
 		buffer_add(&file, &node, sizeof(node));
 	for (uint32_t i = 0; i < files; i++) {
@@ -67,7 +75,7 @@ void node_start(struct node *node)
 	                               .hedge = node->hedge,
 	                               .schedule_dropped = flat_ignore_drop};
 	if (metrics_start(node->metrics, NULL, NULL) < 0 ||
-	    engine_new(&config, index_file(node->files, node->file_size), &node->engine) < 0)
+	    engine_new(&config, index_file(node), &node->engine) < 0)
 		abort();
 	simulation_run(MILLISECOND);
 }
@@ -104,7 +112,8 @@ void node_check(const struct node *node, struct extent extent, const struct engi
 {
 	if (result->status == 0 && result->data)
 		stamps_check(index_key(engine_index(node->engine), extent.node),
-		             node->file_size > CACHE_WHOLE_MAX, extent.offset, result->data, result->size);
+		             size_of(node, extent.node) > CACHE_WHOLE_MAX, extent.offset, result->data,
+		             result->size);
 }
 
 static void answered(void *context, const struct engine_result *result)

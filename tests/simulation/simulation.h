@@ -47,6 +47,7 @@ struct source *fake_source_new(struct link *link);
 /* node.c. A mount of one folder of equal files, which are nodes 1 to `files`. */
 struct node {
 	uint32_t files;
+	uint32_t large_every; /* if not 0, one in so many has 16 MiB instead */
 	uint64_t file_size, cache_size, write_time, memory;
 	bool fill, hedge;
 	struct source *source; /* taken over; NULL: offline */

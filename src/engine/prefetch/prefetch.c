@@ -13,7 +13,7 @@
 #define WINDOW_BYTES (128 * MIB)
 /* Then readers get their turn. */
 #define STEPS_A_TURN 512
-/* The later pieces of scheduled large files go at this many times the pace at which such files are read. */
+/* The later pieces of scheduled large files go at this many times the pace at which readers read. */
 #define PIECE_PACE 2
 #define MAX_PIECE_CREDIT ((int64_t)(8 * MIB))
 #define QUIET_BYTES (2 * MIB)
@@ -113,11 +113,11 @@ static bool schedule_step(struct prefetch *p, uint64_t now)
 	}
 	p->wanted_since = p->wanted_since ? p->wanted_since : now;
 	p->asked++;
-	if (!next.is_range && next.extent.offset && p->piece_credit > 0)
-		p->piece_credit -= (int64_t)next.extent.length;
 	metrics_stage(p->c->metrics, STAGE_QUEUE, now - p->wanted_since);
 	if (fetch_sample(p, &next, LOAD_EXPECT))
 		schedules_note_cached(p->schedules, &next);
+	else if (!next.is_range && next.extent.offset && p->piece_credit > 0)
+		p->piece_credit -= (int64_t)next.extent.length;
 	return true;
 }
 
@@ -256,6 +256,16 @@ static void follow_listing(struct prefetch *p, uint32_t node, bool cached)
 	}
 }
 
+static void earn_pieces(struct prefetch *p, uint64_t bytes)
+{
+	bool had_none = p->piece_credit <= 0;
+
+	if (p->piece_credit < MAX_PIECE_CREDIT)
+		p->piece_credit += (int64_t)(PIECE_PACE * bytes);
+	if (had_none && p->piece_credit > 0)
+		prefetch_soon(p);
+}
+
 struct match prefetch_note_open(struct prefetch *p, uint32_t node, uint32_t reader, bool cached, uint64_t now)
 {
 	struct match match = schedules_follow(p->schedules, node, reader, !cached, now);
@@ -269,6 +279,10 @@ struct match prefetch_note_open(struct prefetch *p, uint32_t node, uint32_t read
 		p->followed_at = match.steady ? now : p->followed_at;
 		p->opened++;
 		p->starved |= !cached;
+		/* We may never see its reads. */
+		if (!object_is_sparse(context_node(p->c, node)) ||
+		    objects_least_state(p->objects, object_extent(&p->c->index, node)) >= OBJECT_UNCHECKED)
+			earn_pieces(p, context_node(p->c, node)->size);
 		while (has_memory(p) && schedules_next_skipped(p->schedules, &match, &skipped))
 			fetch_sample(p, &skipped, LOAD_EXPECT_NEW);
 	} else if (!is_following_ranges(p)) {
@@ -280,17 +294,6 @@ struct match prefetch_note_open(struct prefetch *p, uint32_t node, uint32_t read
 	return match;
 }
 
-static void earn_pieces(struct prefetch *p, uint64_t bytes)
-{
-	bool had_none = p->piece_credit <= 0;
-
-	p->read_at = clock_now();
-	if (p->piece_credit < MAX_PIECE_CREDIT)
-		p->piece_credit += (int64_t)(PIECE_PACE * bytes);
-	if (had_none && p->piece_credit > 0)
-		prefetch_soon(p);
-}
-
 void prefetch_note_read(struct prefetch *p, struct extent read, uint32_t reader, bool cached)
 {
 	const struct index_node *record = context_node(p->c, read.node);
@@ -300,6 +303,7 @@ void prefetch_note_read(struct prefetch *p, struct extent read, uint32_t reader,
 	/* A compressed member is decoded whole, and a schedule of ranges knows what comes next. */
 	if ((object_is_member(record) && record->codec != INDEX_RAW) || (cached && is_following_ranges(p)))
 		return;
+	p->read_at = clock_now();
 	earn_pieces(p, read.length);
 	struct extent ahead = sequential_note_read(&p->sequential, read, record->size, reader,
 	                                           min_u64(MAX_SEQUENTIAL_BYTES, p->c->memory / 4), &began);

@@ -84,8 +84,9 @@ static bool next_in_slot(struct schedules *s, int number, bool later_pieces, str
 
 	if (!slot->schedule || !slot_wants_more(s, slot))
 		return false;
-	/* From there on it is read ahead like any open file. */
-	if (slot->rest.extent.length && slot_is_opened(slot, slot->rest.position.entry))
+	/* From there on it is read ahead like any open file, or has been skipped. */
+	if (slot->rest.extent.length &&
+	    (slot->rest.position.entry < slot->position || slot_is_opened(slot, slot->rest.position.entry)))
 		slot->rest.extent.length = 0;
 	slot->refilling = !slot->rest.extent.length;
 	if (slot->rest.extent.length)
