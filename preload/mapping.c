@@ -138,9 +138,9 @@ static bool fill_from_cache_file(const struct region *seen, const char *page, st
 	within.length =
 	    min_u64(within.length, min_u64(file->size, offset_at(region, region->end)) - within.offset);
 	/* A page that is written leaves the region, and MADV_DONTNEED has it read from the file again. So a
-	 * piece that can be written has a pin of its own. */
+	 * private piece that can be written has a pin of its own. */
 	int fd = cached_find(&part, seen->view, within, wanted.offset) && pin(region, &part)
-	             ? cached_open(&part, region->protection & PROT_WRITE)
+	             ? cached_open(&part, region->protection & PROT_WRITE && !(region->flags & MAP_SHARED))
 	             : -1;
 	if (fd < 0)
 		return false;
