@@ -78,7 +78,10 @@ def fuse_floor(bench, link, pngs):
     program = bench.enter_context(bench.scratch()) / "bare-fuse"
     flags = harness.run("pkg-config", "--cflags", "--libs", "fuse3").stdout.split()
     harness.run("cc", "-O2", "-o", program, harness.ROOT / "bench/bare-fuse.c", *flags)
-    with peers.mounted(lambda folder, _: [program, pngs.path, folder]) as bare, link.mount(pngs.path) as mount:
+    with (
+        peers.mounted(lambda folder, _: [program, pngs.path, folder]) as bare,
+        link.mount(pngs.path) as mount,
+    ):
         contenders = {
             "local": partial(train, pngs),
             "bare FUSE": partial(train, pngs, bare),

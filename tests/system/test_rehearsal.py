@@ -134,9 +134,9 @@ def test_large_files_that_a_program_reads_are_scheduled_as_files(results):
 
 
 TAKES = """
-import ctypes, mmap, os, sys
+import ctypes, fcntl, mmap, os, sys
 from mdsfs._hook import rehearsal, sandbox
-from mdsfs._hook.rehearsal import Inherited, Site
+from mdsfs._hook.rehearsal import Inherited, Mode, Site
 from mdsfs._hook.rehearser import Rehearser
 from mdsfs._mounts import Mounts
 
@@ -145,6 +145,11 @@ large, kept, libc = sys.argv[1] + "/large", sys.argv[2].encode(), ctypes.CDLL(No
 def change_from_c():
     assert libc.open(kept, os.O_WRONLY | os.O_TRUNC) == libc.open(kept + b"2", os.O_CREAT, 0o600) == -1
     assert libc.rename(kept, kept + b"2") == libc.unlink(kept) == libc.truncate(kept, ctypes.c_long(0)) == -1
+    assert libc.chmod(kept, 0) == libc.utime(kept, None) == -1
+    assert libc.flock(os.open(kept, os.O_RDONLY), fcntl.LOCK_EX) == 0
+
+def crash():
+    os.kill(os.getpid(), 9)
 
 def stream():
     fd = os.open(large, os.O_RDONLY)
@@ -169,6 +174,8 @@ def take(sample, last=None):
 
 rehearser = Rehearser(Samples(), Inherited(Mounts()))
 assert take("change_from_c") == ([], "", True)
+with open(kept) as file:
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 (first,) = take("stream").accesses
 rehearsal.allow(first.key, 0, 5 << 20)
@@ -184,6 +191,14 @@ sandbox._block_writes_in_python(2)
 sandbox._permits.append(True)
 (miss,), error, _ = take("crash_on_zeros")
 assert (miss.offset, miss.missed, error, rehearser.restarts) == (5 << 20, True, "", 1)
+
+cues = [("stream", None)] * 20 + [("crash", None)]
+while cues:
+    cues = cues[len(rehearser.play(cues)) :]
+assert rehearser.restarts <= 4
+
+# A file whose start a rehearsal has read is still seen to open.
+assert rehearsal.play(Samples(), "stream", Mode.FIRST_OPEN).accesses[0].key == first.key
 """
 
 

@@ -33,7 +33,7 @@ static int open_in_mount(int folder, const char *path, int flags, uintptr_t stac
 	bool is_small = file->size <= CACHE_WHOLE_MAX;
 	if (mode == REHEARSAL_RANGES && !is_small)
 		return mds_file_stand_in(file, flags);
-	bool missed = !mds_take_is_allowed(file, 0, 1);
+	bool missed = !mds_take_is_allowed(file, mode == REHEARSAL_RANGES ? 0 : REHEARSAL_IGNORED, 1);
 	if (mode == REHEARSAL_RANGES ? !file->size : !missed)
 		return REHEARSAL_CARRY_ON;
 	missed &= mode != REHEARSAL_ALL_OPENS || !is_small;
@@ -153,8 +153,19 @@ int mds_calls_catch_opens(void)
 	    SYS_renameat,
 #endif
 	    SYS_linkat,   SYS_mkdirat, SYS_renameat2, SYS_symlinkat, SYS_truncate, SYS_unlinkat};
+	static const long attributes[] = {
+#ifdef SYS_open
+	    SYS_chmod,     SYS_chown,     SYS_lchown,
+#endif
+	    SYS_fchmod,    SYS_fchmodat,  SYS_fchown,      SYS_fchownat,     SYS_utimensat,   SYS_setxattr,
+	    SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr};
 	int status = mds_trap_refuse(changes, ARRAY_SIZE(changes), EACCES);
 
+	if (status == 0)
+		status = mds_trap_refuse(attributes, ARRAY_SIZE(attributes), EACCES);
+	/* It seems to succeed. A take that is stopped would keep a real lock from the workers. */
+	if (status == 0)
+		status = mds_trap_refuse((const long[]){SYS_flock}, 1, 0);
 	return status < 0 ? status : mds_trap_calls(numbers, ARRAY_SIZE(numbers), on_call);
 }
 

@@ -13,10 +13,12 @@
 #include <stdint.h>
 
 #define STOP_SIGNAL SIGURG
+/* A file is ignored while the byte at this offset, which none has, is allowed. */
+#define REHEARSAL_IGNORED ((UINT64_C(1) << 50) - 1)
 
 enum rehearsal_mode {
 	REHEARSAL_OFF,
-	REHEARSAL_FIRST_OPEN, /* an open is a miss, unless the file's first byte is allowed */
+	REHEARSAL_FIRST_OPEN, /* an open is a miss, unless the file is ignored */
 	REHEARSAL_ALL_OPENS,  /* the same, but a small file is noted and really opens */
 	REHEARSAL_RANGES,     /* opening a small file is an access to all of it; a large one is watched */
 	REHEARSAL_EMPTY,      /* every file opens empty, and nothing is noted */

@@ -28,7 +28,8 @@ class Opens:
 
     def ignore(self, opened: Access, ignored: bool = True) -> None:
         """From now on this file, which belongs to no one sample, really opens and isn't reported."""
-        rehearsal.allow(opened.key, 0, 1, ignored)
+        for offset in 0, rehearsal.IGNORED:
+            rehearsal.allow(opened.key, offset, 1, ignored)
 
     def refuse_if_large(self, samples: list[list[Access]]) -> None:
         large = sum(any(opened.size > SMALL_FILE for opened in sample) for sample in samples)

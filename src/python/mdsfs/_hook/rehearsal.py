@@ -20,6 +20,7 @@ from .._libmds import library
 from .._mounts import Mounts
 
 SMALL_FILE = 4 << 20  # up to this size, the mount fetches a file whole
+IGNORED = (1 << 50) - 1
 _MAX_NESTING = 4
 _STOP_SIGNAL = signal.SIGURG
 _ACCESS = struct.Struct("QQPQQqQ")

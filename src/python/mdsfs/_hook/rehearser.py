@@ -62,6 +62,7 @@ class Rehearser:
         self.on_start: Callable[[int], None] = lambda _pid: None
         self._dataset, self._inherited = dataset, inherited
         self._is_fresh = True
+        self._singly = 0  # how many more cues to play one at a time, to find the one that crashes
 
     def warm(self, ranges: list[tuple[str, int, int]]) -> None:
         """Each is a path, an offset and a length, and must have arrived. Doesn't wait."""
@@ -73,6 +74,8 @@ class Rehearser:
         A whole take ends the list, since it is slow, and may show that the others needn't be whole.
         """
         takes: list[Take] = []
+        if self._singly and cues:
+            self._singly, cues = self._singly - 1, cues[:1]
         while cues and not takes:
             self._send([], cues)
             was_fresh, self._is_fresh = self._is_fresh, False
@@ -83,7 +86,7 @@ class Rehearser:
                 crashed = rehearsal.crashed_take()
                 if len(cues) == 1 and (was_fresh or crashed.missed):
                     return [crashed]
-                cues = cues[:1]  # one at a time, to find which it was
+                self._singly, cues = max(self._singly, len(cues) - 1), cues[:1]
                 continue
             takes = [Take(list(map(Access._make, accesses)), *rest) for accesses, *rest in plain]
             if takes[-1].error:

@@ -226,7 +226,10 @@ def _open_arguments(command: Any) -> None:
 
 
 def _block_writes_in_python(null: int) -> None:
-    """What open() and mkdir() would make is thrown away, so that a dataset with a log still gets to its sample."""
+    """What open() and mkdir() would make is thrown away, so that a dataset with a log still gets to its sample.
+
+    Locks on files seem to be granted.
+    """
     real_open = io.open
 
     def open_harmlessly(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
@@ -244,5 +247,5 @@ def _block_writes_in_python(null: int) -> None:
 
     sys.dont_write_bytecode = True
     vars(builtins)["open"] = vars(io)["open"] = open_harmlessly
-    vars(os)["mkdir"] = lambda *_arguments, **_keywords: None
+    vars(os)["mkdir"] = vars(fcntl)["flock"] = vars(fcntl)["lockf"] = lambda *_arguments, **_keywords: None
     sys.addaudithook(audit)
