@@ -1,7 +1,7 @@
 """What recording costs, where it shows most: one reader that does nothing but read tiny files.
 
 A difference of 1% between two runs is lost in their noise, so the cost is added up instead. perf samples the
-server during a real epoch, for the time inside src/metrics with its cache misses. What perf can't attribute
+server during a real epoch, for the time inside src/stats with its cache misses. What perf can't attribute
 (clock reads, the ticks' reads of /proc, the preload library's ring) is timed by recording.c, and multiplied
 by that epoch's counts. The sum is set against the epoch's duration, as if the reader had waited for all of it.
 """
@@ -28,7 +28,7 @@ print(time.perf_counter() - began)
 
 
 def recording_functions():
-    objects = [harness.BUILD / f"src/metrics/{name}.o" for name in ("metrics", "readers", "record")]
+    objects = [harness.BUILD / f"src/stats/{name}.o" for name in ("metrics", "readers", "record")]
     symbols = (line.split() for line in harness.run("nm", "--defined-only", *objects).stdout.splitlines())
     return {fields[2] for fields in symbols if len(fields) == 3 and fields[1] in "tT"}
 
