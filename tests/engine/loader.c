@@ -8,7 +8,10 @@ static struct node node;
 
 static void mount(uint32_t files, uint64_t file_size, uint64_t cache_size)
 {
-	node = (struct node){files, file_size, cache_size, .source = fake_source_new(&far)};
+	node = (struct node){.files = files,
+	                     .file_size = file_size,
+	                     .cache_size = cache_size,
+	                     .source = fake_source_new(&far)};
 	node_start(&node);
 }
 

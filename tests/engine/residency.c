@@ -8,7 +8,10 @@ static struct node node;
 
 static void mount(uint32_t files, uint64_t file_size, uint64_t cache_size)
 {
-	node = (struct node){files, file_size, cache_size, .source = fake_source_new(&far)};
+	node = (struct node){.files = files,
+	                     .file_size = file_size,
+	                     .cache_size = cache_size,
+	                     .source = fake_source_new(&far)};
 	node_start(&node);
 }
 
@@ -94,7 +97,11 @@ Test(residency, a_warm_takes_only_as_much_of_a_large_file_as_it_needs)
 
 Test(residency, a_warm_fills_the_cache_to_the_last_byte_in_one_pass)
 {
-	node = (struct node){1000, 10 * KIB, 10000 * KIB, 5 * MILLISECOND, .source = fake_source_new(&far)};
+	node = (struct node){.files = 1000,
+	                     .file_size = 10 * KIB,
+	                     .cache_size = 10000 * KIB,
+	                     .write_time = 5 * MILLISECOND,
+	                     .source = fake_source_new(&far)};
 	node_start(&node);
 	cr_assert_eq(warm(1, 1000), 0);
 	cr_assert_eq(far.reads, 1000);
