@@ -11,6 +11,7 @@ from pathlib import Path
 import harness
 import pytest
 from harness import DEV_CACHE, PYTHON, run
+from harness.places import SCRIPTS
 from harness.stores import Nginx, isolated_environment
 
 WHEEL = Path(os.environ["MDSFS_WHEEL"])
@@ -65,30 +66,23 @@ def test_it_names_no_folder_of_the_machine_that_built_it():
         assert [name for name in wheel.namelist() if os.fsencode(SDK) in wheel.read(name)] == []
 
 
-def test_another_python_trains_through_it_on_glibc_2_28(venv, old_system, conda, start, training, tmp_path):
+def test_another_python_trains_through_it_on_glibc_2_28(venv, old_system, conda, start, tmp_path):
     """Over HTTPS, with the certificates where RHEL keeps them."""
     images = harness.make_images(tmp_path / "images", per_class=16)
     server = start(Nginx, images, tls=True)
     mounts = [
         *("--ro-bind", server.certificate, "/etc/pki/tls/certs/ca-bundle.crt"),
-        *(
-            "--ro-bind",
-            conda.parent,
-            conda.parent,
-            "--ro-bind",
-            harness.places.SCRIPTS,
-            harness.places.SCRIPTS,
-        ),
+        *("--ro-bind", conda.parent, conda.parent, "--ro-bind", SCRIPTS, SCRIPTS),
     ]
     env = {**isolated_environment(), **CLEAN, "USER": "somebody"}
     libc = "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))"
     assert run(conda / "python", "-c", libc, prefix=old_system(*mounts)).stdout == "glibc 2.28\n"
 
     launcher = [venv / "bin/mdsfs", "run", server.url(), "/ds", "--no-fuse", "--"]
-    through = training("/ds", python=conda / "python", prefix=[*old_system(*mounts), *launcher], env=env)
-    local = training(images, python=conda / "python")
-    assert through.finish() == local.finish()
-    assert "learned the order" in through.stderr()
+    train = conda / "python", SCRIPTS / "train.py"
+    through = run(*train, "/ds", prefix=[*old_system(*mounts), *launcher], env=env)
+    assert json.loads(through.stdout) == json.loads(run(*train, images).stdout)
+    assert "learned the order" in through.stderr
 
 
 def test_it_finds_debians_certificates(venv, old_system, start, tree):
