@@ -10,6 +10,7 @@ import harness
 from driver import datasets, peers, plots, timed, train
 
 TARGET_RTT, SHORT_RTT = 10, 1
+SLOW_LINK = 17_000_000  # bytes a second
 
 
 class Rows:
@@ -113,6 +114,11 @@ def filling(rows, photos):
     )
 
 
+def slow_link(bench, photos):
+    with bench.link(TARGET_RTT, SLOW_LINK).mount(photos.path) as mount:
+        return photos.bytes / timed(mount.command, "warm", timeout=3600) / SLOW_LINK
+
+
 def slow_disk(rows, sshd):
     link, bench = rows.bench.link(rows.rtt, sshd=sshd), rows.bench
     # One connection's rate is steady from the start, so a part of the files shows it.
@@ -160,4 +166,6 @@ def run(bench):
         filling(rows, photos)
         slow_disk(rows, slow)
         mounting(rows)
+    used = bench.measure({"slow link": partial(slow_link, bench, photos)})["slow link"]
+    bench.row("filling the cache with photos at 17 MB/s", used, "× the link", at_least=0.95)
     fuse_floor(bench, bench.link(TARGET_RTT), pngs)

@@ -12,6 +12,9 @@
  * step. */
 #define LONG_DELAY (50 * MILLISECOND)
 #define CRAWL 0.04
+/* On a full link, the answers to a connection's OPENs all wait behind its data, and then nothing moves for a
+ * round trip. A second connection fills that gap, for a gain too small for a trial to show. */
+#define MIN_CRAWLING_WIDTH 2
 /* A doubling must raise the rate by this share, and a smaller step in proportion. */
 #define WORTHWHILE 0.3
 #define FIRST_REST SECOND
@@ -62,7 +65,7 @@ static void end_period(struct growth *g, uint64_t now, uint64_t round_trip)
 	g->calm_time = queueing ? 0 : g->calm_time + (now - g->began);
 	if (queueing && g->width < g->limit && now >= g->next_trial) {
 		g->phase = GROWTH_JOINING;
-		g->proven_width = g->width;
+		g->proven_width = crawling ? max_u64(g->width, MIN_CRAWLING_WIDTH) : g->width;
 		g->proven_rate = rate;
 		g->width = crawling ? g->limit : min_u64(2 * (uint64_t)g->width, g->limit);
 	} else if (g->calm_time > CALM_ENOUGH) {

@@ -100,9 +100,9 @@ Test(sftp, a_reply_is_parsed_only_when_whole_and_sound)
 	cr_assert_eq(sftp_parse_reply("Last login", 10, &reply), -EPROTO);
 }
 
-/* Runs a server that gets faster up to `useful` connections for a minute. Returns the mean width of the
- * second half. */
-static double mean_width(unsigned useful, unsigned allowed, uint64_t delay)
+/* Runs a server that gets faster up to `useful` connections for a minute, each of which does `work` every 5
+ * ms. Returns the mean width of the second half. */
+static double mean_width(uint64_t work, unsigned useful, unsigned allowed, uint64_t delay)
 {
 	struct growth growth;
 	uint64_t total = 0, steps = 0;
@@ -111,7 +111,7 @@ static double mean_width(unsigned useful, unsigned allowed, uint64_t delay)
 	for (uint64_t now = SECOND; now < 61 * SECOND; now += 5 * MILLISECOND) {
 		if (growth.width > allowed)
 			growth_refused(&growth, allowed);
-		growth_note(&growth, MIB * min_u64(growth.width, useful), delay);
+		growth_note(&growth, work * min_u64(growth.width, useful), delay);
 		growth_update(&growth, now, growth.width, 10 * MILLISECOND);
 		total += now > 31 * SECOND ? growth.width : 0;
 		steps += now > 31 * SECOND;
@@ -121,9 +121,14 @@ static double mean_width(unsigned useful, unsigned allowed, uint64_t delay)
 
 Test(sftp, the_pool_grows_only_while_that_helps)
 {
-	cr_assert_float_eq(mean_width(100, 100, SECOND), 8, 0.01);
-	cr_assert_float_eq(mean_width(4, 100, SECOND), 4, 0.1);
-	cr_assert_float_eq(mean_width(1, 100, SECOND), 1, 0.1);
-	cr_assert_float_eq(mean_width(100, 3, SECOND), 3, 0.1);
-	cr_assert_float_eq(mean_width(100, 100, MILLISECOND), 1, 0.01);
+	cr_assert_float_eq(mean_width(MIB, 100, 100, SECOND), 8, 0.01);
+	cr_assert_float_eq(mean_width(MIB, 4, 100, SECOND), 4, 0.1);
+	cr_assert_float_eq(mean_width(MIB, 1, 100, SECOND), 1, 0.1);
+	cr_assert_float_eq(mean_width(MIB, 100, 3, SECOND), 3, 0.1);
+	cr_assert_float_eq(mean_width(MIB, 100, 100, MILLISECOND), 1, 0.01);
+}
+
+Test(sftp, a_slow_link_keeps_two_connections)
+{
+	cr_assert_float_eq(mean_width(64 * KIB, 1, 100, SECOND), 2, 0.1);
 }
