@@ -8,6 +8,8 @@
 #define MAX_READS 4096
 #define MIN_BYTES (8 * MIB)
 #define MAX_BYTES (512 * MIB)
+/* On a full link small reads overtake large ones. That looks like jitter, and grows with the queue. */
+#define MAX_JITTER (150 * MILLISECOND)
 
 void depth_init(struct depth *d)
 {
@@ -23,7 +25,9 @@ void depth_note_limited(struct depth *d)
  * the period's quickest. */
 static uint64_t unqueued_delay(const struct depth *d)
 {
-	return d->shortest + (d->period.timed ? d->period.total / d->period.timed - d->period.shortest : 0);
+	uint64_t jitter = d->period.timed ? d->period.total / d->period.timed - d->period.shortest : 0;
+
+	return d->shortest + min_u64(jitter, MAX_JITTER);
 }
 
 static uint64_t adjust(uint64_t limit, uint64_t delivered, double delays_per_period, uint64_t low,

@@ -42,3 +42,21 @@ Test(depth, a_queue_on_a_slow_link_is_not_taken_for_distance)
 	cr_assert_gt(saturate(&depth, 10 * MILLISECOND, 100), 0.99);
 	cr_assert_eq(depth.reads, 64);
 }
+
+/* Connections share a full link evenly, so a small file arrives long before the large ones beside it. */
+Test(depth, a_queue_that_small_reads_pass_sooner_is_not_taken_for_jitter)
+{
+	const uint64_t gap = 10 * MILLISECOND;
+	struct depth depth;
+
+	depth_init(&depth);
+	depth_note_transfer(&depth, &(struct transfer){KIB, SECOND, SECOND + gap, true, false});
+	for (uint64_t i = 0, now = 1000 * SECOND; i < 20000; i++, now += gap) {
+		uint64_t size = 1 + i % 3, took = depth.reads * gap * size / 2;
+
+		depth_note_limited(&depth);
+		depth_note_transfer(&depth,
+		                    &(struct transfer){size * 50 * KIB, now - took, now, false, false});
+	}
+	cr_assert_leq(depth.reads * gap, SECOND, "%lu", depth.reads);
+}
