@@ -147,6 +147,14 @@ static void task_done(struct loop_job *job)
 	run_next(writable);
 }
 
+/* Most requests only look at a name. On a local disk that takes less time than waking a thread. */
+static bool is_quick(const struct task *task)
+{
+	uint32_t opcode = ((const struct fuse_in_header *)task->request)->opcode;
+
+	return task->overlay.state->local && (opcode == FUSE_LOOKUP || opcode == FUSE_GETATTR);
+}
+
 static void run_next(struct writable *writable)
 {
 	if (writable->running || list_empty(&writable->queue))
@@ -154,8 +162,15 @@ static void run_next(struct writable *writable)
 	struct task *task = list_first(&writable->queue, struct task, link);
 
 	list_remove(&task->link);
-	writable->running = true;
 	task->overlay = layer_overlay(writable->layer);
+	/* Such a task always replies, and one that has others behind it mustn't hold up the loop for them
+	 * all. */
+	if (is_quick(task) && list_empty(&writable->queue)) {
+		run_task(&task->job);
+		task_free(task);
+		return;
+	}
+	writable->running = true;
 	work(task, run_task, task_done);
 }
 

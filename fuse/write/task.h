@@ -1,10 +1,10 @@
 /* Requests that need the changes folder, which may be slow, on a writable mount.
  *
  * Such a request's handler is called at least twice. On the loop's thread it only makes a *task*, which has a
- * copy of the request. That is given to libfuse again on a pool thread, where the handler does the work; and
- * once more after each wait. Tasks run one at a time, in order of arrival, so the inodes need no lock, and
- * what a new server replays comes before anything that it reads later. A replayed task may have taken effect
- * already.
+ * copy of the request. That is given to libfuse again, on a pool thread unless it is quick, and the handler
+ * does the work; and once more after each wait. Tasks run one at a time, in order of arrival, so the inodes
+ * need no lock, and what a new server replays comes before anything that it reads later. A replayed task may
+ * have taken effect already.
  */
 #pragma once
 
