@@ -179,7 +179,7 @@ def test_launchers_nest(launcher, ds, tmp_path):
     script = f"cd {ds}; cat a/file ../ds2/file; echo $LD_PRELOAD $PYTHONPATH"
     lines = harness.run(*launcher, "--", *inner, "sh", "-c", script).stdout.splitlines()
     assert lines[:2] == ["content", "second"]
-    assert lines[2].count("libmdsfs-preload") == lines[2].count("startup") == 1
+    assert lines[2].count("libmdsfs-preload") == lines[2].count("python/startup") == 1
 
 
 def test_tasks_share_one_daemon_and_the_last_ends_it(launcher, source, ds, sandbox, start, tmp_path):
