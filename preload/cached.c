@@ -144,14 +144,6 @@ bool cached_seal(int memfd)
 	return fcntl(memfd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE | F_SEAL_SEAL) == 0;
 }
 
-int cached_reopen(int memfd, int flags)
-{
-	char link[32];
-
-	digits_decimal(stpcpy(link, "/proc/self/fd/"), (unsigned)memfd);
-	return kernel_open(AT_FDCWD, link, O_RDONLY | flags, 0);
-}
-
 int cached_copy(const struct cached *part)
 {
 	struct extent object = in_cache_file(part);

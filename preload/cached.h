@@ -24,14 +24,13 @@ bool cached_unzip(const struct index_node *member, char *bytes);
 bool cached_read(const struct cached *part, void *out);
 /* The same, given its cache file. */
 bool cached_read_from(const struct cached *part, int fd, void *out);
-/* A sealed memfd of it, open for writing, or -1. */
+/* A sealed memfd of it, or -1. It is open for writing, and before Linux 6.7 even a read-only shared mapping
+ * fails on such a one. */
 int cached_copy(const struct cached *part);
 /* The steps of that. Writing past `ulimit -f` would kill the program. */
 bool cached_may_copy(uint64_t size);
 int cached_memfd(int32_t supervisor, uint32_t node, uint64_t size);
 bool cached_seal(int memfd);
-/* Before Linux 6.7, even a read-only shared mapping fails on a sealed memfd that is open for writing. */
-int cached_reopen(int memfd, int flags);
 /* Its cache file, or -1. With `pin`, nothing is evicted from that while it is open or mapped. */
 int cached_open(const struct cached *part, bool pin);
 /* The same, by a descriptor of the dataset's cache folder that the process keeps, and that `folder` gets. Its

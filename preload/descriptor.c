@@ -233,12 +233,11 @@ static int read_link(const char *link, char text[PATH_MAX])
 OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 {
 	KEEP_ERRNO;
-	char link[DESCRIPTOR_LINK_SIZE], path[PATH_MAX];
+	char path[PATH_MAX];
 	uint64_t entry = FOREIGN;
 
-	descriptor_link(fd, link);
-	if (read_link(link, path) > 0 && path[0] == '/' && (entry = recognise_file(path, real)) == FOREIGN &&
-	    S_ISDIR(real->st_mode))
+	if (read_link(PROC_LINK(fd), path) > 0 && path[0] == '/' &&
+	    (entry = recognise_file(path, real)) == FOREIGN && S_ISDIR(real->st_mode))
 		entry = recognise_folder(path);
 	if (!hook_owns_memory())
 		return entry;
@@ -322,11 +321,6 @@ const struct view *descriptor_find_folder(int fd, uint32_t *node)
 	if (!mounts.any_without_fuse)
 		return NULL;
 	return get(fd) == UNKNOWN ? descriptor_find(fd, NULL, node) : entry_view(get(fd), node);
-}
-
-void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE])
-{
-	digits_decimal(stpcpy(link, "/proc/self/fd/"), (unsigned)fd);
 }
 
 int descriptor_read_link(const char *link, char text[PATH_MAX])

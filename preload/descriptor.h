@@ -43,9 +43,6 @@ int descriptor_next(int fd, const struct view *view, uint32_t *node);
 /* Whether the kernel's path is that of a node's cache file or memfd. */
 bool descriptor_path_is_of(const char *path, const struct view *view, uint32_t node);
 
-#define DESCRIPTOR_LINK_SIZE 32
-/* Writes "/proc/self/fd/N". */
-void descriptor_link(int fd, char link[DESCRIPTOR_LINK_SIZE]);
 /* readlink, with a NUL, that gives the dataset's path in place of a cache file's or a stand-in's. Returns the
  * length, or -errno. */
 int descriptor_read_link(const char *link, char text[PATH_MAX]);

@@ -60,9 +60,8 @@ int fetch_stand_in(const struct view *view, uint32_t node, int flags)
 /* A sealed memfd may come open for writing, and open gives the lowest free number. Takes `received` over. */
 static int ready_for_caller(int received, const struct view *view, uint32_t node, int flags)
 {
-	int fd = (fcntl(received, F_GETFL) & O_ACCMODE) != O_RDONLY
-	             ? cached_reopen(received, flags & O_CLOEXEC)
-	             : -1;
+	int fd = (fcntl(received, F_GETFL) & O_ACCMODE) != O_RDONLY ? proc_reopen(received, flags & O_CLOEXEC)
+	                                                            : -1;
 
 	if (fd < 0)
 		fd = fcntl(received, flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0);

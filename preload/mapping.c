@@ -47,8 +47,10 @@ void mapping_pin(const struct view *view, uint32_t node, int fd, int protection,
 
 static void *map_empty(const struct region *region, void *address, size_t length, int flags)
 {
-	int fd = memfd_create("mdsfs-unread", MFD_CLOEXEC);
+	char name[OBJECT_MEMFD_NAME_SIZE];
 
+	digits_decimal(stpcpy(name, "mdsfs-unread:"), region->node);
+	int fd = memfd_create(name, MFD_CLOEXEC);
 	if (fd < 0)
 		return MAP_FAILED;
 	mapping_pin(region->view, region->node, fd, region->protection, region->flags);

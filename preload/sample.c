@@ -236,7 +236,7 @@ static bool replace(const struct slot *slot, uint64_t position)
 	bool whole = copy >= 0 &&
 	             syscall(SYS_pwrite64, copy, slot->bytes, slot->size, 0) == (long)slot->size &&
 	             cached_seal(copy);
-	int reopened = whole ? cached_reopen(copy, O_CLOEXEC) : -1, real = reopened < 0 ? copy : reopened;
+	int reopened = whole ? proc_reopen(copy, O_CLOEXEC) : -1, real = reopened < 0 ? copy : reopened;
 	bool replaced = whole && kernel_seek(real, (off_t)position, SEEK_SET) >= 0 &&
 	                syscall(SYS_dup3, real, slot->fd, flags & FD_CLOEXEC ? O_CLOEXEC : 0) >= 0;
 

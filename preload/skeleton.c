@@ -104,7 +104,7 @@ OWN_FRAME void skeleton_move(const struct mount *mount, int fd, const char *rela
 		return;
 	}
 	if (fd != AT_FDCWD)
-		digits_decimal(stpcpy(from, "/proc/self/fd/"), (unsigned)fd);
+		proc_descriptor_link(fd, from);
 	ssize_t length = kernel_readlink(AT_FDCWD, from, from, sizeof(from) - 1);
 	if (length < 0 || make_path(mount, to) < 0)
 		return;

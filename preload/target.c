@@ -270,7 +270,6 @@ static enum walk_end walk_on(struct way *walk, bool follow_links)
 /* Puts the walk where its target's path starts. False if it is over already. */
 static bool walk_begin(struct way *walk, struct target *target)
 {
-	char link[DESCRIPTOR_LINK_SIZE];
 	const struct view *view;
 	uint32_t node;
 
@@ -299,8 +298,8 @@ static bool walk_begin(struct way *walk, struct target *target)
 		return !walk_inside(walk, 0);
 	} else {
 		walk->diverted = view;
-		descriptor_link(target->folder, link);
-		if (descriptor_read_link(link, target->buffer) <= 0 || target->buffer[0] != '/')
+		if (descriptor_read_link(PROC_LINK(target->folder), target->buffer) <= 0 ||
+		    target->buffer[0] != '/')
 			return false;
 	}
 	if (mount_holding(target->buffer))
@@ -457,16 +456,14 @@ void target_locate(struct target *target, int folder, const char *path, int flag
 
 void target_find_again(struct target *target)
 {
-	char link[DESCRIPTOR_LINK_SIZE];
-
 	if (target->given && *target->given) {
 		target_find_entry(target, target->folder, target->given, target->flags, false);
 		if (!target->inside)
 			find_behind_links(target, 0);
 		return;
 	}
-	descriptor_link(target->folder, link);
-	target_find_entry(target, AT_FDCWD, target->folder == AT_FDCWD ? "." : link, 0, false);
+	target_find_entry(target, AT_FDCWD, target->folder == AT_FDCWD ? "." : PROC_LINK(target->folder), 0,
+	                  false);
 	target->given = target->path = "";
 }
 

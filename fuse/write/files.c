@@ -101,10 +101,9 @@ TASK(open, need_to_open(request, inode, file->flags), (inode, file), fuse_ino_t 
 
 	task->copy.limit = cuts ? 0 : UINT64_MAX;
 	task->copy.opener = (uint32_t)fuse_req_ctx(task->waiting->request)->pid;
-	if (status < 0 || (!task->entry.own && writes && !overlay_can_wait_if_pinned(file->flags)))
+	if (status < 0 || (!task->entry.own && writes && !overlay_can_wait(file->flags)))
 		return status < 0 ? status : OVERLAY_NEEDS_COPY;
-	if (!task->entry.own && writes &&
-	    !(overlay_can_wait(file->flags) && overlay_is_large(task->overlay.index, task->entry.node)) &&
+	if (!task->entry.own && writes && !overlay_is_large(task->overlay.index, task->entry.node) &&
 	    (status = task_install(task), !overlay_is_pinned(status)))
 		return status;
 	if (!task->entry.own)
@@ -241,13 +240,13 @@ static int go_on_with_duplicate(struct task *task, int (*slow_part)(struct task 
 
 #define IF_LOCKS_OR(need) (writable_of(request)->holds.any_locks ? TASK_LOOKS : (need))
 
-TASK(flush, IF_LOCKS_OR(file->fh &HANDLE_WRITES ? IF_COPIED(inode) : TASK_NONE), (inode, file),
-     fuse_ino_t inode, struct fuse_file_info *file)
+#define MUST_CLOSE(state, file) ((file)->fh & HANDLE_WRITES && (state)->present && !(state)->local)
+
+TASK(flush, IF_LOCKS_OR(MUST_CLOSE(writable_of(request)->state, file) ? IF_COPIED(inode) : TASK_NONE),
+     (inode, file), fuse_ino_t inode, struct fuse_file_info *file)
 {
 	holds_drop(&task->writable->holds, &(struct hold){inode, file->lock_owner, .kind = HOLD_LOCKS});
-	return task->overlay.state->present && file->fh & HANDLE_WRITES
-	           ? go_on_with_duplicate(task, close_duplicate)
-	           : 0;
+	return MUST_CLOSE(task->overlay.state, file) ? go_on_with_duplicate(task, close_duplicate) : 0;
 }
 
 TASK(fsync, IF_COPIED(inode), (inode, data_only, file), fuse_ino_t inode UNUSED, int data_only,

@@ -50,7 +50,7 @@ static int find_by_descriptor(struct task *task, const struct inode *inode, stru
 
 	*entry = (struct overlay_entry){task->overlay,      entry->path,           .type = S_IFREG,
 	                                .node = INDEX_NONE, .covered = INDEX_NONE, .own = true};
-	snprintf(entry->path, PATH_MAX, "/proc/self/fd/%d", fd);
+	proc_descriptor_link(fd, entry->path);
 	return fd < 0 ? -ESTALE : fstat(fd, &entry->real) < 0 ? -errno : 0;
 }
 

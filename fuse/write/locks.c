@@ -7,9 +7,9 @@
 
 static int reopen(int fd, bool writes)
 {
-	int fresh = writes ? overlay_reopen(fd, O_RDWR) : -1;
+	int fresh = writes ? proc_reopen(fd, O_RDWR | O_CLOEXEC) : -1;
 
-	return fresh >= 0 ? fresh : overlay_reopen(fd, O_RDONLY);
+	return fresh >= 0 ? fresh : proc_reopen(fd, O_RDONLY | O_CLOEXEC);
 }
 
 static int open_memory(const struct task *task)

@@ -4,9 +4,11 @@
  * hold arguments, calls before_child, and jumps to libc's function.
  */
 #include "preload/sample.h"
+#include "preload/write/swap.h"
 
 __attribute__((used)) static void *before_child(struct hook *hook)
 {
+	swap_before_child();
 	sample_before_child();
 	return hook_next(hook);
 }

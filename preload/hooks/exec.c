@@ -7,6 +7,7 @@
 #include "preload/descriptor.h"
 #include "preload/fetch.h"
 #include "preload/hooks/hooks.h"
+#include "preload/write/swap.h"
 
 #define FIRST_LINE_SIZE 256 /* as in the kernel */
 
@@ -93,7 +94,7 @@ static int start_inside(const struct launch *launch, const struct target *target
 		digits_decimal(stpcpy(digits_decimal(stpcpy(line, "/proc/"), (unsigned)getpid()), "/fd/"),
 		               (unsigned)copy);
 	else
-		descriptor_link(copy, line);
+		proc_descriptor_link(copy, line);
 	status = sent < 0 ? status : start(launch, line, arguments);
 	kernel_close(copy);
 	return status;
@@ -228,6 +229,7 @@ static int spawn(struct launch launch, const char *program, char *const *argumen
 	KEEP_ERRNO;
 	int count = mounts.any_without_fuse && launch.actions ? launch.actions->__used : 0;
 
+	swap_before_child();
 	if (count <= 0)
 		return launch_from(&launch, AT_FDCWD, program, arguments);
 	struct action actions[count];

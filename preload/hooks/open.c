@@ -96,7 +96,6 @@ HOOK64(FILE *, fopen, const char *path, const char *mode)
 /* A failed freopen closes the stream, so there is only one try. */
 HOOK64(FILE *, freopen, const char *path, const char *mode, FILE *stream)
 {
-	char link[DESCRIPTOR_LINK_SIZE];
 	struct target target;
 
 	sample_note_opener(NULL); /* libc opens the descriptor again, so it must be real */
@@ -115,9 +114,8 @@ HOOK64(FILE *, freopen, const char *path, const char *mode, FILE *stream)
 		hook_close(fd);
 		return NEXT(freopen)("", "r", stream);
 	}
-	descriptor_link(fd, link);
 	/* The file exists by now, so the mode's "x" would fail. */
-	stream = NEXT(freopen)(link, !(flags & O_EXCL) ? mode : flags & O_RDWR ? "w+" : "w", stream);
+	stream = NEXT(freopen)(PROC_LINK(fd), !(flags & O_EXCL) ? mode : flags & O_RDWR ? "w+" : "w", stream);
 	/* The stream opened the file afresh, and only our descriptor pins it. */
 	if (stream)
 		dup3(fd, stream_descriptor(stream), flags & O_CLOEXEC);

@@ -4,6 +4,7 @@
 #include "preload/cwd.h"
 #include "preload/hooks/hooks.h"
 #include "preload/lock.h"
+#include "preload/write/swap.h"
 
 static void start_process(void)
 {
@@ -22,6 +23,7 @@ __attribute__((constructor)) static void start_library(void)
 	mount_read_environment();
 	pthread_atfork(lock_take, lock_release, lock_release);
 	pthread_atfork(sample_make_all_real, NULL, sample_after_fork);
+	pthread_atfork(swap_before_child, NULL, NULL); /* runs first, since it takes the lock */
 	if (mounts.count)
 		hook_redirect_stdio();
 	hook_ready = true;

@@ -89,12 +89,11 @@ static int open_entry(struct target *target, int flags, mode_t mode)
 {
 	struct overlay_entry *entry = &target->entry;
 	/* gVisor lists no locks, so there none could move to a copy. */
-	bool can_wait = entry->type == S_IFREG && !entry->own && overlay_can_wait_if_pinned(flags) &&
-	                KERNEL(int, faccessat, AT_FDCWD, "/proc/locks", F_OK) == 0;
+	bool can_wait =
+	    entry->type == S_IFREG && !entry->own && overlay_can_wait(flags) && proc_lists_locks();
 	int fd;
 
-	if (can_wait && overlay_can_wait(flags) &&
-	    (target_is_for_kernel(target) || overlay_is_large(entry->overlay.index, entry->node)))
+	if (can_wait && (target_is_for_kernel(target) || overlay_is_large(entry->overlay.index, entry->node)))
 		return open_uncopied(target, flags & ~O_CREAT);
 	if (target_is_for_kernel(target))
 		return open_buffer(target, target_name(target), flags, mode);

@@ -12,11 +12,9 @@
 /* Each job has its own stand-in for a folder, or its own FUSE, so their locks meet as pins. */
 OWN_FRAME static int lock_folder(struct overlay_lock *lock)
 {
-	char link[DESCRIPTOR_LINK_SIZE];
 	struct target target;
 
-	descriptor_link(lock->fd, link);
-	target_find(&target, AT_FDCWD, link, 0);
+	target_find(&target, AT_FDCWD, PROC_LINK(lock->fd), 0);
 	if (!target.inside || target.error)
 		return SHARING_NOT_OURS;
 	struct changes_state *state = view_changes(target.view);
@@ -25,7 +23,7 @@ OWN_FRAME static int lock_folder(struct overlay_lock *lock)
 	                       : overlay_subject(view_overlay(target.view), target.node);
 	if (state->writable && lock->range.l_type == F_WRLCK && swap_begin(target.view, NULL) == -EINTR)
 		return -EINTR;
-	OVERLAY_GUARD(state, state->present ? F_WRLCK : F_UNLCK);
+	OVERLAY_GUARD(state, overlay_has_lock_file(state) ? F_WRLCK : F_UNLCK);
 	return overlay_lock_source(state, subject, lock, &guard);
 }
 
@@ -42,7 +40,7 @@ static int lock_file(const struct view *view, uint32_t node, struct overlay_lock
 	if ((status = overlay_explain_lock(overlay, node, lock, status)) < 0)
 		return status;
 	swap_catch_up(view, true);
-	OVERLAY_GUARD(overlay.state, overlay.state->present ? F_WRLCK : F_UNLCK);
+	OVERLAY_GUARD(overlay.state, overlay_has_lock_file(overlay.state) ? F_WRLCK : F_UNLCK);
 	if (swap_is_due(view, true) && hook_owns_memory())
 		swap_follow_all(view);
 	return descriptor_peek(lock->fd, &node)
@@ -82,13 +80,12 @@ int sharing_lock(struct overlay_lock *lock, bool waits)
 /* FUSE's pages of a changed file wouldn't show what is written through a mapping outside, or the reverse. */
 OWN_FRAME static int check_unpaged(struct changes_state *state, int fd, ino_t inode, bool writes)
 {
-	char link[DESCRIPTOR_LINK_SIZE], path[PATH_MAX] = "";
+	char path[PATH_MAX] = "";
 	int lock = overlay_open_lock_file(state);
 	bool paged = overlay_is_byte_locked(lock, changes_paged_byte(inode, !writes));
 
 	kernel_close(lock);
-	descriptor_link(fd, link);
-	if (!paged || kernel_readlink(AT_FDCWD, link, path, PATH_MAX - 1) < 0)
+	if (!paged || kernel_readlink(AT_FDCWD, PROC_LINK(fd), path, PATH_MAX - 1) < 0)
 		return 0;
 	return overlay_refuse(state, CHANGES_MAPPING, path + strlen(state->folder) + sizeof(CHANGES_FILES));
 }

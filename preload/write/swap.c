@@ -64,7 +64,7 @@ static void note_identity(const struct swap *swap, int copy)
 	identity_count++;
 }
 
-static int recognise(void *context UNUSED, int folder, const struct overlay_dirent *record)
+static int recognise(void *context UNUSED, int folder, const struct proc_name *record)
 {
 	int fd = (int)strtol(record->name, NULL, 10);
 	uint32_t node;
@@ -78,7 +78,7 @@ static int recognise(void *context UNUSED, int folder, const struct overlay_dire
 static void recognise_all(const struct view *view)
 {
 	if (descriptor_next(-1, view, &(uint32_t){0}) >= 0)
-		overlay_each_name(AT_FDCWD, "/proc/self/fd", recognise, NULL);
+		proc_each_name(AT_FDCWD, "/proc/self/fd", recognise, NULL);
 }
 
 static int next_descriptor(int fd, const struct view *view, uint32_t node)
@@ -110,7 +110,7 @@ static void replace(int fd, int fresh, bool foreign)
 static int swap_descriptor(const struct swap *swap, int fd)
 {
 	int flags = (fcntl(fd, F_GETFL) & DESCRIPTOR_CARRIED_FLAGS) | O_CLOEXEC;
-	int fresh = !swap->copy ? overlay_reopen(fd, flags)
+	int fresh = !swap->copy ? proc_reopen(fd, flags)
 	                        : kernel_open(AT_FDCWD, swap->copy,
 	                                      flags | (descriptor_may_write(fd) ? O_RDWR : 0), 0);
 
@@ -164,7 +164,7 @@ static int map_copy(const struct swap *swap, char *start, char *end, int protect
 }
 
 /* A mapping of a cache file has the file's key in its name, and one of a memfd its node. */
-static int swap_mapping(void *context, const struct overlay_mapping *mapping)
+static int swap_mapping(void *context, const struct proc_mapping *mapping)
 {
 	const struct swap *swap = context;
 	int protection = PROT_READ | (mapping->access[2] == 'x' ? PROT_EXEC : 0);
@@ -192,7 +192,7 @@ static int swap_mappings(const struct swap *swap)
 		region = NULL; /* the table has changed */
 	}
 	return status < 0 || !mapping_has_pinned ? status
-	                                         : overlay_each_mapping("self", swap_mapping, (void *)swap);
+	                                         : proc_each_mapping("self", swap_mapping, (void *)swap);
 }
 
 /* With the guard held. -ENOENT if there is no copy, and -EBUSY if its maker can't have seen our locks. */
@@ -205,7 +205,7 @@ OWN_FRAME static int follow(const struct view *view, uint32_t node, const char *
 
 	each_descriptor (fd, view, node) {
 		if (status == -ESTALE) {
-			int unreadable = overlay_reopen(fd, O_PATH);
+			int unreadable = proc_reopen(fd, O_PATH | O_CLOEXEC);
 
 			replace(fd, unreadable, true);
 			kernel_close(unreadable);
@@ -272,6 +272,16 @@ bool swap_catch_up(const struct view *view, bool surely)
 	recognise_all(view);
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
 	return swap_follow_all(view);
+}
+
+void swap_before_child(void)
+{
+	mount_for_each (mount) {
+		const struct view *view = mount->view ? mount_view(mount) : NULL;
+
+		if (view)
+			swap_catch_up(view, false);
+	}
 }
 
 int swap_begin(const struct view *view, const char *path)

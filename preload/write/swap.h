@@ -30,7 +30,10 @@ bool swap_is_due(const struct view *view, bool surely);
 /* Follows all the copies that have been made. A file on which this process has locks that the writer couldn't
  * see keeps the source's bytes until it has none. True if any was swapped. */
 bool swap_catch_up(const struct view *view, bool surely);
-/* The same, for a caller who holds the guard. */
+/* The same for each mount. A child that followed by itself would no longer share a position with its parent.
+ */
+void swap_before_child(void);
+/* As swap_catch_up, for a caller who holds the guard. */
 bool swap_follow_all(const struct view *view);
 
 /* Call before using a descriptor's bytes or size. */

@@ -102,6 +102,7 @@ struct changes_state {
 	_Atomic bool begun;
 	int32_t failure;       /* the errno, if the folder could not be made */
 	char folder[PATH_MAX]; /* absolute, with no links */
+	char own_lock[128];    /* a read-only mount has no folder, and this file in place of its lock */
 	char earlier[256];     /* the totals of the changes that the mount began with, or "" */
 	char id[17];           /* of the mount, which starts the names of its files in work/ */
 	uint64_t salt;         /* of the folder and its user, so that other changes' pins don't count */

@@ -90,7 +90,7 @@ int place_each(const char *folder, const char *markers, int (*visit)(void *conte
 	return status;
 }
 
-static int count_name(void *count, int folder UNUSED, const struct overlay_dirent *record)
+static int count_name(void *count, int folder UNUSED, const struct proc_name *record)
 {
 	*(unsigned *)count += !overlay_is_reserved(record->name, strlen(record->name));
 	return 0;
@@ -100,7 +100,7 @@ unsigned place_count(const char *folder)
 {
 	unsigned count = 0;
 
-	return overlay_each_name(AT_FDCWD, folder, count_name, &count) < 0 ? UINT_MAX : count;
+	return proc_each_name(AT_FDCWD, folder, count_name, &count) < 0 ? UINT_MAX : count;
 }
 
 void place_fingerprint(const struct stat *info, uint64_t bytes, char suffix[OVERLAY_VERSION_SIZE])

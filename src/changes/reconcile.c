@@ -283,7 +283,7 @@ static void keep_folder(const char *path)
 		utimensat(AT_FDCWD, path, (struct timespec[]){info.st_atim, info.st_mtim}, 0);
 }
 
-static int drop_if_stale(void *real, int folder, const struct overlay_dirent *record)
+static int drop_if_stale(void *real, int folder, const struct proc_name *record)
 {
 	AUTO_FREE char *path = mem_printf("%s/%s", (const char *)real, record->name);
 	struct stat unused;
@@ -302,7 +302,7 @@ static int tidy_inside(struct findings *findings, const char *real, uint32_t ori
 	int status = descend(findings, real, origin, tidy);
 
 	if (findings->how->alone)
-		overlay_each_name(AT_FDCWD, beside, drop_if_stale, (void *)real);
+		proc_each_name(AT_FDCWD, beside, drop_if_stale, (void *)real);
 	return status;
 }
 

@@ -133,6 +133,8 @@ static void describe_mount(struct server *server)
 	values->source.connections = 0;
 	values->source.down = false;
 	state->shared->board = (struct progress_board){0};
+	snprintf(state->shared->changes.own_lock, sizeof(state->shared->changes.own_lock), "%s/locks",
+	         state->runtime.folder);
 	snprintf(state->shared->source_name, sizeof(state->shared->source_name), "%s", server->source->name);
 	snprintf(state->shared->cache_path, sizeof(state->shared->cache_path), "%s",
 	         cache_safe_path(server->cache));

@@ -317,7 +317,7 @@ int overlay_install(struct overlay_entry *entry, uint64_t limit, const struct ov
 	/* Whoever pins the file after our look sees this number change, and so waits for the guard. */
 	syscall(SYS_pread64, guard->fd, &number, sizeof(number), 0L);
 	syscall(SYS_pwrite64, guard->fd, &(uint64_t){number + 1}, sizeof(number), 0L);
-	int status = overlay_check_pins(overlay_subject(overlay, node), guard);
+	int status = overlay_check_pins(overlay, node, guard);
 	if (status < 0 || !is_ready)
 		return status < 0 ? status : OVERLAY_NEEDS_COPY;
 	stpcpy(stpcpy(link, ready), OVERLAY_FINGERPRINT);
@@ -355,13 +355,13 @@ static int check_empty(const struct overlay_entry *folder)
 
 /* With a `context`, only what has a reserved name. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than a path can be long */
-static int remove_records(void *context, int folder, const struct overlay_dirent *record)
+static int remove_records(void *context, int folder, const struct proc_name *record)
 {
 	if (context && !overlay_is_reserved(record->name, strlen(record->name)))
 		return 0;
 	if (OVERLAY_CALL(unlinkat, folder, record->name, 0) == 0)
 		return 0;
-	overlay_each_name(folder, record->name, remove_records, NULL);
+	proc_each_name(folder, record->name, remove_records, NULL);
 	return OVERLAY_CALL(unlinkat, folder, record->name, AT_REMOVEDIR);
 }
 
@@ -369,8 +369,7 @@ int overlay_remove_holder(const char *path)
 {
 	int status = OVERLAY_CALL(unlinkat, AT_FDCWD, path, AT_REMOVEDIR);
 
-	if (status == -ENOTEMPTY &&
-	    (status = overlay_each_name(AT_FDCWD, path, remove_records, &status)) == 0)
+	if (status == -ENOTEMPTY && (status = proc_each_name(AT_FDCWD, path, remove_records, &status)) == 0)
 		status = OVERLAY_CALL(unlinkat, AT_FDCWD, path, AT_REMOVEDIR);
 	return status;
 }

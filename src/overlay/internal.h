@@ -31,6 +31,8 @@ static inline char *overlay_insert(char *out, const char *path, size_t at, const
 }
 
 /* 0, OVERLAY_PINNED or OVERLAY_LOCKED. */
-int overlay_check_pins(uint64_t subject, const struct overlay_guard *guard);
+int overlay_check_pins(struct overlay overlay, uint32_t node, const struct overlay_guard *guard);
+/* Whether any process but this one, and mdsfs's own, has a source's file open or mapped. */
+bool overlay_is_used_by_another(const struct index *index, uint32_t node);
 /* False if there is no such link. */
 bool overlay_read_marker(const char *path, char text[OVERLAY_MARKER_SIZE]);

@@ -10,28 +10,6 @@ struct merge {
 	size_t capacity;
 };
 
-int overlay_each_name(int base, const char *path,
-                      int (*visit)(void *context, int folder, const struct overlay_dirent *), void *context)
-{
-	_Alignas(8) char records[4096];
-	int fd = OVERLAY_CALL(openat, base, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), status = 0, size;
-
-	if (fd < 0)
-		return fd == -ENOENT ? 0 : fd;
-	while (status == 0 && (size = OVERLAY_CALL(getdents64, fd, records, sizeof(records))) != 0) {
-		status = size < 0 ? size : 0;
-		for (int at = 0; status == 0 && at < size;) {
-			const struct overlay_dirent *record = (const void *)(records + at);
-
-			if (strcmp(record->name, ".") != 0 && strcmp(record->name, "..") != 0)
-				status = visit(context, fd, record);
-			at += record->size;
-		}
-	}
-	syscall(SYS_close, fd);
-	return status;
-}
-
 /* Where the origin's child with this name is among the items, or 0. */
 static size_t covered_place(const struct merge *merge, const char *name, size_t length)
 {
@@ -43,7 +21,7 @@ static size_t covered_place(const struct merge *merge, const char *name, size_t 
 	return WALK_DOTS + index_rank(index, origin, name, length);
 }
 
-static int hide(void *context, int folder UNUSED, const struct overlay_dirent *record)
+static int hide(void *context, int folder UNUSED, const struct proc_name *record)
 {
 	const struct merge *merge = context;
 	size_t place = covered_place(merge, record->name, strlen(record->name));
@@ -53,7 +31,7 @@ static int hide(void *context, int folder UNUSED, const struct overlay_dirent *r
 	return 0;
 }
 
-static int add_own(void *context, int folder UNUSED, const struct overlay_dirent *record)
+static int add_own(void *context, int folder UNUSED, const struct proc_name *record)
 {
 	struct merge *merge = context;
 	struct overlay_listing *listing = merge->listing;
@@ -142,9 +120,9 @@ int overlay_list(const struct overlay_entry *folder, struct overlay_listing *lis
 	/* A file whose copy comes or goes meanwhile must not seem to have been removed. */
 	OVERLAY_GUARD(folder->overlay.state, folder->own && children ? F_RDLCK : F_UNLCK);
 	if (folder->own && children)
-		status = overlay_each_name(AT_FDCWD, OVERLAY_INSIDE(folder, CHANGES_HIDDEN), hide, &merge);
+		status = proc_each_name(AT_FDCWD, OVERLAY_INSIDE(folder, CHANGES_HIDDEN), hide, &merge);
 	if (folder->own && status == 0)
-		status = overlay_each_name(AT_FDCWD, folder->path, add_own, &merge);
+		status = proc_each_name(AT_FDCWD, folder->path, add_own, &merge);
 	if (status == 0)
 		finish(listing, WALK_DOTS + children);
 	else
@@ -177,7 +155,7 @@ static int come_back(struct overlay_entry *entry, const struct overlay_entry *ea
 
 /* 1 if it is the search's entry or below that, and then that is the entry; with a `record`, that child. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static int search_in(void *context, int folder UNUSED, const struct overlay_dirent *record)
+static int search_in(void *context, int folder UNUSED, const struct proc_name *record)
 {
 	const struct search *search = context;
 	struct overlay_entry *entry = search->entry, parent = *entry;
@@ -193,8 +171,7 @@ static int search_in(void *context, int folder UNUSED, const struct overlay_dire
 	     descend_to(entry, (uint32_t)search->inode - 1)))
 		return 1;
 	come_back(entry, &here);
-	return overlay_each_name(AT_FDCWD, entry->path, search_in, context) > 0 ? 1
-	                                                                        : come_back(entry, &parent);
+	return proc_each_name(AT_FDCWD, entry->path, search_in, context) > 0 ? 1 : come_back(entry, &parent);
 }
 
 int overlay_locate(struct overlay_entry *entry, uint64_t inode)

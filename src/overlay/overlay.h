@@ -11,6 +11,7 @@
 
 #include "abi/changes.h"
 #include "abi/index.h"
+#include "base/proc.h"
 
 /* The entry is a file of the source. Put a copy in its place (see sharing.h), and repeat the call. */
 #define OVERLAY_NEEDS_COPY (-EINPROGRESS)
@@ -90,19 +91,6 @@ int overlay_locate(struct overlay_entry *entry, uint64_t inode);
 /* The first item at or after a position, or `count`. */
 size_t overlay_seek(const struct overlay_listing *listing, uint64_t position);
 void overlay_listing_free(struct overlay_listing *listing);
-
-struct overlay_dirent {
-	uint64_t inode;
-	int64_t offset;
-	uint16_t size;
-	uint8_t type;
-	char name[];
-};
-
-/* For a real folder: calls `visit` for all but "." and "..", until it fails. A missing folder is an empty
- * one. */
-int overlay_each_name(int base, const char *path,
-                      int (*visit)(void *context, int folder, const struct overlay_dirent *), void *context);
 
 /* What follows changes things, so changes_state.begun must be set. An entry is out of date afterwards. */
 

@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "base/digits.h"
 #include "overlay/internal.h"
 
 #define GUARD_PAUSE_NS 250000
@@ -26,16 +25,10 @@ int overlay_open_lock_file(const struct changes_state *state)
 {
 	char path[OVERLAY_WORK_PATH];
 
+	if (!state->writable)
+		return OVERLAY_CALL(openat, AT_FDCWD, state->own_lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	stpcpy(stpcpy(path, state->folder), "/" CHANGES_LOCK);
 	return OVERLAY_CALL(openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC);
-}
-
-int overlay_reopen(int fd, int flags)
-{
-	char link[32];
-
-	digits_decimal(stpcpy(link, "/proc/self/fd/"), (unsigned)fd);
-	return OVERLAY_CALL(openat, AT_FDCWD, link, flags | O_CLOEXEC);
 }
 
 static int flock_how(short type)
@@ -99,42 +92,6 @@ void overlay_unguard(struct overlay_guard *guard)
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &guard->mask, NULL, (size_t)(NSIG / 8));
 }
 
-/* For a file in /proc, until `visit` gives other than 0. Returns that. */
-static int each_line(const char *path, int (*visit)(void *context, char *line), void *context)
-{
-	char text[PATH_MAX + 256];
-	int fd = OVERLAY_CALL(openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC), status = 0, got;
-
-	for (size_t size = 0;
-	     !status && (got = OVERLAY_CALL(read, fd, text + size, sizeof(text) - size)) > 0;) {
-		char *line = text, *last = text + size + got;
-
-		for (char *end; !status && (end = memchr(line, '\n', (size_t)(last - line)));
-		     line = end + 1) {
-			*end = '\0';
-			status = visit(context, line);
-		}
-		memmove(text, line, size = (size_t)(last - line));
-	}
-	syscall(SYS_close, fd);
-	return status;
-}
-
-/* From "1: POSIX ADVISORY READ 123 08:01:456 0 EOF", which ends with the first and the last byte. */
-static struct overlay_lock parse_lock(char *line)
-{
-	char *space = strrchr(line, ' ');
-	off_t last = space[1] == 'E' ? INT64_MAX : strtoll(space, NULL, 10);
-
-	*space = '\0';
-	off_t first = strtoll(strrchr(line, ' '), NULL, 10);
-	return (struct overlay_lock){.command = strstr(line, "FLOCK")    ? OVERLAY_FLOCK
-	                                        : strstr(line, "OFDLCK") ? F_OFD_SETLK
-	                                                                 : F_SETLK,
-	                             .range = {strstr(line, "WRITE") ? F_WRLCK : F_RDLCK, SEEK_SET, first,
-	                                       last >= FIRST_PIN - 1 ? 0 : last - first + 1, 0}};
-}
-
 uint64_t overlay_subject(struct overlay overlay, uint32_t node)
 {
 	uint64_t version =
@@ -149,6 +106,18 @@ static off_t pin_offset(uint64_t subject, enum overlay_pin kind, uint32_t mark)
 {
 	return FIRST_PIN + (off_t)((subject >> 28) * 4 + kind) * PINS_OF_A_KIND +
 	       (off_t)mark * 2 % PINS_OF_A_KIND;
+}
+
+static bool is_pin(const struct proc_lock *lock, uint64_t subject, enum overlay_pin kind)
+{
+	return lock->range.l_start - lock->range.l_start % PINS_OF_A_KIND == pin_offset(subject, kind, 0);
+}
+
+/* A lock "to the end" is cut short of the pins. This undoes that. */
+static struct flock as_asked(struct flock range)
+{
+	range.l_len = range.l_len == FIRST_PIN - range.l_start ? 0 : range.l_len;
+	return range;
 }
 
 static size_t hint_of(uint64_t subject, bool exclusive)
@@ -173,13 +142,11 @@ void overlay_pin(struct changes_state *state, uint64_t subject, int fd, enum ove
 {
 	_Atomic uint8_t *hint = &state->hints[hint_of(subject, kind == OVERLAY_PIN_EXCLUSIVE)];
 
-	if (!state->writable)
-		return;
 	overlay_lock_byte(fd, F_RDLCK, pin_offset(subject, kind, mark));
 	if (*hint == HINT_SHARED)
 		return;
 	*hint = HINT_NOTED;
-	if (state->present)
+	if (overlay_has_lock_file(state))
 		overlay_share_hints(state);
 }
 
@@ -194,39 +161,90 @@ struct pins {
 	unsigned kinds; /* a bit for each, which is OWN if it has our mark */
 };
 
-static int note_pin(void *context, char *line)
+static int note_pin(void *context, const struct proc_lock *lock)
 {
 	struct pins *pins = context;
-	off_t offset = parse_lock(line).range.l_start;
+	off_t offset = lock->range.l_start;
 	enum overlay_pin kind = offset / PINS_OF_A_KIND % 4;
 
 	if (offset == pin_offset(pins->subject, kind, overlay_mark))
 		pins->kinds |= OWN(1U << kind);
-	else if (offset - offset % PINS_OF_A_KIND == pin_offset(pins->subject, kind, 0))
+	else if (is_pin(lock, pins->subject, kind))
 		pins->kinds |= 1U << kind;
 	return 0;
 }
 
-/* The kernel takes milliseconds to begin that list, so the hints come first. */
-static unsigned find_pins(uint64_t subject, const struct overlay_guard *guard, bool only_exclusive)
+/* Listing locks is slow, so this comes first. */
+static bool is_hinted(uint64_t subject, const struct overlay_guard *guard, bool only_exclusive)
 {
-	struct pins pins = {subject, 0};
 	char hints[2] = "";
 
 	syscall(SYS_pread64, guard->fd, hints, sizeof(hints), CHANGES_FIRST_HINT + hint_of(subject, false));
+	return hints[1] || (hints[0] && !only_exclusive);
+}
+
+static unsigned find_pins(uint64_t subject, const struct overlay_guard *guard, bool only_exclusive)
+{
+	struct pins pins = {subject, 0};
+
 	/* Twice, since a list of several pages may skip a line when another lock goes. */
-	for (int pass = 0; pass < 2 && (hints[1] || (hints[0] && !only_exclusive)); pass++)
-		each_line("/proc/locks", note_pin, &pins);
+	for (int pass = 0; pass < 2 && is_hinted(subject, guard, only_exclusive); pass++)
+		proc_each_lock(PROC_ALL_LOCKS, note_pin, &pins);
 	return pins.kinds;
 }
 
-int overlay_check_pins(uint64_t subject, const struct overlay_guard *guard)
+int overlay_check_pins(struct overlay overlay, uint32_t node, const struct overlay_guard *guard)
 {
+	uint64_t subject = overlay_subject(overlay, node);
 	unsigned kinds = find_pins(subject, guard, false), others = kinds % OWN(1U);
 
 	if (others == 1U << OVERLAY_PIN_RANGE && !(kinds & OWN(others)))
 		return OVERLAY_LOCKED;
-	return others ? OVERLAY_PINNED : 0;
+	return others || (is_hinted(subject, guard, false) && !proc_lists_locks() &&
+	                  overlay_is_used_by_another(overlay.index, node))
+	           ? OVERLAY_PINNED
+	           : 0;
+}
+
+/* An F_GETLK, which the kernel has answered for the asker's own form of the file. */
+struct question {
+	uint64_t subject;
+	struct overlay_lock *asked;
+	struct stat own;
+	const struct proc_lock *pin; /* on another form */
+};
+
+static int answer_if_in_the_way(void *context, const struct proc_lock *held)
+{
+	const struct question *question = context;
+	struct flock *range = &question->asked->range;
+	off_t start = range->l_start + (range->l_len < 0 ? range->l_len : 0);
+
+	if (held->device != question->pin->device || held->inode != question->pin->inode ||
+	    held->kind == PROC_FLOCK || held->range.l_start >= start + labs(range->l_len) ||
+	    held->range.l_start + held->range.l_len <= start ||
+	    (held->range.l_pid == getpid() && question->asked->command == F_GETLK))
+		return 0;
+	*range = held->range;
+	return 1;
+}
+
+static int look_beside_pin(void *context, const struct proc_lock *pin)
+{
+	struct question *question = context;
+
+	question->pin = pin;
+	return is_pin(pin, question->subject, OVERLAY_PIN_RANGE) && pin->inode != question->own.st_ino &&
+	       proc_each_lock(PROC_ALL_LOCKS, answer_if_in_the_way, question);
+}
+
+/* Only shared locks are taken on a file with no copy, and each form of it that has one has a pin. */
+static bool find_shared_lock(uint64_t subject, struct overlay_lock *asked)
+{
+	struct question question = {.subject = subject, .asked = asked};
+
+	syscall(SYS_fstat, asked->fd, &question.own);
+	return proc_each_lock(PROC_ALL_LOCKS, look_beside_pin, &question);
 }
 
 int overlay_lock_source(struct changes_state *state, uint64_t subject, struct overlay_lock *lock,
@@ -238,7 +256,6 @@ int overlay_lock_source(struct changes_state *state, uint64_t subject, struct ov
 	                        : lock->range.l_type == F_WRLCK ? OVERLAY_PIN_EXCLUSIVE
 	                                                        : OVERLAY_PIN_SHARED;
 
-	/* A lock "to the end" would take in the pins. */
 	if ((uint64_t)cut.range.l_start < FIRST_PIN &&
 	    (!cut.range.l_len || cut.range.l_len > FIRST_PIN - cut.range.l_start))
 		cut.range.l_len = FIRST_PIN - cut.range.l_start;
@@ -255,8 +272,10 @@ int overlay_lock_source(struct changes_state *state, uint64_t subject, struct ov
 	if (status < 0 || found)
 		return found ? -EAGAIN : status;
 	if (lock->command == F_GETLK || lock->command == F_OFD_GETLK) {
+		found = cut.range.l_type != F_UNLCK ||
+		        (lock->range.l_type == F_WRLCK && find_shared_lock(subject, &cut));
 		lock->range.l_type = F_UNLCK;
-		lock->range = cut.range.l_type == F_UNLCK ? lock->range : cut.range;
+		lock->range = found ? as_asked(cut.range) : lock->range;
 	} else if (takes)
 		overlay_pin(state, subject, lock->fd, kind, overlay_mark);
 	else if (!whole && (!(lock->range.l_start || lock->range.l_len) || !overlay_has_locks(lock->fd)))
@@ -278,14 +297,14 @@ struct saving {
 	int fd;
 };
 
-static int save_lock(void *context, char *line)
+static int save_lock(void *context, const struct proc_lock *held)
 {
+	static const int commands[] = {
+	    [PROC_FLOCK] = OVERLAY_FLOCK, [PROC_POSIX_LOCK] = F_SETLK, [PROC_OPEN_FILE_LOCK] = F_OFD_SETLK};
 	const struct saving *saving = context;
 	struct overlay_locks *locks = saving->locks;
+	struct overlay_lock lock = {saving->fd, commands[held->kind], as_asked(held->range)};
 
-	if (strncmp(line, "lock:", 5) != 0 || strstr(line, "LEASE"))
-		return 0;
-	struct overlay_lock lock = parse_lock(line);
 	if (lock.range.l_start >= FIRST_PIN)
 		return 0;
 	if (!locks || locks->count == MAX_LOCKS)
@@ -298,17 +317,14 @@ static int save_lock(void *context, char *line)
 			return -ENOMEM;
 		locks->items = (struct overlay_lock *)space; /* NOLINT(performance-no-int-to-ptr) */
 	}
-	lock.fd = saving->fd;
+	lock.range.l_pid = 0;
 	locks->items[locks->count++] = lock;
 	return 0;
 }
 
 int overlay_save_locks(struct overlay_locks *locks, int fd)
 {
-	char path[32];
-
-	digits_decimal(stpcpy(path, "/proc/self/fdinfo/"), (unsigned)fd);
-	return each_line(path, save_lock, &(struct saving){locks, fd});
+	return proc_each_lock(fd, save_lock, &(struct saving){locks, fd});
 }
 
 bool overlay_has_locks(int fd)
@@ -323,65 +339,6 @@ void overlay_restore_locks(struct overlay_locks *locks, struct changes_state *st
 		        : overlay_lock(&locks->items[i]);
 	if (locks->items)
 		syscall(SYS_munmap, locks->items, MAX_LOCKS * sizeof(*locks->items));
-}
-
-struct mappings {
-	int (*visit)(void *context, const struct overlay_mapping *);
-	void *context;
-};
-
-/* From "7f00-7f80 r--s 00001000 00:2a 456   /path". */
-static int parse_mapping(void *context, char *line)
-{
-	const struct mappings *mappings = context;
-	struct overlay_mapping mapping = {.start = (char *)strtoull(line, &line, 16)};
-
-	mapping.end = (char *)strtoull(line + 1, &line, 16);
-	mapping.access = line + 1;
-	mapping.offset = strtoull(line + 5, &line, 16);
-	mapping.major = strtoull(line, &line, 16);
-	mapping.inode = strtoull(strchr(line, ' '), &line, 10);
-	mapping.path = strchr(line, '/');
-	return mapping.path ? mappings->visit(mappings->context, &mapping) : 0;
-}
-
-int overlay_each_mapping(const char *process, int (*visit)(void *context, const struct overlay_mapping *),
-                         void *context)
-{
-	char path[NAME_MAX + 16];
-
-	stpcpy(stpcpy(stpcpy(path, "/proc/"), process), "/maps");
-	return each_line(path, parse_mapping, &(struct mappings){visit, context});
-}
-
-struct opening {
-	const struct overlay_entry *entry;
-	bool writes;
-};
-
-/* FUSE's devices have the major number 0. A copy may have its source's number there, and goes by its name. */
-static int is_in_the_way(void *context, const struct overlay_mapping *mapping)
-{
-	const struct opening *opening = context;
-	const struct overlay_entry *entry = opening->entry;
-
-	return !mapping->major && (opening->writes || strncmp(mapping->access + 1, "w-s", 3) == 0) &&
-	       (mapping->inode == (entry->real.st_ino | OVERLAY_OWN_INODE) ||
-	        (entry->covered != INDEX_NONE && mapping->inode != entry->real.st_ino &&
-	         strcmp(strrchr(mapping->path, '/'), strrchr(entry->path, '/')) == 0));
-}
-
-static int look_at_process(void *opening, int folder UNUSED, const struct overlay_dirent *record)
-{
-	return record->name[0] <= '9' ? overlay_each_mapping(record->name, is_in_the_way, opening) : 0;
-}
-
-int overlay_check_unmapped(const struct overlay_entry *entry, int lock, bool writes)
-{
-	if (!overlay_is_byte_locked(lock, changes_paged_byte(entry->real.st_ino, !writes)) ||
-	    overlay_each_name(AT_FDCWD, "/proc", look_at_process, &(struct opening){entry, writes}) <= 0)
-		return 0;
-	return overlay_refuse(entry->overlay.state, CHANGES_MAPPING, overlay_relative(entry));
 }
 
 int overlay_refuse(struct changes_state *state, enum changes_refusal kind, const char *path)

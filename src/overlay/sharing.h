@@ -7,7 +7,8 @@
  *
  * A pin is a shared lock on the user's own open file, whatever that is, at an offset far beyond its end that
  * says what is pinned, how, and by whom. So it costs one system call, the kernel drops it with the last
- * descriptor or mapping, and a writer finds it in /proc/locks.
+ * descriptor or mapping, and a writer finds it in /proc/locks. gVisor has no such list. There a file that has
+ * ever been pinned counts as pinned while another process has it mapped or open.
  */
 #pragma once
 
@@ -32,10 +33,9 @@ struct overlay_guard {
 struct overlay_guard overlay_guard(const struct changes_state *state, short type);
 void overlay_unguard(struct overlay_guard *guard);
 
-/* Returns a descriptor of the changes folder's lock file. */
+#define overlay_has_lock_file(state) ((state)->present || !(state)->writable)
+/* Returns a descriptor of it. */
 int overlay_open_lock_file(const struct changes_state *state);
-/* Returns a new open file for what a descriptor stands for. */
-int overlay_reopen(int fd, int flags);
 /* F_OFD_SETLK on one byte: -EAGAIN if it is refused. */
 int overlay_lock_byte(int fd, short type, off_t byte);
 /* The same, but where there are no such locks, as in older gVisor, it takes the whole file with flock. So a
@@ -85,17 +85,11 @@ static inline bool overlay_is_large(const struct index *index, uint32_t node)
 	return index->nodes[node].size > CHANGES_SMALL_FILE;
 }
 
-/* Whether an open with these flags may leave the copy to the first write. */
+/* Whether an open with these flags may leave the copy to the first write. LMDB opens its file a second time
+ * with O_WRONLY | O_DSYNC, even if it will only read. */
 static inline bool overlay_can_wait(int flags)
 {
-	return (flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) == O_RDWR;
-}
-
-/* The same where a pin is in the copy's way. LMDB opens its file a second time with O_WRONLY | O_DSYNC, even
- * if it will only read. */
-static inline bool overlay_can_wait_if_pinned(int flags)
-{
-	return overlay_can_wait(flags) ||
+	return (flags & (O_ACCMODE | O_TRUNC | O_DIRECT)) == O_RDWR ||
 	       (flags & (O_ACCMODE | O_TRUNC | O_DIRECT | O_APPEND | O_SYNC)) == (O_WRONLY | O_DSYNC);
 }
 
@@ -140,17 +134,6 @@ void overlay_restore_locks(struct overlay_locks *locks, struct changes_state *st
 /* False also where the kernel doesn't say, as in gVisor. */
 bool overlay_has_locks(int fd);
 
-/* A line of /proc/PID/maps. */
-struct overlay_mapping {
-	char *start, *end;
-	const char *access; /* such as "r--s" */
-	uint64_t offset, major, inode;
-	const char *path;
-};
-
-/* Calls `visit` for each of a process's, until it gives other than 0, and returns that. */
-int overlay_each_mapping(const char *process, int (*visit)(void *context, const struct overlay_mapping *),
-                         void *context);
 /* FUSE keeps its own pages of a changed file, which a mapping there uses unseen. So this refuses an open of
  * one that a program has mapped in another mount. `lock` is the lock file; bytes locked through it don't
  * count. */

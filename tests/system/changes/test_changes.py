@@ -108,6 +108,13 @@ def test_programs_share_files_as_on_local_disk(shared_use, case):
     assert shared_use[0][case] == "ok", shared_use[1]
 
 
+@pytest.mark.parametrize("front", FRONTS)
+def test_locks_meet_in_a_read_only_run_too(dataset, front):
+    script = """flock four sh -ec '! flock -ns four true || exit 1; flock -n a/one true'
+        flock -s four sh -ec '! flock -n four true || exit 1; flock -ns four true'; flock -n four true"""
+    dataset.shell(script, "--read-only", front=front)
+
+
 def test_a_refused_write_is_explained_even_when_quiet(dataset):
     (dataset.source / "large").touch()
     os.truncate(dataset.source / "large", sharing.LARGE)
@@ -206,6 +213,28 @@ def test_another_job_sees_the_first_change_and_a_lock_that_is_older_than_a_write
         *dataset.launcher("preload", "--no-fill"),
     ]
     assert run(PYTHON, "-c", script, prefix=jobs, cwd=dataset.root).stdout == "held\n"
+
+
+@pytest.mark.gvisor
+@pytest.mark.parametrize("name", ["four", "large"])
+def test_another_process_cannot_write_past_a_mapping_or_a_lock(dataset, name):
+    (dataset.source / "large").write_bytes(b"4" * (5 << 20))
+    script = """if True:
+        import fcntl, subprocess, sys
+        from sharing import libc, map_to_read
+        def can_write():
+            return subprocess.run(["sh", "-c", "printf x 1<> $0", sys.argv[1]]).returncode == 0
+        mapped = map_to_read(sys.argv[1])
+        print(can_write(), mapped.raw, can_write())
+        libc.munmap(mapped, 3)
+        with open(sys.argv[1], "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            print(can_write())
+        print(can_write())"""
+    launcher = dataset.launcher("preload", "--no-fill")
+    result = run(PYTHON, "-BSc", script, dataset.root / "ds" / name, prefix=launcher, cwd=PROGRAMS)
+    assert result.stdout.split() == ["False", "b'444'", "False", "False", "True"]
+    assert f"mdsfs changes copy {dataset.root}/ds/{name}\n" in result.stderr
 
 
 @pytest.mark.parametrize(("first", "second"), [("fuse", "preload"), ("preload", "fuse"), ("both", "both")])

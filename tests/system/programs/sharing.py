@@ -11,6 +11,7 @@ import mmap
 import os
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -117,6 +118,16 @@ def lmdb_can_open_a_file_that_another_has_mapped(name):
             == os.pread(file.fileno(), 8, 0)
             == (b"new" + original[3:] if is_copied(name) else original)
         )
+
+
+@case
+def a_file_that_is_opened_as_lmdb_does_is_copied_at_its_first_write(name):
+    first = os.open(name, os.O_RDWR | os.O_CREAT)
+    mapped = mmap.mmap(first, 0, prot=mmap.PROT_READ)
+    second = os.open(name, os.O_WRONLY | os.O_DSYNC)
+    assert mapped[:3] == b"\0\1\2" and not is_copied(name)
+    os.pwrite(second, b"new", 0)
+    assert mapped[:3] == os.pread(first, 3, 0) == b"new"
 
 
 @case
@@ -296,6 +307,26 @@ def a_shared_lock_of_a_reader_keeps_a_writer_out(name):
 
 
 @case
+def asking_about_a_lock_finds_a_readers(name):
+    def in_the_way(start, length):
+        with open(name, "rb") as other:
+            asked = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, start, length, 0)
+            kind, _, *place, _ = struct.unpack("hhqqi4x", fcntl.fcntl(other, fcntl.F_GETLK, asked))
+        return kind == fcntl.F_RDLCK and place
+
+    def ask():
+        assert in_the_way(0, 11) == in_the_way(14, 1) == in_the_way(20, -6) == [10, 5]
+        assert not in_the_way(0, 10) and not in_the_way(15, 15)
+        assert in_the_way(15, 0) == [30, 0]
+
+    with open(name, "rb") as reader:
+        fcntl.lockf(reader, fcntl.LOCK_SH, 5, 10)
+        fcntl.lockf(reader, fcntl.LOCK_SH, 0, 30)
+        in_child(ask)()
+        assert not in_the_way(0, 0)
+
+
+@case
 def a_reader_follows_a_file_that_is_written_and_renamed_and_never_reads_a_lost_one(name):
     with open(name, "rb", buffering=0) as moved, open(f"{name}.removed", "rb", buffering=0) as removed:
         script = f"echo new > {name}; mv {name} {name}.moved; echo new > {name}.removed; rm {name}.removed"
@@ -370,6 +401,15 @@ def a_shell_shares_its_position(name):
         ["bash", "-ec", f"exec 3<>{name}; /bin/echo a >&3; /bin/echo b >&3; echo c >&3"], check=True
     )
     assert Path(name).read_bytes() == b"a\nb\nc\n" + original[6:]
+
+
+@case
+def readers_share_a_position_after_another_has_written(name):
+    take = "dd bs=1 count=1 status=none"
+    for shell, path in ("bash", name), ("sh", f"{name}.removed"):
+        original = Path(path).read_bytes()
+        script = f"exec < {path}; {take}; sh -c 'echo more >> {path}'; {take}; {take}; cat"
+        assert subprocess.check_output([shell, "-ec", script]) == original + b"more\n"
 
 
 @case
