@@ -1,6 +1,6 @@
 """large_file.py PATH WAY: prints the seconds that it takes to open a large file and read it in one way.
 
-With --warm MDSFS the file is opened, then fetched whole and read once, and only a second reading is timed.
+With --again the file is read once, and only a second reading is timed. With --warm MDSFS it is fetched whole once it is open.
 """
 
 import argparse
@@ -50,6 +50,7 @@ WAYS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("path")
 parser.add_argument("way", choices=WAYS)
+parser.add_argument("--again", action="store_true")
 parser.add_argument("--warm", metavar="MDSFS")
 arguments = parser.parse_args()
 
@@ -57,6 +58,7 @@ began = time.perf_counter()
 descriptor = os.open(arguments.path, os.O_RDONLY)
 if arguments.warm:
     subprocess.run([arguments.warm, "warm", arguments.path], check=True, stdout=subprocess.DEVNULL)
+if arguments.again:
     WAYS["read, 1 MiB"](descriptor)
     began = time.perf_counter()
 WAYS[arguments.way](descriptor)

@@ -3,6 +3,7 @@
 The files are made up by bench/synthetic-sftp.c, which stands in for ssh and the server.
 """
 
+import contextlib
 import os
 import shlex
 import struct
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import harness
+from harness.servers import descendants
 
 SERVER = ["--ssh-command", shlex.quote(str(harness.BUILD / "synthetic-sftp"))]
 MB = 1e6
@@ -29,13 +31,15 @@ def cpu_seconds(pid):
 
 
 def make_index(source, output):
-    """The index is a file, so the process's anonymous memory is what it takes beyond that."""
+    """The index is a file, so the anonymous memory of the command and its children is what it takes beyond that."""
     output.unlink(missing_ok=True)
     began, peak = time.perf_counter(), 0
     with harness.Process(harness.MDSFS, "index", source, *SERVER, "-o", output) as process:
         while process.running():
-            peak = max(peak, memory(process.pid, "RssAnon"))
-            time.sleep(0.005)
+            with contextlib.suppress(OSError):  # one has just ended
+                family = process.pid, *descendants(process.pid)
+                peak = max(peak, sum(memory(pid, "RssAnon") for pid in family))
+            time.sleep(0.01)
         process.wait()
     seconds = time.perf_counter() - began
     with open(output, "rb") as index:

@@ -42,7 +42,11 @@ def run(bench):
 
     dataset.warm()
     for way in "read, 1 MiB", "read, 4 KiB", "pread, shuffled", "mmap, in order", "mmap, shuffled":
-        ours = partial(served, bench, dataset.path, ["--no-fuse"], name, way, "--warm", harness.MDSFS)
-        results = bench.measure({"local": partial(seconds, dataset.path / name, way), "mdsfs": ours})
+        ours = partial(
+            served, bench, dataset.path, ["--no-fuse"], name, way, "--again", "--warm", harness.MDSFS
+        )
+        results = bench.measure(
+            {"local": partial(seconds, dataset.path / name, way, "--again"), "mdsfs": ours}
+        )
         note = f"{size / results['mdsfs'].median / 1e6:.0f} MB/s"
         bench.row(f"cached since the open: {way}", results["local"] / results["mdsfs"], "× local", note=note)
