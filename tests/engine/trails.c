@@ -174,3 +174,13 @@ Test(trails, a_shuffle_is_no_trail_even_after_a_scan)
 		load(readers, order[i]);
 	assert_foreseen(0, 1.1);
 }
+
+Test(trails, a_file_that_is_checked_and_then_decoded_comes_once_though_the_cache_is_full)
+{
+	mount(2000, 0);
+	for (uint32_t file = 1; file <= node.files; file++) {
+		load(readers, file);
+		load(readers, file);
+	}
+	assert_foreseen(99, 0.501);
+}

@@ -324,6 +324,12 @@ void fetch_start(struct load *load, struct extent extent, struct extent part, ui
 
 void loader_note_close(struct loader *l, uint32_t node)
 {
+	if (!object_is_sparse(context_node(l->c, node))) {
+		uint32_t *place = &l->closed[l->closings++ % ARRAY_SIZE(l->closed)], earlier = *place;
+
+		*place = node;
+		node = earlier;
+	}
 	struct fetch *fetch = fetch_find(l, node, 0, false);
 
 	if (fetch && fetch->presence == PRESENCE_HELD && !fetch->expected && !fetch->holders)

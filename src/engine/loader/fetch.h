@@ -29,6 +29,8 @@ struct loader {
 	struct fetch *buckets[65536];
 	struct list expected; /* held for a reader who is yet to come; oldest first */
 	struct list consumed; /* held in case a reader wants more; least recently used first */
+	uint32_t closed[32];  /* the small files that were closed last, in a ring */
+	unsigned closings;
 
 	/* transfer.c */
 	uint64_t silent_since; /* the source has owed us an answer since then */

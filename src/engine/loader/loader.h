@@ -94,7 +94,8 @@ const struct loader_usage *loader_usage(const struct loader *l);
 
 /* Call when an eviction may have ended: whatever was waiting for its space goes on. */
 void loader_resume(struct loader *l);
-/* Frees what is held of this small file, unless another reader is expected. */
+/* Frees what is held of this file, unless another reader is expected. A small one stays until some more have
+ * been closed, since one library often checks a file just before another decodes it. */
 void loader_note_close(struct loader *l, uint32_t node);
 /* Frees what is held for readers who won't come. What was read ahead stays while it is `awaited`. */
 void loader_expire(struct loader *l, uint64_t now, bool (*awaited)(void *context, struct extent held),
