@@ -46,6 +46,23 @@ def make_table(folder, scale):
     write_table(folder / "train.parquet", round(192 * scale) * 24)
 
 
+def write_uneven_table(path, groups):
+    """Of 6 to 42 photos each."""
+    table, draw = pyarrow.table({"image": photos(42, path.name)}), random.Random(path.name)
+    with parquet.ParquetWriter(path, table.schema, compression="none", use_dictionary=False) as writer:
+        for _ in range(groups):
+            writer.write_table(table[: draw.randint(6, 42)])
+
+
+def make_uneven_tables(folder, scale):
+    for number in range(round(12 * scale)):
+        write_uneven_table(folder / f"train-{number:05}.parquet", 12 + number * 5 % 9)
+
+
+def make_uneven_table(folder, scale):
+    write_uneven_table(folder / "train.parquet", round(192 * scale))
+
+
 def make_pairs(folder, scale):
     for kind in "images", "labels":
         (folder / kind).mkdir()
@@ -116,6 +133,8 @@ DATA = {
     "tokens": make_tokens,
     "tables": make_tables,
     "table": make_table,
+    "uneven_tables": make_uneven_tables,
+    "uneven_table": make_uneven_table,
     "pairs": make_pairs,
     "records": make_records,
 }

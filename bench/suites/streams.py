@@ -26,6 +26,8 @@ ROWS = {
     "shards": Row("shards", "tokens", "each shard is loaded whole, and then trained on"),
     "row_groups": Row("row_groups", "tables", "every fourth row group, of many files"),
     "one_table": Row("row_groups", "table", "every fourth row group, of one file"),
+    "uneven": Row("row_groups", "uneven_tables", "every fourth of uneven row groups, of many files"),
+    "one_uneven": Row("row_groups", "uneven_table", "every fourth of uneven row groups, of one file"),
     "interleaved": Row("interleaved", "records", "four shards interleaved"),
     "pairs": Row("pairs", "pairs", "images and their labels, from two folders", small_files=True),
     "numbers": Row("numbers", "pairs", "numbered names, in numeric order", small_files=True),
@@ -42,7 +44,7 @@ def job(name, folder, *seconds, prefix=()):
 def measure(bench, link, row):
     make = partial(harness.run, PYTHON, SCRIPT, "make", row.data, timeout=3600)
     source = datasets.kept(f"streams-{row.data}-{bench.scale:g}", lambda root: make(root, bench.scale))
-    dataset, digests = datasets.Dataset(source), {}
+    dataset, digests, verdicts = datasets.Dataset(source), {}, []
 
     def local():
         dataset.warm()
@@ -55,6 +57,7 @@ def measure(bench, link, row):
             figures, digests["mdsfs"] = job(row.job, mount.dir, prefix=launcher)
             stats = mount.stats()
         foreseen = 100 * (1 - stats["misses"] / stats["opens"])
+        verdicts.append(stats["verdict"])
         return {**figures, "moved": stats["bytes_fetched"] / figures["used"], "foreseen": foreseen}
 
     def sshfs():
@@ -70,6 +73,8 @@ def measure(bench, link, row):
     note = f"sshfs: {speeds['sshfs'].median:.2f} × local" if "sshfs" in speeds else ""
     bench.row(row.label, speeds["mdsfs"], "× local", at_least=0.9, note=note)
     bench.row("… bytes moved", results["mdsfs"]["moved"], "× used", at_most=1.3)
+    right = [100 * (verdict == "not_waiting") for verdict in verdicts]
+    bench.row("… verdicts that say that it isn't waiting", right, "%", at_least=100, note=", ".join(verdicts))
     if row.small_files:
         bench.row("… opens foreseen", results["mdsfs"]["foreseen"], "%", at_least=95)
 

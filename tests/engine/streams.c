@@ -329,6 +329,20 @@ Test(streams, ten_scheduled_shards_that_are_loaded_at_once_stall_only_the_first_
 	cr_assert_lt(result.moved, 1.01);
 }
 
+Test(streams, a_scheduled_shard_that_another_has_overtaken_still_comes_ahead)
+{
+	uint32_t order[] = {7, 2, 5, 9, 4, 11}, opened[] = {7, 4, 2, 5, 9};
+
+	mount(12, 23 * MB);
+	publish(order, ARRAY_SIZE(order));
+	for (size_t i = 0; i < ARRAY_SIZE(opened); i++) {
+		read_whole(reader, opened[i]);
+		script_compute(reader, i ? 5 * SECOND : 0);
+	}
+	run();
+	cr_assert_lt(reader->longest_later_wait, 100 * MILLISECOND);
+}
+
 /* A transformer's weights. In the file the layers are sorted as text, and so are the tensors in each. */
 
 #define LAYERS 12

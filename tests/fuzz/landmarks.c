@@ -14,7 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct landmarks tensors = landmarks_of_tensors(cursor_make(data, size), 8);
 
 	for (size_t i = 0; i < chunks.count; i++)
-		if (landmarks_translate(&chunks, &chunks, chunks.starts[i] + 1) != chunks.starts[i] + 1)
+		if (landmarks_translate(&chunks, &chunks, chunks.starts[i] + 1, 0) != chunks.starts[i] + 1)
 			abort();
 	free(chunks.starts);
 	free(tensors.starts);

@@ -6,8 +6,6 @@
 /* Chance joins shorter reads. */
 #define MIN_JOINED (4 * MIB)
 #define MARGIN_DIVISOR 16
-/* Reads come in whole pages, so they begin and end up to this far from where a landmark puts them. */
-#define PAGES (8 * KIB)
 
 static bool reaches_tail(const struct footprint *f, struct span span)
 {
@@ -46,13 +44,20 @@ static bool have_landmarks(const struct footprint *a, const struct footprint *b)
 
 static uint64_t translate(const struct footprint *f, const struct footprint *other, uint64_t place)
 {
-	return min_u64(landmarks_translate(&f->landmarks, &other->landmarks, place), other->size);
+	return min_u64(landmarks_translate(&f->landmarks, &other->landmarks, place, 0), other->size);
+}
+
+static uint64_t footer(const struct footprint *f)
+{
+	return f->landmarks.starts[f->landmarks.count - 1];
 }
 
 uint64_t footprint_tail(const struct footprint *f, const struct footprint *other)
 {
-	return f->tail && have_landmarks(f, other) ? minus_u64(translate(f, other, f->size - f->tail), PAGES)
-	                                           : minus_u64(other->size, f->tail);
+	if (!f->tail || !have_landmarks(f, other))
+		return minus_u64(other->size, f->tail);
+	return min_u64(minus_u64(footer(other) + f->size - f->tail, footer(f) + LANDMARKS_PAGES),
+	               other->size);
 }
 
 struct span footprint_part(const struct footprint *f, unsigned part, const struct footprint *other)
@@ -61,9 +66,12 @@ struct span footprint_part(const struct footprint *f, unsigned part, const struc
 	uint64_t size = other->size;
 	double scale = (double)size / (double)f->size;
 
+	/* Only a reader of everything goes on to the end of a file that has more chunks. */
 	if (have_landmarks(f, other))
 		return (struct span){.start = translate(f, other, span.start),
-		                     .end = translate(f, other, span.end)};
+		                     .end = span.start < SLACK && span.end + SLACK >= footer(f)
+		                                ? size
+		                                : translate(f, other, span.end)};
 	if (reaches_tail(f, span))
 		return (struct span){.start = span.start ? minus_u64(size, f->size - span.start) : 0,
 		                     .end = size};
@@ -99,7 +107,7 @@ void footprint_expect(struct footprint *expected, const struct footprint *latest
 		struct span span = footprint_part(latest, i, latest);
 		struct span other = earlier ? counterpart(earlier, span, latest) : span;
 		bool exact = earlier && other.start == span.start && other.end == span.end;
-		uint64_t margin = latest->landmarks.count ? PAGES
+		uint64_t margin = latest->landmarks.count ? LANDMARKS_PAGES
 		                  : exact                 ? 0
 		                                          : span_length(span) / MARGIN_DIVISOR;
 

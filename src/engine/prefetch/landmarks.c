@@ -128,32 +128,48 @@ struct landmarks landmarks_of_chunks(struct cursor footer, uint64_t offset)
 	if (!thrift_read_struct(&footer, &file))
 		return (struct landmarks){0};
 	struct thrift_value groups = file.field[FILE_ROW_GROUPS];
-	while (groups.number-- > 0 && thrift_read_struct(&groups.bytes, &group))
+	size_t columns = 0;
+
+	while (groups.number-- > 0 && thrift_read_struct(&groups.bytes, &group)) {
+		size_t before = starts.size;
+
 		add_chunks(&starts, group.field[GROUP_CHUNKS], offset);
+		size_t added = (starts.size - before) / sizeof(uint64_t);
+		columns = !before ? added : !added || added == columns ? columns : 0;
+	}
 	if (!starts.size)
 		return (struct landmarks){0};
 	add(&starts, offset);
-	struct landmarks l = {(void *)starts.data, .count = starts.size / sizeof(*l.starts)};
+	struct landmarks l = {(void *)starts.data, .count = starts.size / sizeof(*l.starts),
+	                      .columns = columns};
 
 	qsort(l.starts, l.count, sizeof(*l.starts), compare_starts);
 	return l;
 }
 
-uint64_t landmarks_translate(const struct landmarks *from, const struct landmarks *to, uint64_t place)
+size_t landmarks_holding(const struct landmarks *l, uint64_t place)
 {
-	size_t low = 0, high = from->count - 1;
+	size_t low = 0, high = l->count - 1;
 
 	while (low < high) {
-		size_t middle = low + (high - low) / 2;
+		size_t middle = high - (high - low) / 2;
 
-		if (place > from->starts[middle] + (from->starts[middle + 1] - from->starts[middle]) / 2)
-			low = middle + 1;
+		if (l->starts[middle] <= place)
+			low = middle;
 		else
-			high = middle;
+			high = middle - 1;
 	}
-	/* The last is the footer, however many come before it. */
-	size_t same = low + 1 < from->count && low < to->count ? low : to->count - 1;
-	return minus_u64(to->starts[same] + place, from->starts[low]);
+	return low;
+}
+
+uint64_t landmarks_translate(const struct landmarks *from, const struct landmarks *to, uint64_t place,
+                             size_t further)
+{
+	size_t at = landmarks_holding(from, place);
+
+	at +=
+	    at + 1 < from->count && place > from->starts[at] + (from->starts[at + 1] - from->starts[at]) / 2;
+	return minus_u64(to->starts[min_u64(at + further, to->count - 1)] + place, from->starts[at]);
 }
 
 static void table_loaded(struct load *load);

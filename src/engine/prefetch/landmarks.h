@@ -6,10 +6,14 @@
 #include "engine/loader/loader.h"
 #include "engine/prefetch/spans.h"
 
+/* Reads come in whole pages, so they begin and end up to this far from where a landmark puts them. */
+#define LANDMARKS_PAGES (8 * KIB)
+
 /* Zeroed is none. */
 struct landmarks {
 	uint64_t *starts; /* ascending, for the owner to free */
 	size_t count;
+	size_t columns; /* the chunks in each row group; 0 unless all have as many */
 	/* The stretches of a checkpoint, with its layers in the order of their numbers. None if they are too
 	 * many. */
 	struct span order[32];
@@ -36,5 +40,9 @@ struct landmarks landmarks_of_tensors(struct cursor header, uint64_t base);
 /* `footer` begins at `offset`. */
 struct landmarks landmarks_of_chunks(struct cursor footer, uint64_t offset);
 
-/* The place in another file that lies as far from the same landmark. Both must have some. */
-uint64_t landmarks_translate(const struct landmarks *from, const struct landmarks *to, uint64_t place);
+/* The last one at or before `place`, or else the first. There must be some. */
+size_t landmarks_holding(const struct landmarks *l, uint64_t place);
+/* The place in `to` that lies as far from the same landmark, or from the one so many `further` on; from its
+ * last if it has no such. Both must have some. */
+uint64_t landmarks_translate(const struct landmarks *from, const struct landmarks *to, uint64_t place,
+                             size_t further);

@@ -156,8 +156,8 @@ static struct run *begin_run(struct sequential *s, struct extent read, uint64_t 
 	return oldest;
 }
 
-const struct run *sequential_note_read(struct sequential *s, struct extent read, uint64_t file_size,
-                                       uint32_t reader, bool at_hand, bool *began)
+struct run *sequential_note_read(struct sequential *s, struct extent read, uint64_t file_size,
+                                 uint32_t reader, bool at_hand, bool *began)
 {
 	struct run *run = find_run(s, read);
 
@@ -178,6 +178,13 @@ const struct run *sequential_note_read(struct sequential *s, struct extent read,
 	run->window = window_for(s, run, false);
 	s->wants = true;
 	return run;
+}
+
+void sequential_correct(struct sequential *s, struct run *run, uint64_t window, bool is_foretold)
+{
+	run->window = window;
+	run->next.count = is_foretold ? 0 : run->next.count;
+	s->wants |= window > 0;
 }
 
 bool sequential_awaits(const struct sequential *s, uint32_t node, uint64_t offset)

@@ -33,8 +33,10 @@ struct sequential {
 };
 
 /* Returns the read's run. `*began`: it follows no earlier read. `at_hand`: it is here, or on its way. */
-const struct run *sequential_note_read(struct sequential *s, struct extent read, uint64_t file_size,
-                                       uint32_t reader, bool at_hand, bool *began);
+struct run *sequential_note_read(struct sequential *s, struct extent read, uint64_t file_size,
+                                 uint32_t reader, bool at_hand, bool *began);
+/* The file's own table says better how much more to expect of it; and if `is_foretold`, what follows it. */
+void sequential_correct(struct sequential *s, struct run *run, uint64_t window, bool is_foretold);
 /* Whether a run that goes on has asked for this, and is yet to get there. */
 bool sequential_awaits(const struct sequential *s, uint32_t node, uint64_t offset);
 /* The file's readers have left it. */

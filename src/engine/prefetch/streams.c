@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "engine/prefetch/footprint.h"
+#include "engine/prefetch/groups.h"
 #include "engine/prefetch/pace.h"
 #include "engine/prefetch/sequential.h"
 #include "engine/prefetch/tensors.h"
@@ -36,6 +37,10 @@ struct file {
 	uint64_t place; /* where it was last read, its tail aside */
 	uint64_t waited_at;
 	uint64_t gulp; /* what was read of it since the last pause */
+
+	/* Of a table. */
+	struct groups groups;
+	bool wants_groups;
 
 	/* Of a checkpoint. */
 	bool skimmed;
@@ -310,6 +315,8 @@ static void landmarks_loaded(void *context, uint32_t node, struct landmarks land
 	s->pattern_is_stale |= file->left;
 	if (landmarks_kind(&s->c->index, node) == LANDMARKS_TENSORS)
 		look_for_skim(file);
+	for (unsigned i = 0; landmarks.columns && i < file->read.parts.count; i++)
+		groups_note_run(&file->groups, &landmarks, file->read.parts.at[i]);
 	s->c->progressed(s->c);
 }
 
@@ -399,8 +406,17 @@ bool streams_expect(struct streams *s, const struct upcoming *entry, uint32_t li
 
 static bool is_expected(const struct streams *s, const struct file *file, uint64_t now)
 {
-	if (file->entry.position.generation)
-		return schedules_state(s->schedules, file->entry.position) == POSITION_AHEAD;
+	if (file->entry.position.generation) {
+		enum position_state state = schedules_state(s->schedules, file->entry.position);
+
+		if (state != POSITION_REACHED)
+			return state == POSITION_AHEAD;
+		/* Of shards that are read side by side, one that was overtaken is still as good as a guess.
+		 */
+		const struct file *open = find_open(s, file->entry.extent.node);
+		if (open && open->used_at >= file->used_at)
+			return false;
+	}
 	return s->opens <= file->due && now - file->used_at < PACE_PATIENCE;
 }
 
@@ -488,6 +504,25 @@ static bool touch(struct file *file, struct upcoming *piece)
 	return false;
 }
 
+/* Of one window of the row groups that its readers are heading for. */
+static bool ask_groups(const struct streams *s, struct file *file, struct upcoming *piece)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; file->wants_groups && !file->left && bytes < s->window; i++) {
+		struct span part = groups_part(&file->groups, &file->read.landmarks, i);
+
+		if (!span_length(part))
+			break;
+		part.start = max_u64(part.start, file->place);
+		part.end = min_u64(part.end, part.start + s->window - bytes);
+		bytes += span_length(part);
+		if (span_length(part) && ask(file, in_blocks(part, file->read.size), piece))
+			return true;
+	}
+	return file->wants_groups = false;
+}
+
 bool streams_next_needed(struct streams *s, struct upcoming *piece)
 {
 	uint64_t now = clock_now();
@@ -506,7 +541,8 @@ bool streams_next_needed(struct streams *s, struct upcoming *piece)
 			return true;
 	}
 	each_open (file, s)
-		if (now - file->waited_at < SWEEP_TIME && sweep(s, file, piece))
+		if (ask_groups(s, file, piece) ||
+		    (now - file->waited_at < SWEEP_TIME && sweep(s, file, piece)))
 			return true;
 	return false;
 }
@@ -552,6 +588,16 @@ void streams_note_open(struct streams *s, uint32_t node, uint32_t reader, bool f
 		pace_earn(&s->pace, min_u64(file->read.size, s->window));
 }
 
+static void follow_groups(struct streams *s, struct file *file, struct run *run)
+{
+	struct span span = {.start = run->start, .end = run->end};
+
+	groups_note_run(&file->groups, &file->read.landmarks, span);
+	file->wants_groups = file->groups.lead;
+	sequential_correct(&s->sequential, run, groups_window(&file->read.landmarks, span, run->window),
+	                   file->groups.lead);
+}
+
 enum read_kind streams_note_read(struct streams *s, struct extent read, uint32_t reader, bool at_hand)
 {
 	struct span span = {.start = read.offset, .end = read.offset + read.length};
@@ -564,7 +610,7 @@ enum read_kind streams_note_read(struct streams *s, struct extent read, uint32_t
 		file = add_open(s, file_new(s, read.node));
 		file->opener = reader;
 	}
-	const struct run *run =
+	struct run *run =
 	    sequential_note_read(&s->sequential, read, file->read.size, reader, at_hand, &began);
 	bool asked = !span_length(spans_first_gap(&file->asked, span));
 
@@ -590,6 +636,10 @@ enum read_kind streams_note_read(struct streams *s, struct extent read, uint32_t
 	else if (began && (file->landmarks_asked || !at_hand) &&
 	         tensors_may_be_skimmed(&s->c->index, read.node, &file->read) && ask_landmarks(s, file))
 		look_for_skim(file);
+	if (is_part && file->read.landmarks.columns)
+		follow_groups(s, file, run);
+	else if (awaits_landmarks(file, read.node) && is_table(s, file))
+		sequential_correct(&s->sequential, run, 0, false);
 	if (asked || is_dense(file) || file->skimmed)
 		return READ_FORESEEN;
 	return began ? READ_ELSEWHERE : READ_ON;
@@ -614,6 +664,6 @@ bool streams_await(const struct streams *s, uint32_t node, uint64_t offset)
 		return false;
 	if (!file || file->left || clock_now() - file->used_at > PACE_PATIENCE)
 		return find_expected(s, node);
-	return (keeps_to_pattern(file) && offset >= file->place) || is_dense(file) ||
+	return ((keeps_to_pattern(file) || file->groups.lead) && offset >= file->place) || is_dense(file) ||
 	       sequential_awaits(&s->sequential, node, offset);
 }

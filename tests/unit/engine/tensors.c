@@ -78,9 +78,25 @@ Test(tensors, a_place_keeps_its_distance_from_the_nearest_landmark)
 	                 fewer = {(uint64_t[]){4, 500}, .count = 2};
 	struct landmarks more = {(uint64_t[]){4, 1500, 1700, 5000, 9000}, .count = 5};
 
-	cr_assert_eq(landmarks_translate(&from, &more, 0), 0);
-	cr_assert_eq(landmarks_translate(&from, &more, 990), 1490);
-	cr_assert_eq(landmarks_translate(&from, &more, 2010), 1710);
-	cr_assert_eq(landmarks_translate(&from, &more, 3100), 9100, "the footer is the last");
-	cr_assert_eq(landmarks_translate(&from, &fewer, 2000), 500);
+	cr_assert_eq(landmarks_translate(&from, &more, 0, 0), 0);
+	cr_assert_eq(landmarks_translate(&from, &more, 990, 0), 1490);
+	cr_assert_eq(landmarks_translate(&from, &more, 2010, 0), 1710);
+	cr_assert_eq(landmarks_translate(&from, &more, 2010, 1), 5010);
+	cr_assert_eq(landmarks_translate(&from, &fewer, 2000, 0), 500);
+}
+
+Test(tensors, of_a_longer_table_only_a_reader_of_everything_is_expected_to_go_on_to_the_footer)
+{
+	struct footprint read = {.size = 31 * MIB,
+	                         .landmarks = {(uint64_t[]){4, 10 * MIB, 20 * MIB, 30 * MIB}, .count = 4}};
+	struct footprint longer = {
+	    .size = 91 * MIB,
+	    .landmarks = {(uint64_t[]){4, 15 * MIB, 17 * MIB, 50 * MIB, 90 * MIB}, .count = 5}};
+
+	footprint_add(&read, (struct span){.start = 20 * MIB, .end = 30 * MIB});
+	cr_assert_eq(footprint_part(&read, 0, &longer).end, 50 * MIB);
+	read.tail = 12 * MIB; /* as when a short last group is taken for a part of it */
+	cr_assert_eq(footprint_tail(&read, &longer), 79 * MIB - LANDMARKS_PAGES);
+	footprint_add(&read, (struct span){.end = 20 * MIB});
+	cr_assert_eq(footprint_part(&read, 0, &longer).end, longer.size);
 }
