@@ -218,6 +218,9 @@ static void follow(struct requests *r, uint32_t node, bool cached, struct metric
 
 	open->schedule = match.slot;
 	open->epoch = match.epoch;
+	open->incomplete =
+	    is_large(r->c, node) && !schedules_have_ranges(r->schedules) &&
+	    objects_least_state(r->objects, object_extent(&r->c->index, node)) < OBJECT_UNCHECKED;
 }
 
 /* How much of a file has to be here before its open is answered. */

@@ -226,9 +226,9 @@ static void log_open(struct metrics *m, const struct metrics_open *open, const s
                      bool scheduled)
 {
 	bool announced = scheduled && !has_publisher(&m->record->schedules[open->schedule].last, "search:");
-	/* A short list of shards takes them in any order, so its search must see that for itself. */
-	bool missed = open->large ? !announced && open->outcome >= (scheduled ? OPEN_MISS : OPEN_LATE)
-	                          : !scheduled && open->outcome == OPEN_MISS;
+	/* A short list of shards takes them in any order, and a wrong guess may have brought their starts. So
+	 * the search must judge for itself. */
+	bool missed = open->large ? !announced && open->incomplete : !scheduled && open->outcome == OPEN_MISS;
 	uint32_t flags =
 	    (missed ? OPENS_MISSED : 0) | (announced ? OPENS_ANNOUNCED : 0) | (open->large ? OPENS_LARGE : 0);
 
@@ -500,6 +500,7 @@ void metrics_tick(struct metrics *m, uint64_t now)
 	estimate_ahead(r);
 	for (int queue = 0; queue < QUEUE_COUNT; queue++)
 		advance_queue(&r->counts, queue, now);
+	stalls_tick(&r->counts);
 	readers_sample(&r->counts, now);
 	record_remember(r);
 	trace_flush(&m->trace);

@@ -97,7 +97,8 @@ void metrics_log_opens(struct metrics *m, int fd, const char *mount_point);
 struct metrics_open {
 	uint32_t reader; /* a process id, or a thread id from FUSE; 0 if unknown */
 	uint32_t node;
-	bool large; /* it is fetched as it is read */
+	bool large;      /* it is fetched as it is read */
+	bool incomplete; /* it is large, not all cached, and no schedule of ranges sees to that */
 	enum open_outcome outcome;
 	enum metrics_cause cause;
 	int schedule;   /* the slot of the schedule that predicted it, or -1 */

@@ -15,8 +15,9 @@
 #define OPENS_SIZE 2048
 
 enum opens_flags {
-	OPENS_MISSED =
-	    1, /* it wasn't here, and no schedule had it; or it is large, and a search's hadn't brought it */
+	/* It wasn't here, and no schedule had it; or it is large, not all here, and at most a search's had.
+	 */
+	OPENS_MISSED = 1,
 	OPENS_ANNOUNCED = 2, /* a schedule had it that didn't come from a search */
 	OPENS_LARGE = 4,
 };

@@ -82,6 +82,9 @@ struct record_stalls {
 	uint64_t last;         /* when the last wait ended */
 	uint64_t fetched_at, fetching; /* the same of those for the source, and totals.fetching then */
 	uint64_t rested;               /* the link's idle time that no wait has been set against yet */
+	struct {
+		uint64_t waited, fetching, bytes_fetched;
+	} ticked; /* the totals at the last tick */
 };
 
 struct record_queue {

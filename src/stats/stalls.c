@@ -39,6 +39,21 @@ void stalls_note(struct record_counts *c, struct record_reader *reader, uint64_t
 	reader->has_fetched |= fetched;
 }
 
+void stalls_tick(struct record_counts *c)
+{
+	struct totals *t = &c->total;
+	uint64_t fetching = minus_u64(t->fetching, c->stalls.ticked.fetching);
+	uint64_t in_all = t->waited[WAIT_FORESEEN] + t->waited[WAIT_UNFORESEEN_READ];
+	uint64_t waited = min_u64(minus_u64(in_all, c->stalls.ticked.waited), fetching);
+	uint64_t bytes = minus_u64(t->bytes_fetched, c->stalls.ticked.bytes_fetched);
+
+	t->awaited += waited;
+	t->bytes_awaited += (uint64_t)((double)bytes * totals_share(waited, fetching));
+	c->stalls.ticked.waited = in_all;
+	c->stalls.ticked.fetching = t->fetching;
+	c->stalls.ticked.bytes_fetched = t->bytes_fetched;
+}
+
 void stalls_note_loop(struct record_counts *c, struct record_rank *rank, uint64_t waited, uint64_t computed,
                       uint64_t now)
 {

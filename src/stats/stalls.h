@@ -10,6 +10,8 @@
 /* `reader` was blocked on the source or the disk for `duration`, until `end`. `fetched`: on the source. */
 void stalls_note(struct record_counts *c, struct record_reader *reader, uint64_t duration, uint64_t end,
                  bool fetched);
+/* At each tick, once the totals are up to date. */
+void stalls_tick(struct record_counts *c);
 /* The loop of `rank` has waited and computed for so long since its last report. */
 void stalls_note_loop(struct record_counts *c, struct record_rank *rank, uint64_t waited, uint64_t computed,
                       uint64_t now);

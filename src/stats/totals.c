@@ -88,6 +88,11 @@ uint64_t totals_bandwidth(const struct totals *t)
 	return totals_rate(t->bytes_fetched, t->fetching);
 }
 
+uint64_t totals_awaited_bandwidth(const struct totals *t)
+{
+	return max_u64(totals_rate(t->bytes_awaited, t->awaited), totals_bandwidth(t));
+}
+
 double totals_amplification(const struct totals *t)
 {
 	return t->bytes_served ? (double)t->bytes_fetched / (double)t->bytes_served : 0;

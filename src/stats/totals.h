@@ -32,6 +32,8 @@ struct totals {
 	/* Time with anyone waiting for the source, and the part that the link's earlier idle time would
 	 * cover. */
 	uint64_t link_waited, link_waited_after_rest;
+	/* About what the link delivered while readers waited for more than a round trip, and in what time. */
+	uint64_t bytes_awaited, awaited;
 	uint64_t timed_fetches, fetch_time;
 	uint64_t fetches, bytes_fetched, bytes_refetched, bytes_not_kept, bytes_filled;
 	uint64_t fetching; /* time with anything in flight */
@@ -71,5 +73,7 @@ double totals_lost_share(const struct totals *t);
 bool totals_use_is_known(const struct totals *t);
 /* Bytes a second, while anything was in flight. */
 uint64_t totals_bandwidth(const struct totals *t);
+/* The same while readers waited, if that is more: a job that later needs only a trickle doesn't lower it. */
+uint64_t totals_awaited_bandwidth(const struct totals *t);
 /* Bytes fetched for each byte that readers used; 0 if they used none. */
 double totals_amplification(const struct totals *t);

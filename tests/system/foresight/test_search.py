@@ -1,135 +1,44 @@
 """Finding a program's order in its memory: first the logic, with no mount, then whole jobs."""
 
-import concurrent.futures
-import gc
 import json
 import os
-import random
 import re
 import sys
-import threading
 import time
-import weakref
+from unittest import mock
 
 import harness
 import pytest
 from harness import PROGRAMS
 
 HERE = PROGRAMS / "search"
+PACKAGE = {"PYTHONPATH": harness.ROOT / "src/python"}
 sys.path += [str(HERE), str(harness.ROOT / "src/python")]
 
 import holders  # noqa: E402
-import looks  # noqa: E402
-from mdsfs._search import memory, orders, searcher  # noqa: E402
-from mdsfs._search.look import LEAD, Question, look  # noqa: E402
+import look_cases  # noqa: E402
+from mdsfs._search import searcher  # noqa: E402
+from mdsfs._search.look import Answer  # noqa: E402
 
 
 def test_each_way_to_hold_an_order_is_foreseen_exactly(torch_python):
     """In each Python, since what can be seen of a running function differs between versions."""
-    path = {"PYTHONPATH": harness.ROOT / "src/python"}
-    found = json.loads(harness.run(torch_python, HERE / "looks.py", env=path).stdout)
+    found = json.loads(harness.run(torch_python, HERE / "looks.py", env=PACKAGE).stdout)
     ran = {name: row for name, row in found.items() if "skipped" not in row}
     assert {
         name: row for name, row in ran.items() if not 300 < row["opened"] == row["right"] == row["foreseen"]
     } == {}
     # With a turn, a program could find that the search holds an array, which then refuses to be resized.
     assert [name for name, row in ran.items() if row["turns"]] == []
-    assert len(ran) >= len(holders.PROGRAMS) - 4 * (torch_python == harness.PYTHON), found
+    absent = {"needs pandas", "needs polars", "needs pyarrow"} if torch_python == harness.PYTHON else set()
+    assert {row["skipped"] for row in found.values() if "skipped" in row} <= absent
+    assert found.keys() == holders.PROGRAMS.keys()
 
 
-@pytest.mark.parametrize("seed", range(2, 6))
-def test_files_drawn_at_random_are_in_no_order(seed):
-    def program(root, load):
-        files, decoy, draw = holders.images(root), holders.numbers(), random.Random(seed)
-        for _ in range(12):
-            load(draw.choice(files))
-        return decoy
-
-    assert looks.watch(program, at=(6, 12))[1] == []
-
-
-def test_one_large_file_is_enough_where_an_iterator_stands_at_it():
-    def program(root, load):
-        in_order = [f"{root}/{number}.tar" for number in range(10)]
-        for shard in [{"files": [path]} for path in holders.shuffled(in_order)]:
-            load(shard["files"][0])
-
-    opened, foreseen = looks.watch(program, at=(1,), are_large=True)
-    assert opened == foreseen and len(opened) == 9
-    assert looks.watch(program, at=(1,))[1] == []
-
-
-def test_shards_that_are_read_side_by_side_are_each_followed(monkeypatch):
-    """As `datasets` shuffles. Its buffer's draws, in which any few numbers stand side by side, are no order."""
-    draws = random.Random(0).choices(range(40), k=4000)
-    lists = [[f"/data/{number:02}.tar" for number in pair] for pair in zip(range(20), range(39, 19, -1))]
-    walkers = list(map(iter, lists))
-    opened = [next(walker)[len("/data") :] for walker in holders.shuffled(walkers)]
-    # Pytest's own numbers, which differ from run to run, would be tried as places among the draws.
-    monkeypatch.setattr(memory, "roots", lambda _: [draws, lists, walkers])
-    question = Question(opened, set(range(20)), are_large=True, seconds=5)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        answers = pool.submit(look, question, orders.Queues()).result()
-    assert sorted(answer.samples for answer in answers) == [
-        [(path[len("/data") :],) for path in pair] for pair in lists
-    ]
-
-
-def test_a_long_order_is_read_only_where_its_reader_is():
-    count = 10_000_000
-    numpy = pytest.importorskip("numpy")
-
-    def program(root, load):
-        order = numpy.arange(count, 0, -1, dtype=numpy.int32)
-        for position in range(7_000_000, 7_000_010):
-            load(f"{root}/{order[position]}.jpg")
-
-    rows, real = [], orders.Order.rows
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            orders.Order,
-            "rows",
-            lambda self, at: rows.append(len(at) * (self.length == count)) or real(self, at),
-        )
-        opened, foreseen = looks.watch(program, at=(3,))
-    assert foreseen[:7] == opened and len(foreseen) == LEAD - 3
-    assert sum(rows) < count // 100
-
-
-def test_none_of_the_programs_code_runs_and_nothing_of_it_is_kept():
-    calls = []
-
-    def spies(*names):
-        return {f"__{name}__": lambda *_, name=name: calls.append(name) for name in names}
-
-    asked = spies(
-        "getattribute", "eq", "hash", "len", "iter", "getitem", "bool", "str", "repr", "fspath", "index"
-    )
-    meta = type("Meta", (type,), spies("eq", "hash", "subclasscheck", "instancecheck", "getattr", "bool"))
-
-    class Held:
-        pass
-
-    def program(root, load):
-        anything, text, rows, table = (meta("Spy", (base,), asked) for base in (object, str, list, dict))
-        files = rows(
-            table(path=text(path), other=anything()) for path in holders.shuffled(holders.images(root))
-        )
-        walker, held = iter(range(9)), Held()
-        gone = weakref.ref(held)
-        for row in list.__iter__(files):
-            load(str.__str__(dict.get(row, "path")))
-        del held
-        assert gone() is None and next(walker) == 0
-
-    interval = sys.getswitchinterval()
-    gc.disable()
-    try:
-        opened, foreseen = looks.watch(program)
-    finally:
-        gc.enable()
-    assert opened == foreseen and calls == []
-    assert sys.getswitchinterval() == interval
+@pytest.mark.parametrize("name", look_cases.CASES)
+def test_a_look(name):
+    """In a Python of its own: pytest's memory, which differs from run to run, would be searched too."""
+    harness.run(harness.PYTHON, HERE / "look_cases.py", name, env=PACKAGE)
 
 
 BUILDS_TUPLES = """
@@ -167,23 +76,7 @@ print(found[1])
 
 def test_a_look_that_loses_its_turn_holds_no_tuple_that_is_being_built():
     """Python raises SystemError where it has to resize one that something else refers to."""
-    path = {"PYTHONPATH": harness.ROOT / "src/python"}
-    assert harness.run(harness.PYTHON, "-c", BUILDS_TUPLES, env=path).stdout == "True\n"
-
-
-def test_a_profiled_function_keeps_its_variables():
-    def profile(frame, event, _):
-        if event == "c_call":
-            thread = threading.Thread(target=look, args=(Question(["/a"], {0}), orders.Queues()))
-            thread.start()
-            thread.join()
-
-    def program(kept):
-        sys.setprofile(profile)
-        sys.setprofile(None)
-        return kept
-
-    assert program(7) == 7
+    assert harness.run(harness.PYTHON, "-c", BUILDS_TUPLES, env=PACKAGE).stdout == "True\n"
 
 
 def test_failed_looks_take_under_a_hundredth_of_the_time(monkeypatch):
@@ -242,6 +135,24 @@ def test_forked_workers_search_for_themselves_and_python_warns_of_no_thread(moun
 def test_shards_are_foreseen_from_the_first_also_after_a_false_start(mount, tree):
     rows = job(mount(tree, "--no-fill"), "shards_after_a_peek")["schedules"]
     assert [(row["origin"], row["predicted"]) for row in rows][-1] == ("found in memory: 10 names", 9)
+
+
+def test_shards_are_found_though_a_wrong_guess_has_brought_their_starts(mount, tree):
+    rows = job(mount(tree, "--no-fill"), "lists_side_by_side_after_a_peek")["schedules"]
+    assert "found in memory: 5 names" in [row["origin"] for row in rows]
+
+
+def test_a_list_of_shards_that_overtakes_the_others_is_still_in_order():
+    lists = [[f"/{10 * stream + turn}" for turn in range(6)] for stream in range(3)]
+    found = [
+        Answer([(path,) for path in paths], frozenset([number]), 5, False, "")
+        for number, paths in enumerate(lists)
+    ]
+    files = mock.Mock(number=lambda path: int(path[1:]))
+    with mock.patch.object(searcher, "Schedule"):
+        feed = searcher.Feed(files, "", found[0], True, 0)
+    feed.add(searcher._in_turns(found), [paths[0] for paths in lists])
+    assert list(map(feed.foresaw, [21, 22, 23, 24, 1, 99, 15])) == [True] * 5 + [None, False]
 
 
 def test_it_keeps_out_of_an_order_that_was_announced(mount, tree):

@@ -45,8 +45,8 @@ TestSuite(metrics, .init = set_up, .fini = tear_down);
 
 static void open_at(uint32_t reader, int schedule, uint32_t epoch, uint64_t start, uint64_t end)
 {
-	metrics_open(m, &(struct metrics_open){reader, 1, false, OPEN_LATE, CAUSE_SOURCE, schedule, epoch,
-	                                       100, origin + start, origin + end});
+	metrics_open(m, &(struct metrics_open){reader, 1, false, false, OPEN_LATE, CAUSE_SOURCE, schedule,
+	                                       epoch, 100, origin + start, origin + end});
 }
 
 static void publish(int slot, const char *folder, uint32_t rank, uint64_t strayed)
@@ -290,6 +290,18 @@ Test(metrics, ranks_share_an_epoch_and_folders_do_not)
 	cr_assert_eq(record_opens(&c->epochs[0].work), 4);
 	cr_assert_eq(record_opens(&c->epochs[1].work), 2);
 	cr_assert_str_eq(c->epochs[2].folder, "val");
+}
+
+Test(metrics, the_rate_that_readers_waited_on_is_not_lowered_by_a_later_trickle)
+{
+	metrics_queue(m, QUEUE_IN_FLIGHT, 1, 0, 1, false, false, origin);
+	open_at(NO_SUCH_PROCESS, -1, 0, 0, SECOND);
+	metrics_values(m)->source.bytes = 50 * MIB;
+	metrics_tick(m, origin + SECOND);
+	metrics_values(m)->source.bytes += 10 * MIB;
+	metrics_tick(m, origin + 6 * SECOND);
+	cr_assert_eq(totals_bandwidth(&look()->counts.total), 10 * MIB);
+	cr_assert_eq(totals_awaited_bandwidth(&look()->counts.total), 50 * MIB);
 }
 
 Test(metrics, opens_just_before_a_schedule_join_its_epoch_and_a_whole_pass_does_not)

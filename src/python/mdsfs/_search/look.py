@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from . import memory
 from .orders import Matcher, Queues
-from .sequences import Reader
+from .sequences import Column, Reader
 
 LEAD = 4096  # samples that one look gives
 _TURN_SECONDS = 0.4
@@ -33,7 +33,7 @@ class Answer(NamedTuple):
     end: int  # the position of the last
     may_go_on: bool
     origin: str
-    streams: int = 1  # orders that take turns in it
+    streams: tuple[int, ...] = ()  # if several orders take turns in it, that of each sample
 
 
 def _is_loading_by_index() -> bool:
@@ -56,8 +56,10 @@ def _answer(question: Question, queues: Queues, latest: float) -> list[Answer]:
     has_time, reader = for_share(1 / 4), Reader()
     # Of the many that libraries hold, most are short.
     sequences = sorted(walk.sequences, key=lambda s: -min(s.length, 256) - 256 * bool(s.places))
-    columns = []
-    for sequence in itertools.takewhile(lambda _: has_time(), sequences):
+    columns: list[Column] = []
+    for sequence in itertools.chain(sequences, reader.looked_up(columns, sequences)):
+        if not has_time():
+            break
         with contextlib.suppress(Exception):
             columns += reader.columns(sequence)
     matcher = Matcher(question.paths, question.new, question.are_large, for_share(1 / 2))

@@ -11,11 +11,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .sequences import Value
+from .raw import Value
 
 ANY_FOLDER = "\0"  # in a path: whichever folders lead to a file of the name that follows
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _LETTERS, _DIGITS = re.compile(r"[^\W\d_]+"), re.compile(r"\d+")
+_FIELD_END = re.compile(r'["\t|]|(?<=\.\w{3})[, ]')  # of a name in a manifest's unparsed line
 _MAX_EDGES = 8
 _MAX_FOLDER_FIELDS = 3
 
@@ -33,7 +34,7 @@ class Field(NamedTuple):
         if not isinstance(value, str):
             return "" if value is None else str(value).zfill(self.width)
         if self.is_stem:
-            name = value[value.rfind("/") + 1 :]
+            name = _FIELD_END.split(value[value.rfind("/") + 1 :], 1)[0]
             return name.rpartition(".")[0] or name
         return value[self.front : len(value) - self.back]
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from .names import Field, Paths, Template, differing_parts
-from .sequences import Column, Value, spread
+from .raw import Value
+from .sequences import Column, spread
 
 # So many entries are read at each likely place of each order, and then more, while there is time.
 _WIDTHS = (32, 256, 2048, 16384, 131072, 1 << 20)

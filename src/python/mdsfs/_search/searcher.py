@@ -24,6 +24,9 @@ _HEAP_SECONDS = 2e-8  # to go through the heap, for each block of memory in it
 _KIND = LARGE | OF_CHILD
 _LEAST_MISSES = {0: 3, LARGE: 1, OF_CHILD: 12, LARGE | OF_CHILD: 3}  # each child first looks for itself
 _CLUES = 24
+_DUE_SHARDS = 3
+_MAX_PATIENCE = 4  # steps, while shards are being opened together
+_FOUND_SHARE = 1 / 3  # of a look that finds shards, which prove it right only long afterwards
 _MAX_FEEDS = 8
 _STALE_SECONDS = 1
 
@@ -59,8 +62,8 @@ class Feed:
         self.made_at = self.moved_at = time.monotonic()
         self.rank, world_size = own_rank()
         self.last: list[str] = []  # the paths that it ends with
-        self._shards: list[int] = []  # if they are large, those that haven't been opened
-        self._streams = answer.streams
+        self._shards: dict[int, list[int]] = {}  # if they are large, those of each stream that are to come
+        self.opened: set[int] = set()  # and those that have come
         self.first: set[int] = set()  # readers may have been waiting for these as it was found
         self.end, self.may_go_on = answer.end, answer.may_go_on
         self.added = self._position = 0
@@ -73,13 +76,13 @@ class Feed:
     def add(self, answer: Answer, known: list[str]) -> bool:
         """Adds all but the `known` paths. Returns whether that was anything."""
         passed, entries = set(map(self._files.number, known)), []
-        for sample in answer.samples:
+        for sample, stream in zip(answer.samples, answer.streams or itertools.repeat(0)):
             files = [f for f in map(self._files.number, sample) if f is not None and f not in passed]
             entries += files[:1] + [file | COMPANION for file in files[1:]]
+            self._shards.setdefault(stream, []).extend(files if self.are_large else ())
         self.added, self.end, self.may_go_on = len(entries), answer.end, answer.may_go_on and bool(entries)
         self.last = [self._files.path(entry & ~COMPANION) for entry in entries[-_CLUES:]]
         self.first = self.first or {entry & ~COMPANION for entry in entries[:SHORT]}
-        self._shards += [entry & ~COMPANION for entry in entries] if self.are_large else []
         if entries:
             self.schedule.append(entries)
             self.schedule.publish()
@@ -87,11 +90,13 @@ class Feed:
 
     def foresaw(self, shard: int) -> bool | None:
         """Whether it comes about when it should; None if it isn't in this order."""
-        if shard not in self._shards:
-            return None
-        place = self._shards.index(shard)
-        del self._shards[place]
-        return place < 2 * self._streams + 1
+        for stream in self._shards.values():
+            if shard in stream:
+                is_due = stream.index(shard) < _DUE_SHARDS
+                stream.remove(shard)
+                self.opened.add(shard)
+                return is_due
+        return None
 
     def has_moved(self) -> bool:
         before, self._position = self._position, self.schedule.position
@@ -127,10 +132,11 @@ class Mount:
         self._feeds: list[Feed] = []
         self._queues = Queues()
         self._failures = self._epoch = 0
-        self._misses = 0  # since the last look
+        self._misses = self._patience = 0  # since the last look
 
     def step(self) -> bool:
         """Returns whether readers are following an order, or in need of one."""
+        is_opening = bool(self._log.opens)
         self._take_opens()
         has_moved = [feed.has_moved() for feed in self._feeds]
         for feed in self._feeds:
@@ -142,14 +148,17 @@ class Mount:
                 self._extend(feed)
         clues = self._clues()
         are_large = bool(clues and clues[-1][1] & LARGE)
-        is_overdue = self._failures >= (1 if are_large else _QUICK_FAILURES) and len(dict(clues)) > 1
+        # One large file may be all that there is, as of a checkpoint; but not beside shards that were found.
+        are_several = len(dict(clues)) > 1 or any(feed.are_large for feed in self._feeds)
+        is_overdue = self._failures >= (1 if are_large else _QUICK_FAILURES) and are_several
         budget = self._wide if is_overdue and self._wide.left() > 0 else self._quick
         # The same look at the same few opens would fail again. A wider one needn't wait for the next shard.
         needed = min(self._failures, 1) if are_large else min(2 * self._failures, 8)
         is_wider = are_large and budget is self._wide and self._failures == 1
         if not clues or (self._misses < needed and not is_wider):
             return any(has_moved)
-        if budget.left() > 0:
+        self._patience += 1
+        if budget.left() > 0 and not (are_large and is_opening and self._patience <= _MAX_PATIENCE):
             self._search(clues, are_large, budget)
         return True
 
@@ -166,6 +175,7 @@ class Mount:
             # A library that peeks into the first shard has a loop over them too, which it never finishes.
             if False in verdicts.values():
                 self._drop(feed)
+                self._opens = [(file, flags | MISSED * (file in feed.opened)) for file, flags in self._opens]
             elif feed.are_large:
                 self._settle({file for file, held in verdicts.items() if held})
             elif time.monotonic() - feed.made_at < _STALE_SECONDS:
@@ -190,7 +200,7 @@ class Mount:
         )
 
     def _search(self, clues: list[tuple[int, int]], are_large: bool, budget: Budget) -> None:
-        began, self._misses = time.thread_time(), 0
+        began, self._misses, self._patience = time.thread_time(), 0, 0
         files = list(dict.fromkeys(file for file, _ in clues))
         missed = {file for file, flags in clues if flags & MISSED}
         question = Question(
@@ -208,7 +218,7 @@ class Mount:
         self._settle({files[number] for answer in answers for number in answer.explained})
         is_found = any(are_large or len(answer.samples) >= SHORT for answer in answers)
         self._failures = 0 if is_found else self._failures + 1
-        budget.spend(time.thread_time() - began)
+        budget.spend((time.thread_time() - began) * (_FOUND_SHARE if are_large and is_found else 1))
 
     def _publish(self, answer: Answer, question: Question) -> bool:
         if len(self._feeds) >= _MAX_FEEDS:
@@ -257,9 +267,10 @@ def _in_turns(answers: list[Answer]) -> Answer:
     turns = itertools.zip_longest(
         *(answer.samples for answer in sorted(answers, key=lambda a: min(a.explained)))
     )
+    streams, samples = zip(*(pair for turn in turns for pair in enumerate(turn) if pair[1]))
     return answers[0]._replace(
-        samples=[sample for turn in turns for sample in turn if sample],
-        streams=len(answers),
+        samples=list(samples),
+        streams=streams,
         explained=frozenset().union(*(answer.explained for answer in answers)),
     )
 

@@ -5,27 +5,25 @@ Nothing here may give up Python's lock, as indexing a tensor does, or an array b
 
 from __future__ import annotations
 
-import ctypes
+import bisect
 import gc
-import mmap
 import os
 import sys
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice
 from types import ModuleType
-from typing import Any, Union
+from typing import Any
 
-Value = Union[str, int, None]
+from . import raw
+from .raw import MAX_NAME, Value
 
 _SAMPLES = 16
 _MAX_FIELDS, _MAX_DEPTH = 24, 3  # of a record
-_MAX_NAME = 4096  # anything longer is data
 _MAX_UNINDEXED = 1 << 16  # items of a dict or a set, which can only be read from the start
 _MAX_COLUMNS = 64
-_POLARS_GETTERS = "get_str", "get_i64", "get_u64", "get_i32", "get_u32"
-_mincore = ctypes.PyDLL(None).mincore  # which keeps the lock
+_MAX_UNEVEN = 4096  # batches
 
 
 def spread(length: int) -> list[int]:
@@ -42,6 +40,7 @@ class Sequence:
         self.identity = id(container)
         self.length = length
         self.take = take  # the items at these positions
+        self.as_dict = container if issubclass(type(container), dict) else None
         self.places: list[int] = []  # where its iterators will go on
         self.is_queue = issubclass(type(container), deque)  # more may be added
         self.may_shrink = self.is_queue or type(container) is list
@@ -84,31 +83,6 @@ def _by_item(container: Any, length: int, get: Callable[[Any, int], Any]) -> Seq
     return Sequence(container, length, lambda positions: [get(container, p) for p in positions])
 
 
-def _is_in_memory(page: int) -> bool:
-    state = ctypes.c_ubyte()
-    failed = _mincore(ctypes.c_void_p(page * mmap.PAGESIZE), ctypes.c_size_t(1), ctypes.byref(state))
-    return not failed and bool(state.value & 1)
-
-
-def _of_numbers(container: Any, start: int, length: int, stride: int, size: int) -> Sequence:
-    """Of a tensor's memory. That may be freed, or a mapped file whose reads would wait or fail, and nothing
-    but the kernel can tell. `stride` and `size` are in bytes."""
-    number = ctypes.c_int64 if size == 8 else ctypes.c_int32
-
-    def take(positions: list[int]) -> list[Any]:
-        places = range(length)
-        addresses = [start + places[position] * stride for position in positions]
-        pages = set(filter(_is_in_memory, {address // mmap.PAGESIZE for address in addresses}))
-        return [number.from_address(a).value if a // mmap.PAGESIZE in pages else None for a in addresses]
-
-    return Sequence(container, length, take)
-
-
-def _of_tensor(tensor: Any) -> Sequence:
-    size = tensor.element_size()
-    return _of_numbers(tensor, tensor.data_ptr(), len(tensor), tensor.stride(0) * size, size)
-
-
 class Reader:
     """For one walk. Libraries are used only if the program has imported them."""
 
@@ -116,9 +90,11 @@ class Reader:
         self._ndarray, self._integer = _library_type("numpy", "ndarray"), _library_type("numpy", "integer")
         self._tensor = _library_type("torch", "Tensor")
         self._arrow = [_library_type("pyarrow.lib", name) for name in ("Array", "ChunkedArray")]
+        self._arrow_tables = [_library_type("pyarrow.lib", name) for name in ("Table", "RecordBatch")]
         self._polars = [_library_type("polars", name) for name in ("Series", "DataFrame")]
         paths = [_library_type("pathlib", name) for name in ("PosixPath", "PurePosixPath")]
         self._paths = {id(kind) for kind in (*paths, os.DirEntry) if kind}
+        self._memory = raw.Memory()
 
     def members(self, item: Any, most: int) -> list[Any]:
         """What it holds; of a long container, which has one kind of thing, the first few."""
@@ -148,19 +124,15 @@ class Reader:
         if _is_a(kind, self._ndarray):
             return self._of_array(item)
         if kind is self._tensor:
-            return [_of_tensor(item)] if self._counts(item, 1) else []
+            return [self._of_tensor(item)] if self._counts(item, 1) else []
         if any(_is_a(kind, base) for base in self._arrow) and kind.__module__ == "pyarrow.lib":
-            is_plain = str(item.type).endswith(("string", "string_view", "int32", "int64"))
-            return [_by_item(item, len(item), lambda x, p: x[p].as_py())] if is_plain else []
+            return self._of_columns([item], raw.of_pyarrow)
+        if any(kind is table for table in self._arrow_tables):
+            columns = map(item.column, range(min(item.num_columns, _MAX_COLUMNS)))
+            return self._of_columns(columns, raw.of_pyarrow)
         if kind is self._polars[0] or kind is self._polars[1]:
             columns = [item] if kind is self._polars[0] else item.get_columns()[:_MAX_COLUMNS]
-            # Each gives None for a column of another type. Unlike the public ways, they never give up the lock.
-            getters = ((x, getattr(x._s, name)) for x in columns if len(x) for name in _POLARS_GETTERS)
-            return [
-                Sequence(x, len(x), lambda at, get=get: list(map(get, at)))  # type: ignore[misc]
-                for x, get in getters
-                if any(get(position) is not None for position in spread(len(x)))
-            ]
+            return self._of_columns(columns, raw.of_polars)
         if kind is _library_type("_queue", "SimpleQueue"):
             items = [x for x in gc.get_referents(item) if x is not kind]
             if sys.version_info < (3, 13):  # they are in a list, after blanks for those that have left
@@ -169,6 +141,25 @@ class Reader:
             queue.is_queue = queue.may_shrink = True
             return [queue]
         return []
+
+    def _of_columns(
+        self, columns: Iterable[Any], locate: Callable[[raw.Memory, Any], raw.Chunks]
+    ) -> list[Sequence]:
+        def sequence(column: Any) -> Sequence:
+            chunks = locate(self._memory, column)
+            return _by_item(column, chunks.length, lambda _, position: chunks.value(position))
+
+        return list(map(sequence, columns))
+
+    def _of_numbers(self, container: Any, start: int, length: int, stride: int, size: int) -> Sequence:
+        """`stride` and `size` are in bytes."""
+        layout, number = "q" if size == 8 else "i", self._memory.number
+        return _by_item(container, length, lambda _, position: number(layout, start, position, stride))
+
+    def _of_tensor(self, tensor: Any) -> Sequence:
+        size = tensor.element_size()
+        stride = tensor.stride(0) * size if tensor.dim() else 0
+        return self._of_numbers(tensor, tensor.data_ptr(), tensor.numel(), stride, size)
 
     def _counts(self, tensor: Any, dimensions: int) -> bool:
         is_plain = str(tensor.device) == "cpu" and str(tensor.layout) == "torch.strided"
@@ -186,12 +177,10 @@ class Reader:
         if not (is_number or values.dtype.kind in "OUSTV") or not 0 < values.ndim <= 2:
             return []
         if type(owner) is self._tensor:  # which may be mapped in its turn
-            is_plain = values.ndim == 1 and values.dtype.kind == "i" and values.itemsize in (4, 8)
-            start = values.__array_interface__["data"][0]
-            if is_plain:
-                return [_of_numbers(item, start, values.size, values.strides[0], values.itemsize)]
-            if not _is_in_memory((start + values.nbytes // 2) // mmap.PAGESIZE):
+            if values.ndim > 1 or values.dtype.kind != "i" or values.itemsize < 4:
                 return []
+            start = values.__array_interface__["data"][0]
+            return [self._of_numbers(item, start, values.size, values.strides[0], values.itemsize)]
         whole, rows = _by_item(values, values.size, self._ndarray.item), []
         whole.identity = id(item)
         if values.ndim == 2 and 1 < min(values.shape) <= _MAX_COLUMNS:  # a table, lying or standing
@@ -203,14 +192,14 @@ class Reader:
         if kind is int:
             return item if item.bit_length() < 64 else None
         if issubclass(kind, str):
-            return str.__str__(item) if str.__len__(item) < _MAX_NAME else None
+            return str.__str__(item) if str.__len__(item) < MAX_NAME else None
         if kind is bytes:
-            return os.fsdecode(item) if len(item) < _MAX_NAME else None
+            return os.fsdecode(item) if len(item) < MAX_NAME else None
         if id(kind) in self._paths:
             return os.fsdecode(item)
         if _is_a(kind, self._integer) and kind.__module__ == "numpy":
             return int(item)
-        return item.tolist() if kind is self._tensor and self._counts(item, 0) else None
+        return self._of_tensor(item).take([0])[0] if kind is self._tensor and self._counts(item, 0) else None
 
     def _parts(self, record: Any) -> dict[Any, Any]:
         if issubclass(type(record), dict):
@@ -237,7 +226,7 @@ class Reader:
                 record = record[step] if step < len(record) else None
             else:
                 record = self._parts(record).get(step)
-        return record if type(record) is str and len(record) < _MAX_NAME else self.value(record)
+        return record if type(record) is str and len(record) < MAX_NAME else self.value(record)
 
     def columns(self, sequence: Sequence) -> list[Column]:
         def column(path: tuple[Any, ...]) -> Column:
@@ -250,18 +239,53 @@ class Reader:
         return [c for c in found if len(c.sample) > 1 and len(set(map(type, c.sample))) == 1]
 
     def _of_batches(self, sequence: Sequence, first: Any) -> list[Column]:
-        """If its items are sequences, all as long as the first but for the last: their items, end to end."""
+        """If its items are sequences: their items, end to end."""
         inner = [] if issubclass(type(first), (dict, set)) else self.sequences(first)[:1]
         if not inner or len({type(self.value(x)) for x in inner[0].take([0, 1])}) > 1:
             return []
-        size = inner[0].length
+        if self.value(inner[0].take([0])[0]) is None:
+            return []
+        skipped, starts = self._starts(sequence, inner[0].length)
 
         def take(positions: list[int]) -> list[Value]:
-            numbers = sorted({position // size for position in positions})
-            batches = dict(zip(numbers, map(self.sequences, sequence.take(numbers))))
-            items = ((batches[p // size], p % size) for p in positions)
+            numbers = [bisect.bisect_right(starts, position) - 1 for position in positions]
+            distinct = list(set(numbers))
+            batches = dict(
+                zip(distinct, map(self._sequences, sequence.take([skipped + n for n in distinct])))
+            )
+            items = ((batches[n], position - starts[n]) for n, position in zip(numbers, positions))
             return [self.value(b[0].take([p])[0]) if b and p < b[0].length else None for b, p in items]
 
-        whole = Sequence(None, sequence.length * size, take)
-        whole.identity, whole.places = sequence.identity, [place * size for place in sequence.places]
-        return [Column(whole, "batches", take)] if self.value(inner[0].take([0])[0]) is not None else []
+        whole = Sequence(None, starts[-1], take)
+        whole.identity = sequence.identity
+        whole.places = [starts[p - skipped] for p in sequence.places if 0 <= p - skipped < len(starts)]
+        return [Column(whole, "batches", take)]
+
+    def _starts(self, sequence: Sequence, size: int) -> tuple[int, list[int] | range]:
+        """How many batches are left out, and where each of the others starts and the last ends. If their
+        sizes differ, as in buckets by length, each must be measured: so only those that a reader is near."""
+
+        def sizes(positions: Iterable[int]) -> list[int]:
+            kinds = {id(list), id(tuple), id(self._ndarray)}
+            return [len(x) if id(type(x)) in kinds else size for x in sequence.take(list(positions))]
+
+        if set(sizes(spread(sequence.length - 1))) == {size}:
+            return 0, range(0, (sequence.length + 1) * size, size)
+        skipped = max(min(sequence.places, default=0) - _SAMPLES, 0)
+        return skipped, [0, *accumulate(sizes(range(sequence.length)[skipped:][:_MAX_UNEVEN]))]
+
+    def looked_up(self, columns: list[Column], sequences: list[Sequence]) -> Iterator[Sequence]:
+        """For each column that holds keys of one of the dicts, what that dict has under them."""
+        tables = {s.identity: s.as_dict for s in sequences if s.as_dict is not None}.values()
+
+        def values(keys: Column, table: Any) -> Sequence:
+            found = Sequence(table, keys.length, lambda at: [dict.get(table, key) for key in keys.take(at)])
+            found.places = keys.sequence.places
+            return found
+
+        for table in sorted(tables, key=dict.__len__, reverse=True)[:_SAMPLES]:
+            # Another type of key might compare itself with ours.
+            if all(type(key) is str or type(key) is int for key in islice(dict.keys(table), _SAMPLES)):
+                for keys in (c for c in columns[:_MAX_COLUMNS] if c.sequence.identity != id(table)):
+                    if keys.length >= _SAMPLES and all(dict.__contains__(table, key) for key in keys.sample):
+                        yield values(keys, table)

@@ -7,6 +7,7 @@ import array
 import collections
 import dataclasses
 import importlib
+import json
 import mmap
 import os
 import pathlib
@@ -99,6 +100,25 @@ def list_of_batches(root, load):
 
 
 @program
+def buckets_of_indices(root, load):
+    """Their sizes differ, as where a batch holds so many seconds of sound."""
+    files, order, draw, buckets = shuffled(images(root))[::-1], numbers(), random.Random(2), []
+    while order:
+        buckets.append([order.pop() for _ in range(min(draw.randint(1, 20), len(order)))])
+    for bucket in buckets:
+        for index in bucket:
+            load(files[index])
+
+
+@program
+def keys_into_a_dict(root, load):
+    """Which say nothing of the names."""
+    rows = {f"utterance-{n * 7919}": {"seconds": 3, "file": image(root, n)} for n in range(COUNT)}
+    for key in shuffled(rows):
+        load(rows[key]["file"])
+
+
+@program
 def with_labels(root, load):
     for path in shuffled(images(root)):
         load(path)
@@ -110,6 +130,21 @@ def rows_of_a_manifest(root, load):
     rows = [{"width": 64, "class": kind(n), "id": f"{n:05}"} for n in numbers()]
     for row in rows:
         load(os.path.join(root, "images", row["class"], row["id"] + ".jpg"))
+
+
+@program
+def lines_of_json(root, load):
+    lines = [
+        json.dumps({"text": "a " * (n % 9), "file": image(root, n), "seconds": n / 7}) for n in numbers()
+    ]
+    for line in lines:
+        load(json.loads(line)["file"])
+
+
+@program
+def lines_of_a_table(root, load):
+    for line in [f"{n % 10},{image(root, n)},{n / 7}\n" for n in numbers()]:
+        load(line.split(",")[1])
 
 
 @program
@@ -186,7 +221,7 @@ def list_beside_tensors_that_cannot_be_read(root, load):
     with tempfile.TemporaryFile() as file:
         file.truncate(1 << 20)
         tokens = torch.frombuffer(mmap.mmap(file.fileno(), 0), dtype=torch.int32)
-        as_array = tokens.numpy()
+        as_array = tokens.numpy(), tokens.view(-1, 4).numpy(), list(tokens[:20])
         file.truncate(0)
         for path in files:
             load(path)
@@ -194,10 +229,45 @@ def list_beside_tensors_that_cannot_be_read(root, load):
 
 
 @program
+def list_beside_columns_that_cannot_be_read(root, load):
+    arrow, polars = map(importlib.import_module, ("pyarrow", "polars"))
+    files, columns = shuffled(images(root)), {"path": images(root), "number": numbers()}
+    with tempfile.NamedTemporaryFile() as file:
+        polars.DataFrame(columns).write_ipc(file.name)
+        table = arrow.ipc.open_file(arrow.memory_map(file.name)).read_all()
+        frame = polars.from_arrow(table, rechunk=False)
+        held = table, table["path"], table["number"].chunk(0), frame, frame["path"]
+        file.truncate(0)
+        for path in files:
+            load(path)
+    return held
+
+
+@program
 def arrow_column(root, load):
-    column = importlib.import_module("pyarrow").chunked_array([shuffled(images(root))])
+    arrow, files = importlib.import_module("pyarrow"), ["", *shuffled(images(root))]
+    column = arrow.chunked_array([files[:3], [], files[3:]], arrow.string())[1:]
+    del files
     for position in range(COUNT):
         load(column[position].as_py())
+
+
+@program
+def arrow_table_through_another(root, load):
+    """As `datasets` shuffles."""
+    arrow, files = importlib.import_module("pyarrow"), shuffled(images(root))[::-1]
+    table = arrow.table({"label": [0.5] * COUNT, "path": arrow.array(files, arrow.large_string())})
+    del files
+    indices = arrow.table({"indices": arrow.array(numbers(), arrow.uint64())})
+    for position in range(COUNT):
+        load(table["path"][indices[0][position].as_py()].as_py())
+
+
+@program
+def polars_short_names(root, load):
+    frame = importlib.import_module("polars").DataFrame({"name": [f"{n:05}.jpg" for n in numbers()]})[5:]
+    for position in range(len(frame)):
+        load(f"{root}/images/cat/{frame['name'][position]}")
 
 
 @program

@@ -75,13 +75,24 @@ def numbers_alone():
     holders.numbers_alone(ROOT, load)
 
 
-def shards_after_a_peek():
-    def peek():
-        for path in [f"{ROOT}/shards/{number}.bin" for number in range(40)]:
-            open(path, "rb").close()
-            wait_for_order(b"40 names")
-            return
+def peek(size=0):
+    for path in [f"{ROOT}/shards/{number}.bin" for number in range(40)]:
+        with open(path, "rb") as file:
+            file.read(size)
+        wait_for_order(b"40 names")
+        return
 
+
+def lists_side_by_side_after_a_peek():
+    peek(1000)
+    time.sleep(0.3)  # for the starts of the next shards to come
+    walkers = [iter([f"{ROOT}/shards/{n}.bin" for n in range(first, 39, 5)]) for first in (16, 14, 15)]
+    for walker in walkers:
+        open(next(walker), "rb").close()
+    wait_for_order(b"5 names")
+
+
+def shards_after_a_peek():
     peek()
     for path in [f"{ROOT}/shards/{number}.bin" for number in range(39, 9, -3)]:
         open(path, "rb").close()
