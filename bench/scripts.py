@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import random
+import signal
 import sys
 import time
 import wave
@@ -263,19 +264,25 @@ def token_windows(root):
         yield [zlib.crc32(tokens[start : start + 1024].tobytes()) for tokens, start in windows]
 
 
-def run(name, root, step, steps, seconds=float("inf")):
+def run(name, root, step, steps, seconds=0):
     function, _, imports = JOBS[name]
     for module in imports:
         importlib.import_module(module)
     waits, digests = [], []
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 2 * seconds)  # a scan may take minutes over its first batch
     began = asked = time.perf_counter()
-    for batch in itertools.islice(function(root), int(steps)):
-        waits.append(time.perf_counter() - asked)
-        digests.append(sum(batch))
-        time.sleep(step)
+    try:
+        for batch in itertools.islice(function(root), int(steps)):
+            signal.alarm(0)
+            waits.append(time.perf_counter() - asked)
+            digests.append(sum(batch))
+            time.sleep(step)
+            asked = time.perf_counter()
+            if 0 < seconds < asked - began:
+                break
+    except KeyboardInterrupt:
         asked = time.perf_counter()
-        if asked - began > seconds:
-            break
     return {"seconds": asked - began, "waits": waits, "digests": digests}
 
 

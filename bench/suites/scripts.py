@@ -2,7 +2,7 @@
 
 The jobs are in bench/scripts.py. Each runs over SSH at 30 ms and 400 Mbit/s, with an empty cache of a quarter of
 the data, and is timed from before it lists its files. `--rows` takes the names in ROWS, and `--peer-seconds 0`
-leaves sshfs out.
+leaves sshfs out. Most also run for a few seconds with --no-hook, to see what the verdict says of each run.
 """
 
 import json
@@ -24,6 +24,14 @@ class Job(NamedTuple):
     kind: str
     step: float = 0.1
     steps: int = 80
+    # The verdicts that are true of it, under mdsfs run and with --no-hook.
+    on: str = "not_waiting"
+    off: str = "no_schedule"
+
+    @property
+    def is_cut(self):
+        """Whether a few seconds of it tell what all of it would, as they don't where shards are waited for."""
+        return self.kind == "photos"
 
 
 class Setup(NamedTuple):
@@ -32,11 +40,10 @@ class Setup(NamedTuple):
     is_warmed: bool = False
 
 
-UNDER_RUN = Setup()
+UNDER_RUN, NO_HOOK = Setup(), Setup(("--no-hook",))
 # Words of a cure, and what a user does about them.
 CURES = {
     "Start the job with mdsfs run": UNDER_RUN,
-    "Drop --no-hook": UNDER_RUN,
     "add --seed-samples": Setup(("--seed-samples",)),
     "Raise --memory": UNDER_RUN,
     "Raise --bandwidth-limit": UNDER_RUN,
@@ -62,7 +69,7 @@ class Suite:
         return {
             "rate": len(waits) / result["seconds"],
             "seconds": result["seconds"],
-            "first": waits[0],
+            "first": waits[0] if waits else result["seconds"],
             "stall": max(waits[1:], default=0),
             "digest": hash(tuple(result["digests"])),
         }
@@ -98,7 +105,8 @@ class Suite:
         }
 
     def speed(self, label, job, at_least, with_sshfs=True):
-        contenders = {"local": partial(self.local, job), "mdsfs": partial(self.ours, job)}
+        told = []
+        contenders = {"local": partial(self.local, job), "mdsfs": partial(self.ours, job, advice=told)}
         if self.peer_seconds and with_sshfs:
             contenders["sshfs"] = partial(self.sshfs, job)
         results = self.bench.measure(contenders)
@@ -110,32 +118,47 @@ class Suite:
         if "sshfs" in results:
             note += f"; sshfs: {(results['sshfs']['rate'] / local['rate']).median:.2f} × local"
         self.bench.row(label, ours["rate"] / local["rate"], "× local", at_least=at_least, note=note)
+        self.without_hook(job, ours, told)
         return results
 
+    def verdicts(self, told, expected):
+        right = [100 * (stats["verdict"] == word) for stats, word in zip(told, expected)]
+        note = ", ".join(stats["verdict"] for stats in told)
+        self.bench.row("… verdicts that name the cause", sum(right) / len(right), "%", 100, note=note)
+
+    def without_hook(self, job, on, told):
+        """Holds the verdicts against the job's; and the run `on`, which was `told` those, against one without."""
+        expected = [job.on] * len(told) + [job.off]
+        off = self.ours(job, NO_HOOK, [2 * PEER_SECONDS] * job.is_cut, told)
+        self.verdicts(told, expected)
+        if "Drop --no-hook" in told[-1]["cure"]:
+            self.bench.row(
+                "… following the advice to drop --no-hook", on["link"] / off["link"], "× before", 1.1
+            )
+
     def manifest(self):
-        link = self.bench.measure({"mdsfs": partial(self.ours, Job("manifest", "photos", 0))})["mdsfs"][
-            "link"
-        ]
-        self.bench.row("a scan of each file, in a manifest's order", link, "× the link", at_least=0.9)
+        job, told = Job("manifest", "photos", 0, on="bandwidth"), []
+        ours = self.bench.measure({"mdsfs": partial(self.ours, job, advice=told)})["mdsfs"]
+        self.bench.row("a scan of each file, in a manifest's order", ours["link"], "× the link", at_least=0.9)
+        self.without_hook(job, ours, told)
 
     def hub_shuffled(self):
         label = "datasets with streaming=True and shuffle"
-        results = self.speed(label, Job("hub_shuffled", "tables", 0.1, 170), None, with_sshfs=False)
+        job = Job("hub_shuffled", "tables", 0.1, 170, "bandwidth", "idle_link")
+        results = self.speed(label, job, None, with_sshfs=False)
         added = [ours - local for ours, local in zip(results["mdsfs"]["stall"], results["local"]["stall"])]
         self.bench.row("… its longest later wait, less local disk's", added, "s", at_most=0.1)
 
     def nothing_to_find(self, label, name):
         """The waits for the source are left out, since they vary by more than looking takes."""
         job = Job(name, "photos", 0, 12)
-        results = self.bench.measure(
-            {"on": partial(self.ours, job), "off": partial(self.ours, job, Setup(("--no-hook",)))}
-        )
+        results = self.bench.measure({"on": partial(self.ours, job), "off": partial(self.ours, job, NO_HOOK)})
         on, off = results["on"], results["off"]
         shares = [100 * (a - b) / seconds for a, b, seconds in zip(on["own"], off["own"], off["seconds"])]
         note = f"of {off['seconds'].median:.1f} s, beside --no-hook"
         self.bench.row(f"the cost of looking, {label}", shares, "%", at_most=1, note=note)
 
-    def advice(self, label, job, setup):
+    def advice(self, label, job, setup, cause):
         """Runs the job, and then again with what its cure names first."""
         told = []
 
@@ -152,18 +175,19 @@ class Suite:
         gain = self.bench.measure({"mdsfs": both})["mdsfs"]
         note = f"{told[-1]['verdict']}: {told[-1]['followed']}"
         self.bench.row(f"following the advice: {label}", gain, "× before", at_least=1.1, note=note)
+        self.verdicts(told, [cause] * len(told))
 
 
 def row(method, *arguments):
     return lambda suite: method(suite, *arguments)
 
 
-def speed(label, *job, at_least=0.93):
-    return row(Suite.speed, label, Job(*job), at_least)
+def speed(label, *job, at_least=0.93, **verdicts):
+    return row(Suite.speed, label, Job(*job, **verdicts), at_least)
 
 
-def advice(label, job, setup=UNDER_RUN):
-    return row(Suite.advice, label, job, setup)
+def advice(label, job, setup=UNDER_RUN, cause="no_schedule"):
+    return row(Suite.advice, label, job, setup, cause)
 
 
 ROWS = {
@@ -172,28 +196,41 @@ ROWS = {
     "process_pool": speed("a process pool, handed each path", "process_pool", "photos"),
     "data_frame": speed("the rows of a shuffled pandas frame", "data_frame", "photos"),
     "iterable": speed("an IterableDataset over paths", "iterable", "photos"),
-    "scan": speed("a dataset that checks each image and label first", "scan", "photos", at_least=0.7),
+    "scan": speed(
+        "a dataset that checks each image and label first", "scan", "photos", at_least=0.7, on="bandwidth"
+    ),
     "manifest": Suite.manifest,
-    "hub_stream": speed("datasets with streaming=True, on Parquet", "hub_stream", "tables", 0.2),
+    "hub_stream": speed(
+        "datasets with streaming=True, on Parquet", "hub_stream", "tables", 0.2, off="idle_link"
+    ),
     "hub_shuffled": Suite.hub_shuffled,
-    "two_folders": speed("images and labels in step, by number", "two_folders", "photos"),
-    "row_groups": speed("every fourth row group of Parquet", "row_groups", "tables", 0.1, 96, at_least=0.9),
-    "whole_shards": speed("whole shards of 32 MiB, shuffled", "whole_shards", "shards", 2, 8, at_least=0.9),
+    "two_folders": speed("images and labels in step, by number", "two_folders", "photos", off="not_waiting"),
+    "row_groups": speed(
+        "every fourth row group of Parquet", "row_groups", "tables", 0.1, 96, at_least=0.9, off="not_waiting"
+    ),
+    "whole_shards": speed(
+        "whole shards of 32 MiB, shuffled", "whole_shards", "shards", 2, 8, at_least=0.9, off="idle_link"
+    ),
     "nothing_to_find": row(Suite.nothing_to_find, "with nothing to find", "random_choice"),
     "ten_million": row(Suite.nothing_to_find, "in vain, among ten million paths", "ten_million"),
     "advice_run": advice("a plain loop on a plain mount", Job("plain_loop", "photos"), Setup(None)),
-    "advice_hook": advice("a thread pool with no hook", Job("thread_pool", "photos"), Setup(("--no-hook",))),
-    "advice_seed": advice("random crops of long sounds", Job("crops", "sounds")),
+    "advice_seed": advice("random crops of long sounds", Job("crops", "sounds"), cause="unforeseen_reads"),
     "advice_partners": advice("random triplets", Job("triplets", "photos", 0.15)),
     "advice_memory": advice(
         "whole shards with little memory",
         Job("whole_shards", "shards", 0.7, 8),
         Setup(mount=("--memory=8M", "--cache-size=1M")),
+        "idle_link",
     ),
     "advice_limit": advice(
-        "a loop under a limit", Job("plain_loop", "photos"), Setup(mount=("--bandwidth-limit=5M",))
+        "a loop under a limit",
+        Job("plain_loop", "photos"),
+        Setup(mount=("--bandwidth-limit=5M",)),
+        "bandwidth",
     ),
-    "advice_warm": advice("nanoGPT's windows", Job("token_windows", "shards", 0.02, 1000)),
+    "advice_warm": advice(
+        "nanoGPT's windows", Job("token_windows", "shards", 0.02, 1000), cause="unforeseen_reads"
+    ),
 }
 
 

@@ -15,6 +15,7 @@
 #define LIMIT_SHARE 0.70
 #define SLOW_DISK_TOTAL SECOND
 #define BULK_WAIT_BYTES MIB
+#define QUEUED_WAIT_BYTES (256 * KIB)
 #define AVOIDABLE_SHARE 0.50
 #define QUEUED_ROUND_TRIPS 2.5
 #define FIRST_WAITS (SECOND / 2)
@@ -68,7 +69,7 @@ static double stalled_share(const struct totals *t)
 
 static bool at_bandwidth_limit(const struct totals *t, const struct metrics_values *values)
 {
-	return totals_share(totals_bandwidth(t), values->bandwidth_limit) >= LIMIT_SHARE;
+	return totals_share(totals_awaited_bandwidth(t), values->bandwidth_limit) >= LIMIT_SHARE;
 }
 
 static uint64_t mean_fetch(const struct totals *t)
@@ -92,7 +93,7 @@ static bool link_is_full(const struct totals *t, const struct metrics_values *va
 	uint64_t streamed = t->waits[WAIT_UNFORESEEN_READ] ? used / t->waits[WAIT_UNFORESEEN_READ] : 0;
 
 	return used / max_u64(waits, 1) >= BULK_WAIT_BYTES ||
-	       (streamed >= BULK_WAIT_BYTES && t->timed_fetches && !reads_met_no_queue(t, values)) ||
+	       (streamed >= QUEUED_WAIT_BYTES && t->timed_fetches && !reads_met_no_queue(t, values)) ||
 	       totals_share(totals_rate(used, t->fetching), values->bandwidth_limit) >= LIMIT_SHARE;
 }
 
@@ -215,7 +216,7 @@ static void offer_foresight(struct verdict *v, const struct totals *t, const str
 static void explain_link(struct verdict *v, const struct totals *t, const struct metrics_values *values,
                          const char *waiting)
 {
-	struct units_text rate = units_size(totals_bandwidth(t));
+	struct units_text rate = units_size(totals_awaited_bandwidth(t));
 
 	if (v->kind == VERDICT_IDLE_LINK) {
 		if (link_was_idle(t))
