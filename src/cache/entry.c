@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -304,10 +305,18 @@ static int open_data(int dataset, struct index_key key, const struct entry_map *
 int entry_write_data(int dataset, struct index_key key, const struct entry_map *map, uint64_t offset,
                      const void *data, uint64_t length, uint64_t *sums)
 {
+	/* A file takes one write at a time, and in the kernel the others would spin while they wait. */
+	static pthread_mutex_t turns[] = {[0 ... 63] = PTHREAD_MUTEX_INITIALIZER};
+	pthread_mutex_t *turn = &turns[key.low % ARRAY_SIZE(turns)];
 	AUTO_CLOSE int fd = open_data(dataset, key, map, O_WRONLY);
 
 	sum_blocks(key, offset, data, length, sums);
-	return fd < 0 ? fd : file_write_at(fd, data, length, offset);
+	if (fd < 0)
+		return fd;
+	pthread_mutex_lock(turn);
+	int status = file_write_at(fd, data, length, offset);
+	pthread_mutex_unlock(turn);
+	return status;
 }
 
 int entry_write_sums(const struct entry_map *map, uint64_t first, const uint64_t *sums, uint64_t count)
