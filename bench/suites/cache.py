@@ -12,7 +12,7 @@ import harness
 from driver import Skipped, datasets, train
 from harness import stores
 
-from . import node, preload
+from . import _cache_earlier, node, preload
 
 PYTHON = harness.CONDA / "bin/python"
 SCRIPT = harness.ROOT / "bench/first_epoch.py"
@@ -136,6 +136,7 @@ ROWS = {
     "pngs": partial(decoded, name="PNGs", make=lambda bench: bench.pngs(10_000), target=0.68),
     "engines": engines,
     "receiving": receiving,
+    "earlier": _cache_earlier.run,
 }
 
 
