@@ -5,7 +5,7 @@
 
 const struct option_spec source_option_specs[] = {
     SOURCE("connections", OPTION_COUNT, connections, "N",
-           "most connections to the source (SSH: 8; rclone: 64; others: 256 or more)"),
+           "most connections to the source (SSH: 8; rclone: 64; others: 384 or more)"),
     SOURCE("bandwidth-limit", OPTION_SIZE, bandwidth_limit, "SIZE", "most bytes to fetch each second"),
     SOURCE("timeout", OPTION_DURATION, timeout, "TIME", "how long to wait for a lost source (5m)"),
     SOURCE("ssh-command", OPTION_TEXT, ssh_command, "COMMAND",

@@ -89,6 +89,7 @@ static void faulty_close(struct source *source)
 struct source *fault_layer(struct source *inner, struct loop *loop)
 {
 	static const struct source_type type = {
+	    .buffers_late = true,
 	    .probe = faulty_probe,
 	    .list = faulty_list,
 	    .read = faulty_read,

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "base/bytes.h"
 #include "io/loop.h"
 #include "stats/source.h"
 
@@ -75,6 +76,9 @@ struct source_read {
 	/* As listed: if the file is gone or differs after the read, status is -ESTALE. */
 	uint64_t size, version;
 	uint64_t offset, length; /* within `size`; `length` is above 0, and may be hundreds of MiB */
+	/* NULL leaves it to the source, which sets it by bytes_new as late as it can. A buffer that was freed
+	 * a moment ago is still in the processor's cache, and a read that waits in line then holds none. It
+	 * is the caller's to release, also after a failure. */
 	void *data;
 	bool urgent;  /* someone is waiting: goes ahead of the rest */
 	bool chained; /* its answer says what to read next, so it isn't held back for a batch */
@@ -103,6 +107,7 @@ struct source_type {
 	bool has_shards;   /* see source_has_shards */
 	unsigned max_rate; /* see source_max_rate */
 	bool takes_manifest;
+	bool buffers_late; /* `read` takes a request with no `data` */
 	bool (*claims)(const char *address);
 	/* Checks the options. Touches no network; the first request connects. */
 	int (*open)(const struct source_config *config, struct source **source, struct error *error);
@@ -143,8 +148,17 @@ static inline void source_list(struct source *source, struct source_list *reques
 	source->type->list(source, request);
 }
 
+/* For a back end that `buffers_late`, before it touches `data`. */
+static inline void source_need_buffer(struct source_read *request)
+{
+	if (!request->data)
+		request->data = bytes_new(request->length);
+}
+
 static inline void source_read(struct source *source, struct source_read *request)
 {
+	if (!source->type->buffers_late)
+		source_need_buffer(request);
 	source->type->read(source, request);
 }
 

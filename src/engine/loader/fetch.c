@@ -308,7 +308,6 @@ void fetch_start(struct load *load, struct extent extent, struct extent part, ui
 	fetch->loader = l;
 	fetch->extent = extent;
 	fetch->record = *context_node(l->c, extent.node);
-	fetch->data = bytes_new(extent.length);
 	fetch->deadline = load->deadline;
 	fetch->background = fetch->next_epoch = true;
 	list_init(&fetch->link);

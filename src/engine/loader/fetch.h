@@ -55,7 +55,7 @@ struct fetch {
 	struct extent extent;
 	struct index_node record;
 	struct index_key key;
-	uint8_t *data;          /* from bytes_new: readers borrow it once it has arrived */
+	uint8_t *data;          /* from bytes_new, or NULL so far; readers borrow it once it has arrived */
 	enum presence presence; /* PRESENCE_NONE once it has ended, until its last holder lets go */
 
 	/* What its loads ask, taken together. */
@@ -124,8 +124,7 @@ void obtain_arrived(struct fetch *fetch, int status, const char *why);
  */
 bool obtain_should_bypass(struct loader *l, struct extent extent);
 
-/* Reads into `encoded`, if there is one, or `data`. Another buffer may have taken its place by
- * obtain_arrived. */
+/* The buffer that the source fills takes the place of `encoded`, if there is one, or else of `data`. */
 void transfer_start(struct fetch *fetch, struct extent extent);
 /* Someone now waits for it. */
 void transfer_promote(struct fetch *fetch);

@@ -16,6 +16,12 @@
 
 static void produce(struct fetch *fetch);
 
+static void need_buffer(struct fetch *fetch)
+{
+	if (!fetch->data)
+		fetch->data = bytes_new(fetch->extent.length);
+}
+
 void obtain_work(struct fetch *fetch, void (*run)(struct loop_job *), void (*done)(struct loop_job *))
 {
 	fetch->place =
@@ -114,6 +120,7 @@ static void read_container(struct fetch *fetch)
 	struct loader *l = fetch->loader;
 	struct extent stored = {fetch->record.container, fetch->record.offset, fetch->record.length};
 
+	need_buffer(fetch);
 	fetch->encoded = fetch->record.codec == INDEX_RAW ? NULL : bytes_new(stored.length);
 	/* A page is cached decoded, so its encoded bytes needn't be as well. */
 	if (fetch->record.flags & INDEX_PAGE ? needs_source(l, stored) : obtain_should_bypass(l, stored)) {
@@ -253,6 +260,7 @@ void obtain_from_disk(struct fetch *fetch)
 	const struct context *c = fetch->loader->c;
 
 	fetch->claimed = c->source && !(fetch->record.flags & INDEX_STREAMED) && cache_usage(c->cache).shared;
+	need_buffer(fetch);
 	obtain_work(fetch, look_run, look_done);
 }
 

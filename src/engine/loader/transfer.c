@@ -17,7 +17,7 @@
 /* One read from the source. None can be called off, so one that loses to its twin ends on its own. */
 struct attempt {
 	struct source_read read;
-	struct fetch *fetch; /* NULL once it has lost, and then it owns its buffer */
+	struct fetch *fetch; /* NULL once it has lost */
 	struct attempt *twin;
 	struct list link; /* in the loader's `unhedged` */
 	uint64_t start;
@@ -66,15 +66,16 @@ static void note_answer(struct loader *l, const struct attempt *attempt, uint64_
 	l->hedge_credit = min_u64(l->hedge_credit + 1, MAX_HEDGE_CREDIT);
 }
 
-static uint8_t **buffer_of(struct fetch *fetch)
+static void take_buffer(struct fetch *fetch, uint8_t *filled)
 {
-	return fetch->encoded ? &fetch->encoded : &fetch->data;
+	uint8_t **buffer = fetch->encoded ? &fetch->encoded : &fetch->data;
+
+	bytes_release(*buffer);
+	*buffer = filled;
 }
 
-/* Leaves the fetch with the buffer of the attempt that stays. */
 static void part_twins(struct attempt *staying, struct attempt *leaving)
 {
-	*buffer_of(staying->fetch) = staying->read.data;
 	staying->fetch->attempt = staying;
 	staying->twin = NULL;
 	leaving->fetch = NULL;
@@ -91,10 +92,12 @@ static void attempt_done(struct source_read *read, int status, const char *why)
 	else if (attempt->fetch && attempt->twin)
 		part_twins(attempt->twin, attempt);
 	struct fetch *fetch = attempt->fetch;
-	if (!fetch) {
+	if (fetch && status == 0)
+		take_buffer(fetch, read->data);
+	else
 		bytes_release(read->data);
+	if (!fetch)
 		return;
-	}
 	struct loader *l = fetch->loader;
 	fetch->attempt = NULL;
 	if (--l->usage.at_source == 0)
@@ -130,7 +133,6 @@ static void hedge(struct loader *l, struct attempt *first)
 	                           .version = first->read.version,
 	                           .offset = first->read.offset,
 	                           .length = first->read.length,
-	                           .data = bytes_new(first->read.length),
 	                           .urgent = true,
 	                           .deadline = first->read.deadline};
 
@@ -186,7 +188,6 @@ void transfer_start(struct fetch *fetch, struct extent extent)
 	                                            .version = context_node(l->c, extent.node)->version,
 	                                            .offset = extent.offset,
 	                                            .length = extent.length,
-	                                            .data = *buffer_of(fetch),
 	                                            .urgent = fetch->urgent,
 	                                            .background = fetch->background,
 	                                            .next_epoch = fetch->next_epoch,

@@ -15,7 +15,7 @@
 #include "source/http/links.h"
 #include "source/http/pace.h"
 
-#define DEFAULT_CONNECTIONS 256 /* at least */
+#define DEFAULT_CONNECTIONS 384 /* at least: enough for what two cores can take, at 30 ms */
 #define CONNECTIONS_PER_THREAD 128
 #define MAX_CONNECTIONS 4096
 #define OLD_SERVER_CONNECTIONS 5 /* the listen queue of Python's http.server */

@@ -73,7 +73,9 @@ static enum http_flow on_begin(struct http_request *request)
 static enum http_flow on_receive(struct http_request *request, const char *data, size_t size)
 {
 	struct part *part = container_of(request, struct part, request);
-	const struct source_read *read = part->download->read;
+	struct source_read *read = part->download->read;
+
+	source_need_buffer(read);
 	uint64_t copied = sequential_copy(read, part->next, part->end, part->position, data, size);
 
 	transport_count(request, copied);
@@ -168,6 +170,8 @@ void http_reader_read(struct http_reader *reader, struct source_read *read)
 	uint64_t step = read->length / count;
 	struct download *download = mem_zero(1, sizeof(*download) + count * sizeof(struct part));
 
+	if (count > 1) /* several threads may receive */
+		source_need_buffer(read);
 	list_append(&reader->downloads, &download->link);
 	download->reader = reader;
 	download->read = read;

@@ -130,6 +130,7 @@ static void add_waiter(struct sequential *download, struct source_read *read)
 {
 	struct waiter *waiter = mem_new(struct waiter);
 
+	source_need_buffer(read);
 	waiter->read = read;
 	list_append(&download->waiting, &waiter->link);
 	download->request.timeout = max_u64(download->request.timeout, http_time_left(read->deadline));

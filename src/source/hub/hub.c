@@ -311,6 +311,7 @@ static bool hub_claims(const char *address)
 
 const struct source_type hub_source = {
     .has_shards = true,
+    .buffers_late = true,
     .claims = hub_claims,
     .open = hub_open,
     .probe = hub_probe,

@@ -150,6 +150,7 @@ static int rclone_open(const struct source_config *config, struct source **sourc
 }
 
 const struct source_type rclone_source = {
+    .buffers_late = true,
     .claims = remote_claims,
     .open = rclone_open,
     .probe = rclone_probe,

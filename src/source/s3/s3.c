@@ -130,6 +130,7 @@ static bool s3_claims(const char *address)
 
 const struct source_type s3_source = {
     .max_rate = 5400, /* Amazon allows 5,500 for a prefix */
+    .buffers_late = true,
     .claims = s3_claims,
     .open = s3_open,
     .probe = s3_probe,

@@ -397,6 +397,7 @@ static int web_open(const struct source_config *config, struct source **source, 
 
 const struct source_type web_source = {
     .takes_manifest = true,
+    .buffers_late = true,
     .claims = url_is_http,
     .open = web_open,
     .probe = web_probe,
