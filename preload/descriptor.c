@@ -13,6 +13,7 @@
  * has its tag. */
 #define TAG_SHIFT 40
 #define WRITES (UINT64_C(1) << 39)
+#define RECOGNISED (UINT64_C(1) << 38)
 #define UNKNOWN 0
 #define FOREIGN 1
 
@@ -45,7 +46,7 @@ static uint64_t entry_for(const struct mount *mount, uint32_t node)
 static const struct view *entry_view(uint64_t entry, uint32_t *node)
 {
 	const struct view *view =
-	    entry > FOREIGN ? mount_view(&mounts.slots[(entry % WRITES >> 32) - 1]) : NULL;
+	    entry > FOREIGN ? mount_view(&mounts.slots[(entry % RECOGNISED >> 32) - 1]) : NULL;
 
 	*node = (uint32_t)entry;
 	return view && *node < view->client.index.count ? view : NULL;
@@ -74,7 +75,9 @@ int descriptor_forget(int fd)
 void descriptor_forget_range(unsigned first, unsigned last)
 {
 	sample_make_all_real(); /* they may be staying open */
-	for (unsigned fd = first; fd <= last && fd < table_used; fd++)
+	/* A vfork's child would make its parent's other threads lose sight of theirs. */
+	unsigned used = hook_owns_memory() ? table_used : 0;
+	for (unsigned fd = first; fd <= last && fd < used; fd++)
 		descriptor_forget((int)fd);
 }
 
@@ -88,13 +91,18 @@ bool descriptor_may_write(int fd)
 	return get(fd) & WRITES;
 }
 
+bool descriptor_may_be_inherited(int fd)
+{
+	return get(fd) & RECOGNISED;
+}
+
 int descriptor_next(int fd, const struct view *view, uint32_t *node)
 {
 	while ((unsigned)++fd < table_used) {
 		uint64_t entry = get(fd);
 
 		*node = (uint32_t)entry;
-		if (entry % WRITES == entry_for(view->mount, *node) && *node < view->client.index.count)
+		if (entry % RECOGNISED == entry_for(view->mount, *node) && *node < view->client.index.count)
 			return sample_make_real(fd);
 	}
 	return -1;
@@ -241,7 +249,7 @@ OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 		entry = recognise_folder(path);
 	if (!hook_owns_memory())
 		return entry;
-	set(fd, entry);
+	set(fd, entry == FOREIGN ? entry : entry | RECOGNISED);
 	/* It may have got a copy while we didn't know of it. */
 	struct view *view = (struct view *)entry_view(entry, &(uint32_t){0});
 	if (view)
@@ -293,6 +301,19 @@ const struct view *descriptor_find(int fd, struct stat *real, uint32_t *node)
 	KEEP_ERRNO;
 	struct stat info;
 	return kernel_fstat(fd, &info) == 0 ? find(fd, &info, node) : NULL;
+}
+
+const struct view *descriptor_find_once(int fd, uint32_t *node)
+{
+	if (get(fd) == UNKNOWN && mounts.count) {
+		KEEP_ERRNO;
+		struct stat real;
+
+		if (kernel_fstat(fd, &real) == 0 && !find(fd, &real, node) && get(fd) == UNKNOWN &&
+		    hook_owns_memory())
+			set(fd, FOREIGN);
+	}
+	return descriptor_peek(fd, node);
 }
 
 const struct view *descriptor_find_stand_in(int fd, uint32_t *node)

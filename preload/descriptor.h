@@ -25,6 +25,8 @@ void descriptor_forget_range(unsigned first, unsigned last);
 /* Sets `node` and returns its view, or returns NULL for a foreign descriptor. `real` is what the kernel's
  * fstat says of it, or NULL if the caller hasn't asked. */
 const struct view *descriptor_find(int fd, struct stat *real, uint32_t *node);
+/* The same, with no system call after a descriptor's first time. */
+const struct view *descriptor_find_once(int fd, uint32_t *node);
 /* The same for a file's stand-in, after the kernel has refused to read or map it. */
 const struct view *descriptor_find_stand_in(int fd, uint32_t *node);
 /* The same for a folder that a path is relative to, with no system call. */
@@ -33,10 +35,12 @@ const struct view *descriptor_find_folder(int fd, uint32_t *node);
 /* Whether it stands for a file that is open for writing. */
 bool descriptor_is_uncopied(int fd);
 
-/* These three go by the table alone, with no system call. */
+/* These go by the table alone, with no system call. */
 const struct view *descriptor_peek(int fd, uint32_t *node);
 /* As descriptor_is_uncopied. */
 bool descriptor_may_write(int fd);
+/* Whether it had to be recognised, and so may be another process's open file too. */
+bool descriptor_may_be_inherited(int fd);
 /* The next of a mount's descriptors after this one, or -1. */
 int descriptor_next(int fd, const struct view *view, uint32_t *node);
 

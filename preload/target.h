@@ -37,7 +37,6 @@ struct target {
 void target_locate(struct target *target, int folder, const char *path, int flags, bool keeps_entry,
                    bool creates);
 #define target_find(target, folder, path, flags) target_locate(target, folder, path, flags, false, false)
-#define target_find_new(target, folder, path, flags) target_locate(target, folder, path, flags, false, true)
 #define target_find_entry(target, folder, path, flags, creates)                                              \
 	target_locate(target, folder, path, flags, true, creates)
 #define target_find_for_open(target, folder, path, flags)                                                    \

@@ -42,8 +42,16 @@ int change_prepare_new(struct target *target)
 int change_prepare(struct target *target, uint64_t limit)
 {
 	KEEP_ERRNO;
+	uint32_t node = target->node;
+	bool by_descriptor = !target->error && !target->changed && !(target->given && *target->given);
 	int status = target->error ? -target->error : begin(target);
 
+	/* A descriptor's file is found by its name, which may be another's by now. */
+	if (status == 0 && by_descriptor && target->entry.type != S_IFDIR && target->entry.node != node &&
+	    !(target->entry.covered == node && overlay_is_copy(&target->entry))) {
+		overlay_refuse_node(target->entry.overlay, CHANGES_NEEDS_COPY, node);
+		return -ESTALE;
+	}
 	if (status == 0 && target->entry.type != S_IFDIR && target_is_for_kernel(target))
 		return target_name(target);
 	while (status == 0 && (status = overlay_own(&target->entry)) == OVERLAY_NEEDS_COPY)

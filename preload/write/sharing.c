@@ -31,12 +31,16 @@ OWN_FRAME static int lock_folder(struct overlay_lock *lock)
 static int lock_file(const struct view *view, uint32_t node, struct overlay_lock *lock)
 {
 	struct overlay overlay = view_overlay(view);
+	/* The program `flock 9` locks its shell's open file, and then ends. A copy would be its own. */
+	bool for_another = lock->command == OVERLAY_FLOCK && descriptor_may_be_inherited(lock->fd);
 	int status = 0;
 
 	if (overlay.state->writable && overlay_is_exclusive(lock) &&
 	    (lock->command == OVERLAY_FLOCK || descriptor_may_write(lock->fd)) &&
 	    (status = swap_begin(view, NULL)) == 0 && overlay_copies_to_lock(overlay, node, lock))
-		status = swap_copy_node(view, node, UINT64_MAX);
+		status = !for_another            ? swap_copy_node(view, node, UINT64_MAX)
+		         : overlay.state->polled ? -EBUSY
+		                                 : 0;
 	if ((status = overlay_explain_lock(overlay, node, lock, status)) < 0)
 		return status;
 	swap_catch_up(view, true);

@@ -75,10 +75,9 @@ static int recognise(void *context UNUSED, int folder, const struct proc_name *r
 }
 
 /* Makes the table true and complete. Not with the guard held: FUSE may be asked, and be waiting for that. */
-static void recognise_all(const struct view *view)
+static void recognise_all(void)
 {
-	if (descriptor_next(-1, view, &(uint32_t){0}) >= 0)
-		proc_each_name(AT_FDCWD, "/proc/self/fd", recognise, NULL);
+	proc_each_name(AT_FDCWD, "/proc/self/fd", recognise, NULL);
 }
 
 static int next_descriptor(int fd, const struct view *view, uint32_t node)
@@ -262,16 +261,23 @@ bool swap_follow_all(const struct view *view)
 	return any;
 }
 
+static bool recognise_and_follow(const struct view *view)
+{
+	KEEP_ERRNO;
+
+	if (!hook_owns_memory() || rehearsal_is_on())
+		return false;
+	recognise_all();
+	OVERLAY_GUARD(view_changes(view), F_WRLCK);
+	return swap_follow_all(view);
+}
+
 bool swap_catch_up(const struct view *view, bool surely)
 {
 	KEEP_ERRNO;
 
-	if (!swap_is_due(view, surely) || descriptor_next(-1, view, &(uint32_t){0}) < 0 ||
-	    !hook_owns_memory() || rehearsal_is_on())
-		return false;
-	recognise_all(view);
-	OVERLAY_GUARD(view_changes(view), F_WRLCK);
-	return swap_follow_all(view);
+	return swap_is_due(view, surely) && descriptor_next(-1, view, &(uint32_t){0}) >= 0 &&
+	       recognise_and_follow(view);
 }
 
 void swap_before_child(void)
@@ -279,8 +285,8 @@ void swap_before_child(void)
 	mount_for_each (mount) {
 		const struct view *view = mount->view ? mount_view(mount) : NULL;
 
-		if (view)
-			swap_catch_up(view, false);
+		if (view && swap_is_due(view, false))
+			recognise_and_follow(view);
 	}
 }
 
@@ -312,7 +318,7 @@ static int install(const struct view *view, struct overlay_entry *entry, uint64_
 	bool follows = hook_owns_memory();
 
 	if (follows)
-		recognise_all(view);
+		recognise_all();
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
 	int status = follows ? swap_descriptors(&(struct swap){view, node, NULL}) : 0;
 	if (status == 0 && (status = overlay_install(entry, limit, &guard)) == 0 && follows)
@@ -352,7 +358,7 @@ OWN_FRAME int swap_copy_node(const struct view *view, uint32_t node, uint64_t li
 		status = swap_copy(view, &entry, limit, false);
 	if (status < 0 || next_descriptor(-1, view, node) < 0)
 		return status;
-	recognise_all(view);
+	recognise_all();
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
 	status = follow(view, node, NULL);
 	return status == -ENOENT ? -ESTALE : status;

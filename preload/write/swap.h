@@ -40,7 +40,7 @@ bool swap_follow_all(const struct view *view);
 static inline bool swap_before_use(int fd)
 {
 	uint32_t node;
-	const struct view *view = descriptor_peek(fd, &node);
+	const struct view *view = descriptor_find_once(fd, &node);
 
 	return view && view_changes(view)->present && swap_catch_up(view, false);
 }

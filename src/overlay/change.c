@@ -329,6 +329,16 @@ int overlay_install(struct overlay_entry *entry, uint64_t limit, const struct ov
 	return note_version(entry, suffix, status) < 0 ? status : overlay_reload(entry);
 }
 
+/* For a name that goes by a marker alone, which the kernel doesn't count as a change to its folder. */
+static void touch_folder_of(char *path)
+{
+	char *slash = strrchr(path, '/');
+
+	*slash = '\0';
+	syscall(SYS_utimensat, AT_FDCWD, path, NULL, 0);
+	*slash = '/';
+}
+
 int overlay_unlink(struct overlay_entry *entry)
 {
 	STEADY(entry, F_RDLCK);
@@ -337,6 +347,8 @@ int overlay_unlink(struct overlay_entry *entry)
 		return status < 0 ? status : entry->type ? -EISDIR : -ENOENT;
 	leave_trail(entry, "");
 	status = mark(entry, CHANGES_UNCOPIED);
+	if (!entry->own && status == 0)
+		touch_folder_of(entry->path);
 	if (!entry->own)
 		return status == -EEXIST ? -ENOENT : status;
 	return unless_there(status) < 0 ? status : OVERLAY_CALL(unlinkat, AT_FDCWD, entry->path, 0);

@@ -413,6 +413,48 @@ def readers_share_a_position_after_another_has_written(name):
 
 
 @case
+def a_reader_follows_after_it_has_started_a_program_or_moved_its_descriptor(name):
+    fd = os.open(name, os.O_RDONLY)
+    subprocess.run(["sh", "-c", f"echo new > {name}"], check=True)
+    assert os.read(fd, 9) == b"new\n"
+    os.dup2(os.open(f"{name}.removed", os.O_RDONLY), fd)
+    os.system(f"echo new > {name}.removed")
+    assert os.read(fd, 9) == b"new\n"
+
+
+@case
+def a_shell_reads_what_it_has_appended(name):
+    script = f'exec < {name}.removed; echo " and more" >> {name}.removed; read line; echo $line'
+    assert subprocess.check_output(["sh", "-ec", script]) == b"the old one and more\n"
+
+
+@case
+def a_shell_keeps_the_lock_that_a_program_took_for_it(name):
+    attempt = f"flock -n {name} true; echo $?"
+    script = f"exec 9< {name}; flock 9; {attempt}; flock -u 9; {attempt}"
+    assert subprocess.check_output(["sh", "-c", script]).split() == [b"1", b"0"]
+
+
+@case
+def a_mode_given_to_an_open_file_is_not_given_to_the_one_that_replaced_it(name):
+    with open(name, "rb") as file:
+        os.remove(name)
+        Path(name).touch(0o600)
+        try:
+            os.fchmod(file.fileno(), 0o400)
+        except OSError as error:
+            assert error.errno == errno.ESTALE
+    assert os.stat(name).st_mode & 0o777 == 0o600
+
+
+@case
+def removing_a_file_changes_its_folders_time(name):
+    os.utime(".", (5, 5))
+    os.remove(name)
+    assert os.stat(".").st_mtime > 5
+
+
+@case
 def temporary_files_links_and_programs_work(name):
     with tempfile.TemporaryFile(dir=".") as file:
         file.write(b"gone")
