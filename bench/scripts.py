@@ -1,7 +1,7 @@
 """Training scripts that are no PyTorch dataset whose reads follow from its index. They know nothing of mdsfs.
 
 scripts.py make KIND FOLDER COUNT
-scripts.py run JOB FOLDER STEP STEPS [SECONDS]    a sleep of STEP is the GPU; prints its times and digests
+scripts.py run JOB FOLDER STEP STEPS [SECONDS [PATIENCE]]    a sleep of STEP is the GPU; prints its times and digests
 """
 
 import importlib
@@ -22,6 +22,7 @@ import numpy
 BATCH = 16
 PHOTO_BYTES = 110_000
 JOBS = {}
+LOADED = itertools.count()  # files, by this process
 
 
 def job(kind, *imports):
@@ -75,6 +76,7 @@ def sounds(root, count):
 
 
 def digest(path):
+    next(LOADED)
     with open(path, "rb") as file:
         return zlib.crc32(file.read())
 
@@ -105,6 +107,14 @@ def loader(dataset, **options):
 @job(photos)
 def plain_loop(root):
     return batched(map(digest, mixed(listed(root / "images"))))
+
+
+@job(photos)
+def epochs(root):
+    """Of a part of the data."""
+    paths = listed(root / "images")
+    part = paths[: len(paths) // 8]
+    return batched(digest(path) for epoch in itertools.count() for path in mixed(part, epoch))
 
 
 @job(photos)
@@ -264,13 +274,14 @@ def token_windows(root):
         yield [zlib.crc32(tokens[start : start + 1024].tobytes()) for tokens, start in windows]
 
 
-def run(name, root, step, steps, seconds=0):
+def run(name, root, step, steps, seconds=0, patience=0):
+    """It stops at the first batch after `seconds`; or after `patience`, if there has been none by then."""
     function, _, imports = JOBS[name]
     for module in imports:
         importlib.import_module(module)
     waits, digests = [], []
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 2 * seconds)  # a scan may take minutes over its first batch
+    signal.setitimer(signal.ITIMER_REAL, patience)
     began = asked = time.perf_counter()
     try:
         for batch in itertools.islice(function(root), int(steps)):
@@ -283,7 +294,7 @@ def run(name, root, step, steps, seconds=0):
                 break
     except KeyboardInterrupt:
         asked = time.perf_counter()
-    return {"seconds": asked - began, "waits": waits, "digests": digests}
+    return {"seconds": asked - began, "waits": waits, "digests": digests, "loaded": next(LOADED)}
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ class Setup(NamedTuple):
     launcher: tuple | None = ()  # its options; None for a plain mount
     mount: tuple = ()
     is_warmed: bool = False
+    is_near: bool = False  # at 1 ms, with no limit
 
 
 UNDER_RUN, NO_HOOK = Setup(), Setup(("--no-hook",))
@@ -47,6 +48,8 @@ CURES = {
     "add --seed-samples": Setup(("--seed-samples",)),
     "Raise --memory": UNDER_RUN,
     "Raise --bandwidth-limit": UNDER_RUN,
+    "Raise --cache-size": UNDER_RUN,
+    "move the data nearer": Setup(is_near=True),
     "fill it with mdsfs warm": Setup(mount=("--cache-size=1T",), is_warmed=True),
 }
 
@@ -71,6 +74,7 @@ class Suite:
             "seconds": result["seconds"],
             "first": waits[0] if waits else result["seconds"],
             "stall": max(waits[1:], default=0),
+            "files": result["loaded"] / result["seconds"],
             "digest": hash(tuple(result["digests"])),
         }
 
@@ -80,16 +84,17 @@ class Suite:
             path.read_bytes()
         return self.run(job, source)
 
-    def sshfs(self, job):
+    def sshfs(self, job, *limit):
         with peers.sshfs(self.link, self.data(job.kind)) as folder:
-            return self.run(job, folder, self.peer_seconds)
+            return self.run(job, folder, *limit)
 
     def ours(self, job, setup=UNDER_RUN, limit=(), advice=None):
         """Adds the stats to `advice`."""
         source = self.data(job.kind)
         size = sum(path.stat().st_size for path in source.rglob("*.*"))
         launcher = [] if setup.launcher is None else [harness.MDSFS, "run", "--quiet", *setup.launcher, "--"]
-        with self.link.mount(source, f"--cache-size={size // 4}", *setup.mount) as mount:
+        link = self.bench.link(1) if setup.is_near else self.link
+        with link.mount(source, f"--cache-size={size // 4}", *setup.mount) as mount:
             if setup.is_warmed:
                 mount.command("warm", timeout=3600)
             figures = self.run(job, mount.dir, *limit, launcher=launcher)
@@ -104,11 +109,11 @@ class Suite:
             "own": figures["seconds"] - stats["wait_unforeseen_seconds"],
         }
 
-    def speed(self, label, job, at_least, with_sshfs=True):
+    def speed(self, label, job, at_least, is_sshfs_cut=True):
         told = []
         contenders = {"local": partial(self.local, job), "mdsfs": partial(self.ours, job, advice=told)}
-        if self.peer_seconds and with_sshfs:
-            contenders["sshfs"] = partial(self.sshfs, job)
+        if self.peer_seconds:
+            contenders["sshfs"] = partial(self.sshfs, job, self.peer_seconds * is_sshfs_cut)
         results = self.bench.measure(contenders)
         local, ours = results["local"], results["mdsfs"]
         if ours["digest"] != local["digest"]:
@@ -129,7 +134,7 @@ class Suite:
     def without_hook(self, job, on, told):
         """Holds the verdicts against the job's; and the run `on`, which was `told` those, against one without."""
         expected = [job.on] * len(told) + [job.off]
-        off = self.ours(job, NO_HOOK, [2 * PEER_SECONDS] * job.is_cut, told)
+        off = self.ours(job, NO_HOOK, [2 * PEER_SECONDS] * 2 * job.is_cut, told)
         self.verdicts(told, expected)
         if "Drop --no-hook" in told[-1]["cure"]:
             self.bench.row(
@@ -139,13 +144,18 @@ class Suite:
     def manifest(self):
         job, told = Job("manifest", "photos", 0, on="bandwidth"), []
         ours = self.bench.measure({"mdsfs": partial(self.ours, job, advice=told)})["mdsfs"]
-        self.bench.row("a scan of each file, in a manifest's order", ours["link"], "× the link", at_least=0.9)
+        note = f"{ours['files'].median:.0f} files a second"
+        if self.peer_seconds:
+            note += f"; sshfs: {self.sshfs(job, 0, self.peer_seconds)['files']:.0f}"
+        self.bench.row(
+            "a scan of each file, in a manifest's order", ours["link"], "× the link", 0.9, note=note
+        )
         self.without_hook(job, ours, told)
 
     def hub_shuffled(self):
         label = "datasets with streaming=True and shuffle"
         job = Job("hub_shuffled", "tables", 0.1, 170, "bandwidth", "idle_link")
-        results = self.speed(label, job, None, with_sshfs=False)
+        results = self.speed(label, job, None, is_sshfs_cut=False)
         added = [ours - local for ours, local in zip(results["mdsfs"]["stall"], results["local"]["stall"])]
         self.bench.row("… its longest later wait, less local disk's", added, "s", at_most=0.1)
 
@@ -228,6 +238,13 @@ ROWS = {
         Setup(mount=("--bandwidth-limit=5M",)),
         "bandwidth",
     ),
+    "advice_cache": advice(
+        "epochs with a small cache",
+        Job("epochs", "photos", 0.01, 1000),
+        Setup(mount=("--cache-size=10M",)),
+        "small_cache",
+    ),
+    "advice_nearer": advice("a scan that fills the link", Job("manifest", "photos", 0), cause="bandwidth"),
     "advice_warm": advice(
         "nanoGPT's windows", Job("token_windows", "shards", 0.02, 1000), cause="unforeseen_reads"
     ),
