@@ -26,10 +26,10 @@
 static char *arena;
 static size_t used;
 
-static struct substitute {
+static struct open_file {
 	const struct file *file;
 	int fd;
-} substitutes[MAX_SUBSTITUTES];
+} substitutes[MAX_SUBSTITUTES], real_files[MAX_OPEN];
 
 bool mds_file_prepare(void)
 {
@@ -89,11 +89,9 @@ const struct file *mds_file_find(int folder, const char *path, const struct stat
 int mds_file_blank(uint64_t size, int flags)
 {
 	long fd = KERNEL(memfd_create, (long)"mds-blank", flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
-	long status = fd < 0 ? 0 : KERNEL(ftruncate, fd, (long)size);
 
-	if (status < 0)
-		close((int)fd);
-	return (int)(status < 0 ? status : fd);
+	KERNEL(ftruncate, fd, (long)size);
+	return (int)fd;
 }
 
 int mds_file_watch(const struct file *file, int flags)
@@ -124,11 +122,11 @@ static const char *extension_of(const char *path)
 }
 
 /* Also sets how long a start their paths share. */
-static const struct substitute *likest(const struct file *file, size_t *shared)
+static const struct open_file *likest(const struct file *file, size_t *shared)
 {
-	const struct substitute *best = NULL;
+	const struct open_file *best = NULL;
 
-	for (const struct substitute *each = substitutes; each < substitutes + MAX_SUBSTITUTES && each->file;
+	for (const struct open_file *each = substitutes; each < substitutes + MAX_SUBSTITUTES && each->file;
 	     each++) {
 		size_t length = 0;
 
@@ -145,28 +143,23 @@ static const struct substitute *likest(const struct file *file, size_t *shared)
 
 static int real_descriptor(const struct file *file)
 {
-	static struct {
-		uint64_t key;
-		int fd;
-	} open_files[MAX_OPEN];
-	__typeof__(&open_files[0]) slot = &open_files[file->key % MAX_OPEN];
+	struct open_file *slot = &real_files[file->key % MAX_OPEN];
 
-	if (slot->key == file->key)
+	if (slot->file && slot->file->key == file->key)
 		return slot->fd;
 	int fd = open(file->path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return -1;
 	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
-	if (slot->key)
+	if (slot->file)
 		close(slot->fd);
-	slot->key = file->key;
-	slot->fd = fd;
+	*slot = (struct open_file){file, fd};
 	return fd;
 }
 
 int mds_file_substitute(const struct file *file, int flags)
 {
-	const struct substitute *found = likest(file, &(size_t){0});
+	const struct open_file *found = likest(file, &(size_t){0});
 	char link[LINK_SIZE];
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", found ? found->fd : -1);
@@ -181,16 +174,19 @@ void mds_file_keep_as_substitute(const struct file *file)
 
 	if (likest(file, &shared) && !strchr(file->path + shared, '/'))
 		return;
-	struct substitute *place = &substitutes[count++ % MAX_SUBSTITUTES];
+	struct open_file *place = &substitutes[count++ % MAX_SUBSTITUTES];
 	if (place->file)
 		close(place->fd);
-	*place = (struct substitute){file, mds_file_blank(0, O_CLOEXEC)};
+	*place = (struct open_file){file, mds_file_blank(0, O_CLOEXEC)};
 	sendfile(place->fd, real_descriptor(file), &(off_t){0}, file->size);
 }
 
 ssize_t mds_file_read(const struct file *file, void *buffer, size_t length, uint64_t offset)
 {
-	ssize_t got = pread(real_descriptor(file), buffer, length, (off_t)offset);
+	int fd = real_descriptor(file);
+	ssize_t got = KERNEL(pread64, fd, (long)buffer, (long)length, (long)offset);
 
-	return got < 0 ? -errno : got;
+	/* Through libc it would be caught, which costs a signal. But only the preload library can read a
+	 * stand-in. */
+	return got >= 0 || (got = pread(fd, buffer, length, (off_t)offset)) >= 0 ? got : -errno;
 }

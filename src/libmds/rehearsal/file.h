@@ -1,5 +1,4 @@
-/* The files in mounts that a rehearsal has met. All need the trace's lock. Their bytes are read through libc,
- * so that the preload library answers where there is no FUSE. */
+/* The files in mounts that a rehearsal has met. All need the trace's lock. */
 #pragma once
 
 #include <limits.h>

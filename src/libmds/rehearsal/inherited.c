@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,50 +14,11 @@
 #include "abi/control.h"
 #include "abi/object.h"
 #include "abi/rehearsal.h"
+#include "base/mem.h"
 #include "libmds/rehearsal/mapping.h"
 #include "libmds/rehearsal/trace.h"
 
 #pragma weak mdsfs_preload_list_mappings
-
-struct area {
-	char *start;
-	size_t length;
-	uint64_t offset;
-	dev_t device;
-	bool is_shared_for_writing;
-	const char *name;
-};
-
-static bool starts_with(const char *text, const char *start)
-{
-	return strncmp(text, start, strlen(start)) == 0;
-}
-
-/* Returns the first failure. */
-static int each_area(int (*visit)(const struct area *area), const void *spared)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char *text = NULL;
-	/* All at once, since visiting changes it. */
-	int status = maps && getdelim(&text, &(size_t){0}, '\0', maps) > 0 ? 0 : -errno;
-
-	for (char *rest = text, *line; status == 0 && (line = strsep(&rest, "\n")) && *line;) {
-		uint64_t start = strtoull(line, &line, 16), end = strtoull(line + 1, &line, 16);
-		bool is_shared_for_writing = line[2] == 'w' && line[4] == 's';
-		uint64_t offset = strtoull(line + 5, &line, 16);
-		unsigned long high = strtoul(line, &line, 16), low = strtoul(line + 1, &line, 16);
-
-		line += strspn(line, " 0123456789");
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		struct area area = {(char *)start,      end - start,           offset,
-		                    makedev(high, low), is_shared_for_writing, line};
-		status = area.start == spared ? 0 : visit(&area);
-	}
-	if (maps)
-		fclose(maps);
-	free(text);
-	return status;
-}
 
 /* A visit must leave no new one open. */
 static int visit_descriptors(void (*visit)(int fd, const char *link))
@@ -105,24 +67,12 @@ static void cut_off_descriptor(int fd, const char *link)
 		close(fd);
 }
 
-static int cut_off_area(const struct area *area)
+static int cut_off_area(char *start, size_t length, const char *name)
 {
-	const char *name = area->name;
-
-	if (!area->is_shared_for_writing || starts_with(name, "/memfd:mds"))
-		return 0;
 	/* Even reading a device's memory may do something. */
-	if (starts_with(name, "anon_inode:") ||
-	    (starts_with(name, "/dev/") && !starts_with(name, "/dev/shm") && !starts_with(name, "/dev/zero")))
-		return mprotect(area->start, area->length, PROT_NONE) < 0 ? -errno : 0;
-	return mds_mapping_unshare(area->start, area->length);
-}
-
-int mds_inherited_cut_off(const void *spared)
-{
-	int status = visit_descriptors(cut_off_descriptor);
-
-	return status < 0 ? status : each_area(cut_off_area, spared);
+	if (fnmatch("@(anon_inode:*|/dev/!(shm*|zero*))", name, FNM_EXTMATCH) == 0)
+		return mprotect(start, length, PROT_NONE) < 0 ? -errno : 0;
+	return fnmatch("/memfd:mds*", name, 0) == 0 ? 0 : mds_mapping_unshare(start, length);
 }
 
 static void watch_descriptor(int fd, const char *link)
@@ -147,11 +97,37 @@ static void watch_mapping(void *start, size_t length, const char *path, uint64_t
 		mds_mapping_watch(start, length, MAP_FIXED, mds_file_new(path, &info), offset);
 }
 
-static int watch_area(const struct area *area)
+/* Watches those of mounts, or else cuts off those that are shared for writing. Returns the first failure. */
+static int visit_areas(bool watches, const void *spared)
 {
-	if (area->name[0] == '/' && mds_file_is_mounted(area->device, area->name))
-		watch_mapping(area->start, area->length, area->name, area->offset);
-	return 0;
+	FILE *maps = fopen("/proc/self/maps", "re");
+	AUTO_FREE char *text = NULL;
+	/* All at once, since visiting changes it. */
+	int status = maps && getdelim(&text, &(size_t){0}, '\0', maps) > 0 ? 0 : -errno;
+
+	for (char *rest = text, *line; status == 0 && (line = strsep(&rest, "\n")) && *line;) {
+		char *start = (char *)strtoul(line, &line, 16); /* NOLINT(performance-no-int-to-ptr) */
+		size_t length = strtoul(line + 1, &line, 16) - (uintptr_t)start;
+		bool is_shared_for_writing = line[2] == 'w' && line[4] == 's';
+		uint64_t offset = strtoull(line + 5, &line, 16);
+		unsigned long high = strtoul(line, &line, 16), low = strtoul(line + 1, &line, 16);
+		const char *name = line + strspn(line, " 0123456789");
+
+		if (watches && name[0] == '/' && mds_file_is_mounted(makedev(high, low), name))
+			watch_mapping(start, length, name, offset);
+		else if (!watches && is_shared_for_writing && start != spared)
+			status = cut_off_area(start, length, name);
+	}
+	if (maps)
+		fclose(maps);
+	return status;
+}
+
+int mds_inherited_cut_off(const void *spared)
+{
+	int status = visit_descriptors(cut_off_descriptor);
+
+	return status < 0 ? status : visit_areas(false, spared);
 }
 
 int mds_inherited_watch(void)
@@ -159,7 +135,7 @@ int mds_inherited_watch(void)
 	mds_trace_lock();
 	int status = visit_descriptors(watch_descriptor);
 	if (status == 0)
-		status = each_area(watch_area, NULL);
+		status = visit_areas(true, NULL);
 	if (mdsfs_preload_list_mappings)
 		mdsfs_preload_list_mappings(watch_mapping);
 	mds_trace_unlock();

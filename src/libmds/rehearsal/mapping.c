@@ -1,7 +1,6 @@
 #include "libmds/rehearsal/mapping.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -13,9 +12,7 @@
 #define MAX_MAPPINGS 65536 /* the kernel's usual limit */
 /* Locks and counters are copied at once, before others change them. Larger things may never be written. */
 #define MAX_PAGES_COPIED_AT_ONCE 4
-/* Faults are most of a rehearsal's cost, so a memcpy that goes on missing gets this many pages at once. */
-#define PAGES_OF_A_LONG_MISS 3
-#define POPULATE_READ 22 /* since Linux 5.14; it only saves the faults */
+#define WINDOW_PAGES 64
 #define EMPTY (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 
 static struct mapping {
@@ -25,6 +22,11 @@ static struct mapping {
 	bool is_touched;
 } mappings[MAX_MAPPINGS];
 static size_t count;
+/* Signals are most of a rehearsal's cost. So the pages after a miss show zeros with no signal, and the kernel
+ * is asked later which of them were touched. Those count as the missed call's, whoever touched them: a length
+ * that came from elsewhere still tells how long the sample is. */
+static struct mapping window;
+static int64_t window_depth;
 
 static struct mapping *mapping_at(const char *address)
 {
@@ -46,49 +48,48 @@ static int make_private(char *start, size_t length)
 	return result < 0 ? (int)result : 0;
 }
 
-static bool fill_page(char *address, uintptr_t stack)
+static bool misses_page(const struct file *file, uint64_t offset, int64_t depth)
 {
-	static const char *missed_from, *missed_to;
+	uint64_t length = min_u64((uint64_t)getpagesize(), minus_u64(file->size, offset));
+
+	return length && mds_trace_note(file, offset, length, depth, ACCESS_MISS, true) == ACCESS_MISS;
+}
+
+static void note_window(void)
+{
+	size_t size = (size_t)getpagesize(), length = (size_t)(window.end - window.start);
+	unsigned char is_touched[WINDOW_PAGES];
+
+	if (length && mincore(window.start, length, is_touched) == 0)
+		for (size_t i = 0; i * size < length; i++)
+			if (is_touched[i] & 1)
+				misses_page(window.file, window.offset + i * size, window_depth);
+	window.start = window.end = NULL;
+}
+
+bool mds_mapping_fill(char *address, int64_t depth)
+{
 	size_t size = (size_t)getpagesize();
 	char *page = address - (uintptr_t)address % size;
 	struct mapping *mapping = mapping_at(page);
+	unsigned char is_lie = 1; /* gVisor calls every page touched */
 
 	if (!mapping || !mapping->file)
 		return mapping && make_private(page, size) == 0;
-	if (page != missed_to || !mapping->is_touched)
-		missed_from = page;
-	if (page > missed_from + size)
-		size = min_u64(PAGES_OF_A_LONG_MISS * size, (uint64_t)(mapping->end - page));
-	mapping->is_touched = true;
-	if (mprotect(page, size, PROT_READ | PROT_WRITE) < 0)
-		return false;
 	uint64_t offset = mapping->offset + (uint64_t)(page - mapping->start);
-	uint64_t length = min_u64(size, minus_u64(mapping->file->size, offset));
-	bool is_missed =
-	    length && mds_trace_note(mapping->file, offset, length, stack, TRACE_PAGES) == ACCESS_MISS;
-	missed_to = is_missed ? page + size : NULL;
-	if (is_missed)
-		KERNEL(madvise, (long)page, (long)size, POPULATE_READ);
-	return is_missed || mds_file_read(mapping->file, page, length, offset) >= 0;
-}
-
-static void on_fault(int signal, siginfo_t *info, void *context)
-{
-	int saved = errno;
-
-	if (!mds_trace_lock() || !fill_page(info->si_addr, mds_trap_stack(context)))
-		_exit(signal);
-	mds_trace_unlock();
-	errno = saved;
-}
-
-void mds_mapping_catch_faults(void)
-{
-	struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_NODEFER};
-
-	/* An inherited alternate stack may be too small to read on. */
-	sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
-	sigaction(SIGSEGV, &action, NULL);
+	depth = page == window.end ? window_depth : depth;
+	/* The copy that is in the window may not be over, and must fault again. */
+	mprotect(window.start, (size_t)(window.end - window.start), PROT_NONE);
+	note_window();
+	mapping->is_touched = true;
+	if (!misses_page(mapping->file, offset, depth))
+		return mprotect(page, size, PROT_READ | PROT_WRITE) == 0 &&
+		       mds_file_read(mapping->file, page, size, offset) >= 0;
+	mincore(page, size, &is_lie);
+	size_t more = is_lie ? 0 : min_u64(WINDOW_PAGES * size, minus_u64((size_t)(mapping->end - page), size));
+	window = (struct mapping){page + size, page + size + more, mapping->file, offset + size, true};
+	window_depth = depth;
+	return mprotect(page, size + more, PROT_READ | PROT_WRITE) == 0;
 }
 
 long mds_mapping_watch(void *start, size_t length, int flags, const struct file *file, uint64_t offset)
@@ -117,6 +118,7 @@ int mds_mapping_unshare(char *start, size_t length)
 /* What is left of a mapping that loses a part is forgotten too, and touching it ends the rehearser. */
 void mds_mapping_forget(const void *start, size_t length)
 {
+	note_window();
 	for (size_t i = count; i-- > 0;)
 		if (mappings[i].start < (const char *)start + length && (const char *)start < mappings[i].end)
 			mappings[i] = mappings[--count];
@@ -124,6 +126,7 @@ void mds_mapping_forget(const void *start, size_t length)
 
 void mds_mapping_reset(void)
 {
+	note_window();
 	for (struct mapping *mapping = mappings; mapping < mappings + count; mapping++) {
 		if (mapping->is_touched && mmap(mapping->start, (size_t)(mapping->end - mapping->start),
 		                                PROT_NONE, EMPTY | MAP_FIXED, -1, 0) == MAP_FAILED)

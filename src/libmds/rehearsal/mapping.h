@@ -1,13 +1,12 @@
-/* Mappings that are filled a page at a time, as they fault. All but mds_mapping_catch_faults need the trace's
- * lock. */
+/* Mappings that are filled a page at a time, as they fault. All need the trace's lock. */
 #pragma once
 
 #include <stddef.h>
 
 #include "libmds/rehearsal/file.h"
 
-/* Any other fault then ends the process. */
-void mds_mapping_catch_faults(void);
+/* After a fault. False if the address is in none of them. */
+bool mds_mapping_fill(char *address, int64_t depth);
 /* Maps private memory with no access, whose pages show in the trace and get the file's bytes when they are
  * touched. As mmap, of whose flags it takes MAP_FIXED. Returns the address or -errno.
  */
@@ -16,5 +15,6 @@ long mds_mapping_watch(void *start, size_t length, int flags, const struct file 
 int mds_mapping_unshare(char *start, size_t length);
 /* These addresses are about to be used for something else. */
 void mds_mapping_forget(const void *start, size_t length);
-/* Empties the watched pages that were touched, so that the next rehearsal is seen touching them too. */
+/* Completes the trace, and empties the watched pages, so that the next rehearsal is seen touching them too.
+ */
 void mds_mapping_reset(void);

@@ -13,7 +13,7 @@
 #define ZEROS_SIZE 10240 /* one record of a tar */
 #define AT_POSITION (-1)
 
-static int open_in_mount(const struct file *file, int flags, uintptr_t stack)
+static int open_in_mount(const struct file *file, int flags, int64_t depth)
 {
 	enum rehearsal_mode mode = mds_trace_mode();
 
@@ -25,7 +25,7 @@ static int open_in_mount(const struct file *file, int flags, uintptr_t stack)
 		return mds_file_watch(file, flags);
 	int substitute = mode == REHEARSAL_GUESS ? mds_file_substitute(file, flags) : -1;
 	enum rehearsal_outcome outcome =
-	    mds_trace_note(file, 0, file->size, stack, substitute < 0 ? TRACE_CALL : TRACE_GUESSABLE);
+	    mds_trace_note(file, 0, file->size, depth, substitute < 0 ? ACCESS_MISS : ACCESS_GUESS, false);
 
 	if (outcome != ACCESS_HIT)
 		return outcome == ACCESS_MISS ? -EIO : substitute;
@@ -38,17 +38,17 @@ int mds_rehearsal_open(const char *path, int flags)
 {
 	struct stat info;
 	int result = REHEARSAL_CARRY_ON;
+	int64_t depth = mds_trace_depth((uintptr_t)__builtin_frame_address(0));
 
 	if (mds_trace_mode() == REHEARSAL_OFF || flags & O_PATH || !mds_trace_lock())
 		return result;
 	if (stat(path, &info) == 0)
-		result =
-		    open_in_mount(mds_file_new(path, &info), flags, (uintptr_t)__builtin_frame_address(0));
+		result = open_in_mount(mds_file_new(path, &info), flags, depth);
 	mds_trace_unlock();
 	return result;
 }
 
-static long open_file(int folder, const char *path, int flags, uintptr_t stack)
+static long open_file(int folder, const char *path, int flags, int64_t depth)
 {
 	struct stat info;
 
@@ -65,14 +65,14 @@ static long open_file(int folder, const char *path, int flags, uintptr_t stack)
 		return -EACCES;
 	int result = mds_trace_mode() == REHEARSAL_OFF
 	                 ? REHEARSAL_CARRY_ON
-	                 : open_in_mount(mds_file_find(folder, path, &info), flags, stack);
+	                 : open_in_mount(mds_file_find(folder, path, &info), flags, depth);
 	/* Many a library that only reads asks to write too. */
 	return result == REHEARSAL_CARRY_ON
 	           ? KERNEL(openat, folder, (long)path, flags & ~(O_ACCMODE | O_CREAT))
 	           : result;
 }
 
-static long read_file(int fd, const struct iovec *parts, long count, long offset, uintptr_t stack)
+static long read_file(int fd, const struct iovec *parts, long count, long offset, int64_t depth)
 {
 	const struct file *file = mds_file_behind(fd);
 
@@ -85,7 +85,7 @@ static long read_file(int fd, const struct iovec *parts, long count, long offset
 	if (start >= file->size || !length)
 		return 0;
 	length = min_u64(length, file->size - start);
-	if (mds_trace_note(file, start, length, stack, TRACE_CALL) == ACCESS_MISS)
+	if (mds_trace_note(file, start, length, depth, ACCESS_MISS, false) == ACCESS_MISS)
 		return -EIO;
 	for (long i = 0; i < count && done < length; i++) {
 		ssize_t got = mds_file_read(file, parts[i].iov_base, parts[i].iov_len, start + done);
@@ -115,24 +115,27 @@ long mds_reads_handle(const struct call *call)
 {
 	const long *a = call->arguments;
 	void *const *p = call->pointers;
+	int64_t depth = mds_trace_depth(call->stack);
 	long offset = call->number == SYS_read || call->number == SYS_readv ? AT_POSITION : a[3];
 
 	switch (call->number) {
 #ifdef SYS_open
 	case SYS_open:
-		return open_file(AT_FDCWD, p[0], (int)a[1], call->stack);
+		return open_file(AT_FDCWD, p[0], (int)a[1], depth);
 #endif
 	case SYS_openat:
-		return open_file((int)a[0], p[1], (int)a[2], call->stack);
+		return open_file((int)a[0], p[1], (int)a[2], depth);
 	case SYS_read:
 	case SYS_pread64:
-		return read_file((int)a[0], &(struct iovec){p[1], (size_t)a[2]}, 1, offset, call->stack);
+		return read_file((int)a[0], &(struct iovec){p[1], (size_t)a[2]}, 1, offset, depth);
 	case SYS_readv:
 	case SYS_preadv:
 	case SYS_preadv2:
-		return read_file((int)a[0], p[1], a[2], offset, call->stack);
+		return read_file((int)a[0], p[1], a[2], offset, depth);
 	case SYS_mmap:
 		return map_file(p[0], (size_t)a[1], (int)a[2], (int)a[3], (int)a[4], a[5]);
+	case TRAP_FAULT:
+		return mds_mapping_fill(p[0], depth) ? 0 : -EFAULT;
 	case SYS_munmap:
 		mds_mapping_forget(p[0], (size_t)a[1]);
 		return REHEARSAL_CARRY_ON;

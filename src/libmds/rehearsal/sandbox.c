@@ -11,7 +11,6 @@
 #include "base/cgroup.h"
 #include "libmds/rehearsal/calls.h"
 #include "libmds/rehearsal/inherited.h"
-#include "libmds/rehearsal/mapping.h"
 #include "libmds/rehearsal/trace.h"
 #include "libmds/rehearsal/trap.h"
 
@@ -60,7 +59,6 @@ static bool enter(const void *spared)
 	KERNEL(write, open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), (long)"1000", 4);
 	/* A crash is an expected way to fail. Where cores go to a program, no limit on their size holds. */
 	prctl(PR_SET_DUMPABLE, 0L);
-	mds_mapping_catch_faults();
 	if (mds_inherited_cut_off(spared) < 0 || !mds_file_prepare() || !mds_trace_prepare())
 		return false;
 	/* The filter is this thread's and its descendants', so it leaves the watch alone. */

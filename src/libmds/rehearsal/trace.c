@@ -113,17 +113,19 @@ void mds_rehearsal_begin(enum rehearsal_mode mode, int64_t last_depth, size_t la
 bool mds_rehearsal_end(const struct rehearsal_access **accesses, size_t *count)
 {
 	mds_trace_lock();
+	mds_mapping_reset();
 	rehearsal.mode = REHEARSAL_OFF;
 	*accesses = shared->accesses;
 	*count = shared->count;
 	/* Other threads may still be reading, which the next sample mustn't be blamed for. */
 	rehearsal.must_linger = rehearsal.has_stragglers;
+	rehearsal.must_stop = false;
 	mds_trace_unlock();
 	return shared->is_cut_short;
 }
 
 /* glibc keeps a thread's record, which pthread_self points to, just above its stack. */
-static int64_t depth_of(uintptr_t stack)
+int64_t mds_trace_depth(uintptr_t stack)
 {
 	if (pthread_equal(pthread_self(), rehearsal.thread))
 		return (int64_t)(rehearsal.stack - stack);
@@ -175,14 +177,11 @@ static bool is_over(int64_t depth, enum rehearsal_outcome outcome)
 }
 
 enum rehearsal_outcome mds_trace_note(const struct file *file, uint64_t offset, uint64_t length,
-                                      uintptr_t stack, enum trace_kind kind)
+                                      int64_t depth, enum rehearsal_outcome if_absent, bool is_page)
 {
-	enum rehearsal_outcome absent = kind == TRACE_GUESSABLE ? ACCESS_GUESS : ACCESS_MISS;
-	enum rehearsal_outcome outcome = is_allowed(file, offset, length) ? ACCESS_HIT : absent;
-	int64_t depth = depth_of(stack);
+	enum rehearsal_outcome outcome = is_allowed(file, offset, length) ? ACCESS_HIT : if_absent;
 	const struct rehearsal_access *miss = miss_before(file, depth);
-	bool is_same_copy = kind == TRACE_PAGES && miss && miss->depth == depth;
-	size_t count = shared->count;
+	bool is_same_copy = is_page && miss && miss->depth == depth;
 
 	if (rehearsal.mode == REHEARSAL_OFF)
 		return outcome;
@@ -190,16 +189,15 @@ enum rehearsal_outcome mds_trace_note(const struct file *file, uint64_t offset, 
 		rehearsal.miss_count++;
 		rehearsal.must_linger = shared->is_cut_short = true;
 		rehearsal.has_stragglers |= IS_OF_OTHER_THREAD(depth);
-		shared->count = min_u64(count, MAX_ACCESSES - 1);
+		shared->count = min_u64(shared->count, MAX_ACCESSES - 1);
 	}
 	if ((!miss || is_same_copy) && shared->count < MAX_ACCESSES) {
 		shared->accesses[shared->count++] = (struct rehearsal_access){
 		    file->key, file->size, file->path, offset, offset + length, depth, outcome};
-		if (kind == TRACE_PAGES || (count > MAX_STEPS && outcome == ACCESS_HIT))
+		if (is_page || (shared->count > MAX_STEPS && outcome == ACCESS_HIT))
 			join_neighbour(join_neighbour(shared->count - 1));
 	}
-	/* The signal for a memcpy's first page waits for its end. Each further one costs as a fault does. */
-	if ((!is_same_copy || shared->count > count) && is_over(depth, outcome))
+	if (is_over(depth, outcome))
 		rehearsal.must_stop = shared->is_cut_short = true;
 	return outcome;
 }

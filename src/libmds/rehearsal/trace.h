@@ -15,14 +15,11 @@ void mds_trace_unlock(void);
 bool mds_trace_prepare(void);
 enum rehearsal_mode mds_trace_mode(void);
 
-enum trace_kind {
-	TRACE_CALL,
-	TRACE_GUESSABLE,
-	TRACE_PAGES
-};
+/* Of this thread's stack, as in rehearsal_access. */
+int64_t mds_trace_depth(uintptr_t stack);
 
 /* Notes an access, and says what comes of it. What follows a miss may come of the zeros or the error, and is
  * left out, but for more pages by the call that missed, which is copying the sample, and for other threads'
  * reads of other files. */
 enum rehearsal_outcome mds_trace_note(const struct file *file, uint64_t offset, uint64_t length,
-                                      uintptr_t stack, enum trace_kind kind);
+                                      int64_t depth, enum rehearsal_outcome if_absent, bool is_page);

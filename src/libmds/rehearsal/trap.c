@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 /* A filter knows the one instruction that it lets through by the address that follows it. */
 #define GATE(instructions)                                                                                   \
@@ -60,23 +61,20 @@ long mds_trap_pass(const struct call *call __attribute__((unused)))
 
 static trap_handler *handle;
 
-uintptr_t mds_trap_stack(const void *context)
-{
-	return (uintptr_t)STACK(((const ucontext_t *)context)->uc_mcontext);
-}
-
-static void on_call(int signal, siginfo_t *info, void *context)
+static void on_signal(int signal, siginfo_t *info, void *context)
 {
 	mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
-	struct call call = {.number = info->si_syscall, .stack = mds_trap_stack(context), .context = context};
+	struct call call = {TRAP_FAULT, {.pointers = {info->si_addr}}, (uintptr_t)STACK(*machine), context};
 	int saved = errno;
 
-	(void)signal;
-	if (info->si_code <= 0) /* someone's kill */
-		return;
-	for (size_t i = 0; i < ARRAY_SIZE(call.arguments); i++)
-		call.arguments[i] = (long)ARGUMENT(*machine, i);
-	RESULT(*machine) = (__typeof__(RESULT(*machine)))handle(&call);
+	if (signal == SIGSEGV && handle(&call) < 0)
+		_exit(signal);
+	if (signal == SIGSYS && info->si_code > 0) { /* not someone's kill */
+		call.number = info->si_syscall;
+		for (size_t i = 0; i < ARRAY_SIZE(call.arguments); i++)
+			call.arguments[i] = (long)ARGUMENT(*machine, i);
+		RESULT(*machine) = (__typeof__(RESULT(*machine)))handle(&call);
+	}
 	errno = saved;
 }
 
@@ -90,7 +88,7 @@ static void add_list(struct sock_fprog *program, const int *list, uint32_t actio
 
 int mds_trap_install(const int *allowed, const int *caught, const int *feigned, trap_handler *handler)
 {
-	struct sigaction action = {.sa_sigaction = on_call, .sa_flags = SA_SIGINFO | SA_NODEFER};
+	struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_NODEFER};
 	uintptr_t gate = (uintptr_t)mds_trap_gate;
 	/* clang-format off */
 	struct sock_filter instructions[MAX_INSTRUCTIONS], start[] = {
@@ -107,6 +105,7 @@ int mds_trap_install(const int *allowed, const int *caught, const int *feigned, 
 	add_list(&program, feigned, SECCOMP_RET_ERRNO);
 	instructions[program.len++] = RETURN(SECCOMP_RET_ERRNO | ENOSYS);
 	handle = handler;
+	sigaction(SIGSEGV, &action, NULL);
 	sigaction(SIGSYS, &action, NULL);
 	KERNEL(prctl, PR_SET_NO_NEW_PRIVS, 1);
 	/* Without the flag, kernels before 5.16 would slow the process down against speculation. */

@@ -1,5 +1,4 @@
-/* Deciding on system calls with seccomp, for good. Only those made through mds_trap_pass escape being caught.
- */
+/* Catching page faults, and system calls with seccomp, for good. Only calls through mds_trap_pass escape. */
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +6,7 @@
 #include "base/macros.h"
 
 struct call {
-	long number;
+	long number; /* or TRAP_FAULT, with the address as its argument; if that fails, the process ends */
 	union {
 		long arguments[6];
 		void *pointers[6];
@@ -27,8 +26,7 @@ typedef long trap_handler(const struct call *call);
 int mds_trap_install(const int *allowed, const int *caught, const int *feigned, trap_handler *handler);
 /* Makes the call, past libc and the preload library. Returns its result or -errno. */
 long mds_trap_pass(const struct call *call);
-/* The stack pointer in a signal handler's third argument. */
-uintptr_t mds_trap_stack(const void *context);
 
 #define TRAP_END (-1)
+#define TRAP_FAULT (-2)
 #define KERNEL(name, ...) mds_trap_pass(&(struct call){.number = SYS_##name, .arguments = {__VA_ARGS__}})

@@ -184,9 +184,9 @@ from mdsfs._hook.watch import Watch
 fork_budget.share = float("inf")
 watch = Watch("loader", ([],), 1, True)
 watch.begin_pass(1, 0, False)
-for path in sys.stdin:
+for count, path in enumerate(sys.stdin, 1):
     path.strip() and open(path.strip()).close()
-    watch.drew(1, [0], lambda *_: sys.exit("it would fork"))
+    watch.drew(1, count, [0], lambda *_: sys.exit("it would fork"))
     print(flush=True)
 """
 
@@ -209,7 +209,7 @@ from mdsfs._hook import channel, sandbox, watch
 from mdsfs._hook.task import Task
 
 def draw():
-    loader.drew(1, [0], lambda *_: Task(None, iter(()), list, None, None, tuple))
+    loader.drew(1, 1, [0], lambda *_: Task(None, iter(()), list, None, None, tuple))
     return loader._channel
 
 channel.PATIENCE_SECONDS = 60
@@ -225,7 +225,7 @@ finally:
     if sandbox.is_inside:
         loader._channel.send("warning", "")
         os._exit(0)
-assert not loader._channel.has_messages(), "a predictor that couldn't start went on with the script"
+assert not any(loader._channel.messages()), "a predictor that couldn't start went on with the script"
 """
 
 

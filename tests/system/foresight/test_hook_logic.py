@@ -206,6 +206,13 @@ def test_clips_of_any_length_are_stopped_only_after_the_longest():
     assert sites.last
 
 
+def test_a_last_site_that_few_samples_get_to_gives_way_to_the_usual_one():
+    sites, usual, odd = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)]
+    for trace in [odd] * 8 + [usual] * 8:
+        sites.learn(trace, trace, [])
+    assert sites.plans[2, 1].is_last and sites.last == (1, 1)
+
+
 def test_a_loop_over_a_mapping_is_asked_for_whole():
     sites, loop, first_turn = Sites(), access(0, 10 * PAGE), access(0, PAGE)
     for _ in range(8):

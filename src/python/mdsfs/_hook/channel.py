@@ -50,10 +50,7 @@ fork_budget, look_budget = _Budget(), _Budget()
 def fingerprint(batch: Any) -> int:
     """Tells a wrong prediction from a right one, in the same short time for any batch size."""
     if isinstance(batch, (list, tuple)) and batch:
-        first, last = batch[0], batch[-1]
-        if type(first) is not int or type(last) is not int:
-            first, last = fingerprint(first), fingerprint(last)
-        return hash((first, last, len(batch)))
+        return hash((fingerprint(batch[0]), fingerprint(batch[-1]), len(batch)))
     if hasattr(batch, "tolist"):
         return fingerprint(batch.tolist())
     return hash(batch) if isinstance(batch, (int, str, bytes)) else 0
@@ -108,9 +105,6 @@ class Channel:
         if self._memory.tell() + len(record) <= _LOG_SIZE:
             self.words[LOGGED] += self._memory.write(record)
 
-    def has_messages(self) -> bool:
-        return self._memory.tell() < self.words[LOGGED]
-
     def messages(self) -> Iterator[tuple[str, Any]]:
-        while self.has_messages():
+        while self._memory.tell() < self.words[LOGGED]:
             yield pickle.load(self._memory)

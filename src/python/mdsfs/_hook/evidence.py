@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import os
 import re
@@ -24,10 +25,12 @@ def mount_points() -> list[str]:
     return named or [os.fsdecode(point.decode("unicode_escape").encode("latin-1")) for point in escaped]
 
 
-def mounts_named_by(*holders: Any) -> dict[str, Folder]:
+def mounts_named_by(dataset: Any, *holders: Any) -> dict[str, Folder]:
     """By their mount points. It looks no further than the first path that leads into one."""
     mounts = Mounts()
-    texts = (value for _, value in held_by(*holders) if issubclass(type(value), (str, bytes, PurePath)))
+    # Once an object's __dict__ has been asked for, Python 3.11 and 3.12 are slower to get its attributes.
+    held = held_by(*gc.get_referents(dataset)[:_MAX_PATHS] or [dataset], *holders)
+    texts = (value for _, value in held if issubclass(type(value), (str, bytes, PurePath)))
     for text in itertools.islice(texts, _MAX_PATHS):
         path = os.fsdecode(text[:1024] if isinstance(text, (str, bytes)) else text)
         with contextlib.suppress(ValueError):  # no path at all

@@ -67,9 +67,8 @@ def tables_of(dataset: Any) -> Tables:
     reader, length = Reader(), len(dataset) if hasattr(dataset, "__len__") else 0
     tables = {}
     for route, value in itertools.islice(held_by(dataset), 1, _MAX_HELD):
-        columns = (
-            c for rows in reader.sequences(value) if rows.length == length for c in reader.columns(rows)
-        )
+        sequences = (rows for rows in reader.sequences(value) if rows.length == length)
+        columns = itertools.chain.from_iterable(map(reader.columns, sequences))
         tables.update({(route, place): each for place, each in enumerate(columns) if each.length == length})
     return tables
 

@@ -106,7 +106,7 @@ class Planner:
         return True
 
     def step(self, batches: int, limit: int) -> int:
-        """Rehearses up to `limit` samples, and publishes. The readers are done with `batches`. Returns how many."""
+        """Rehearses up to `limit` samples, and publishes files. The readers are done with `batches`. Returns how many."""
         while self.waiting:
             sample = self.waiting[0]
             if sample.batch < batches or all(each.arrived >= count for each, count in sample.waits.items()):
@@ -135,8 +135,6 @@ class Planner:
         return len(traces)
 
     def _publish(self) -> None:
-        for ranges in self._schedules.ranges.values():
-            ranges.flush()
         known = []
         while self.unlisted and self.unlisted[0].paths is not None:
             known.append(self.unlisted.popleft())

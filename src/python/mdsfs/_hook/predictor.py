@@ -13,13 +13,13 @@ from typing import Any
 from .channel import DRAWN, IS_IDLE, IS_READY, PREDICTED, RING, Channel, fingerprint
 from .planner import REPEATS, Hopeless, Lessons, Planner, Refuted, Sample
 from .rehearser import Rehearser
-from .sandbox import Refused
+from .sandbox import Stop
 from .schedules import Schedules
 from .task import DEADLINE_SECONDS, Batch, Task
 
 _FIRST_ROUND, _ROUND = 16, 48  # rehearsals between two looks at what has arrived
 _FIRST_DRAW, _MAX_DRAW, _DRAW_SECONDS = 256, 16384, 0.25  # samples
-_FIRST_CHECK, _CHECK_EVERY = 48, 128  # samples, one is a check; the gap grows from the first
+_FIRST_CHECK, _CHECK_EVERY = 48, 256  # samples, one is a check; the gap grows from the first
 _VERDICT_AFTER = 32  # samples, if they have shown no rule
 _GIVE_UP_AFTER = 2048  # samples, if none of them reads from a mount
 # How many samples are rehearsed ahead of the readers: a few, and as many as they read in this time, and this share
@@ -44,8 +44,7 @@ class Predictor:
         self._next_batch: float = 0  # the first with a sample that is yet to be begun
         self._read = 0  # batches
         self._drawn, self._begun, self._next_check = 0, 0, _FIRST_CHECK  # samples
-        self._rehearsals, self._rehearsal_seconds = 0, 0.0
-        self._began_at = time.monotonic()
+        self._began_at, self._rehearsal_seconds = time.monotonic(), 0.0
         self._sent: set[str] = set()
 
     def run(self) -> None:
@@ -74,8 +73,7 @@ class Predictor:
             self._begin(limit)
         began = time.monotonic()
         count = planner.step(self._read, limit)
-        self._rehearsal_seconds += time.monotonic() - began if count and self._rehearsals else 0
-        self._rehearsals += count
+        self._rehearsal_seconds += time.monotonic() - began if count and progress[0] else 0
         is_over = self._next_batch == math.inf and not planner.waiting and not planner.due
         self._report(is_over)
         if not words[IS_READY] and (self._read or self._may_release()):
@@ -108,10 +106,9 @@ class Predictor:
                 self._drawn += len(self._coming[-1].indices)
                 if self._drawn >= enough or task.epoch_of(number + 1) != epoch or time.monotonic() > until:
                     return True
-        except Refused as refusal:
-            self._channel.send("failure", f"its sampler {refusal}")
-        except Exception as error:
-            self._channel.send("failure", f"running its sampler ahead raised {error!r}")
+        except (Exception, Stop) as error:
+            raised = f"running its sampler ahead raised {error!r}"
+            self._channel.send("failure", str(error) if type(error) is Stop else raised)
         self._task = task._replace(batches=iter(()))
         self._next_batch = self._next_batch if self._coming else math.inf
         return bool(self._coming)
@@ -124,10 +121,6 @@ class Predictor:
 
     def _pace(self) -> float:
         return self._read / (time.monotonic() - self._began_at)
-
-    def _cost(self) -> float:
-        """The seconds of rehearsing for each sample."""
-        return self._rehearsal_seconds / max(self._begun - len(self._planner.due), 1)
 
     def _time_to_spare(self) -> float:
         """A rehearsal costs less in company than alone, after a sleep."""
@@ -157,12 +150,13 @@ class Predictor:
         return min(math.ceil(room), count - self._place, limit - len(planner.due))
 
     def _begin(self, limit: int) -> None:
+        cost = self._rehearsal_seconds / max(self._begun - len(self._planner.due), 1)  # of each sample
         for _ in range(limit):
             if not self._draw(_FIRST_DRAW):
                 return
             batch = self._coming[0]
             # When rehearsing falls behind, it skips to samples that it can still get to before the workers do.
-            taken_meanwhile = 0 if self._place else int(2 * self._cost() * len(batch.indices) * self._pace())
+            taken_meanwhile = 0 if self._place else int(2 * cost * len(batch.indices) * self._pace())
             is_late = batch.number < self._read + min(taken_meanwhile, self._task.in_flight)
             for _ in range(0 if is_late else self._room(batch, limit)):
                 self._begun += 1

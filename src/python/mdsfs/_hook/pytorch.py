@@ -21,13 +21,17 @@ from typing import Any, NoReturn
 from .. import _hook
 from .._publish import innermost
 from . import evidence, sandbox
-from .seeds import Generator, Generators, Seeding
+from .seeds import Generator, Generators
 from .streams import Stream
 from .task import Task
 from .waits import Waits
 from .watch import Watch
 
+torch: Any = sys.modules["torch"]
+data: Any = sys.modules["torch.utils.data"]
+
 _MAX_NESTING = 4
+_LOOK_EVERY_NS = 4_000_000  # at a batch of a quick loop
 _COLLECTIVES = tuple("all_ barrier broadcast gather irecv isend recv reduce scatter send".split())
 
 # By the loader's id, and not attributes of the loaders, which get copied and pickled. An iterator holds its
@@ -36,10 +40,6 @@ _watches: dict[int, Watch] = {}
 _waits = Waits()
 # By an IterableDataset's id. A forked worker inherits the training process's count, and adds its own passes.
 _passes: Counter[int] = Counter()
-
-
-def _data() -> Any:
-    return sys.modules["torch.utils.data"]
 
 
 def _length(sized: Any) -> int:
@@ -63,10 +63,10 @@ def _harmlessly() -> Iterator[None]:
 
 def _after_fork() -> None:
     def refuse(*_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise sandbox.Refused("talks to other ranks during the epoch")
+        raise sandbox.Stop("its sampler talks to other ranks during the epoch")
 
     # OpenMP's threads didn't come along, and the next parallel operation would wait for them for ever.
-    sys.modules["torch"].set_num_threads(1)
+    torch.set_num_threads(1)
     # Collectives could reach nobody, and would only hang until the deadline.
     distributed = sys.modules.get("torch.distributed")
     for name, value in list(vars(distributed).items()) if distributed else ():
@@ -76,7 +76,7 @@ def _after_fork() -> None:
 
 def _read_views(value: Any, depth: int = 0) -> None:
     """A sample may hold views of a mapping, which are only read as the batch is put together or sent."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules["torch"]
+    numpy = sys.modules.get("numpy")
     if isinstance(value, (tuple, list, Mapping)) and depth < _MAX_NESTING:
         for part in value.values() if isinstance(value, Mapping) else value:
             if not isinstance(part, (int, float, str)):
@@ -87,34 +87,40 @@ def _read_views(value: Any, depth: int = 0) -> None:
         value.clone()
 
 
-def _indices_of(batch: Any) -> list[Any]:
-    """A list of its own, since a sampler may fill the same one again."""
-    return batch.tolist() if hasattr(batch, "tolist") else list(batch)  # type: ignore[no-any-return]
-
-
 # ---- Seeding samples ----
 
 
 class _Seeded(list):  # type: ignore[type-arg]
-    """What a sampler gave, on its way to a fetcher, with the key to its seeds. In a rehearsal, one `place` of it."""
+    """What a sampler gave, on its way to a fetcher, with the key to its seeds. In a rehearsal, one `place` of it.
+
+    Whoever goes through it during the fetch, loading each index, finds the generators seeded for that.
+    """
+
+    generators: Generators | None = None
 
     def __init__(self, batch: Any, key: str, place: int | None = None) -> None:
-        patch(sys.modules["torch.utils.data.dataloader"])  # a spawned worker may have no hook yet
+        _patch_map_fetcher(data._utils.fetch._MapDatasetFetcher)  # here, as a worker may have no hook yet
         super().__init__(batch if type(batch) is list else [batch])
         self.batch, self.key, self.place = batch, key, place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Seeded, (self.batch, self.key)
+        return (_Seeded, (self.batch, self.key)) if self.key else (list, (self[:],))
 
-    def key_for(self, place: int | None) -> str:
+    def __iter__(self) -> Iterator[Any]:
+        for place, index in enumerate(super().__iter__()):
+            self.seed(place)
+            yield index
+        self.seed(None)
+
+    def seed(self, place: int | None) -> None:
         """What is drawn for a whole batch can't be drawn for one sample, and must be seen to differ."""
-        if self.place is None:
-            return f"{self.key} {place}"
-        return f"{self.key} {self.place}" if place == 0 else os.urandom(8).hex()
+        if self.generators and self.key:
+            place = place if self.place is None else self.place if place == 0 else hash(os.urandom(8))
+            self.generators.seed(f"{self.key} {place}")
 
 
 def _torch_generator(value: Any) -> Generator | None:
-    if type(value) is sys.modules["torch"].Generator and value.device.type == "cpu":
+    if type(value) is torch.Generator and value.device.type == "cpu":
         return Generator(value.manual_seed, value.get_state, value.set_state)
     return None
 
@@ -124,6 +130,7 @@ def _is_seeded_by_place(fetcher: Any, batch: Any) -> bool:
     return type(batch) is list or not fetcher.auto_collation or not hasattr(fetcher.dataset, "__getitems__")
 
 
+@functools.lru_cache  # so only once
 def _patch_map_fetcher(fetcher: Any) -> None:
     real_fetch = fetcher.fetch
 
@@ -132,19 +139,18 @@ def _patch_map_fetcher(fetcher: Any) -> None:
         if type(seeded) is not _Seeded:
             return real_fetch(self, seeded)
         if "_mdsfs_generators" not in vars(self):
-            holders = sys.modules["torch"].default_generator, self.dataset, self.collate_fn
+            holders = torch.default_generator, self.dataset, self.collate_fn
             self._mdsfs_generators = Generators(holders, _torch_generator)
-        generators, batch, places = self._mdsfs_generators, seeded.batch, Seeding()
-        with generators.in_use(restores=not sandbox.is_inside and _data().get_worker_info() is None):
-            generators.seed(seeded.key_for(-1 if self.auto_collation or type(batch) is list else 0))
+        seeded.generators, batch = self._mdsfs_generators, seeded.batch
+        with self._mdsfs_generators.in_use(restores=not sandbox.is_inside and data.get_worker_info() is None):
+            seeded.seed(-1 if self.auto_collation or type(batch) is list else 0)
             if not (self.auto_collation or type(batch) is list) or not _is_seeded_by_place(self, batch):
                 return real_fetch(self, batch)
-            places.extend(batch)
-            places.seed = lambda place: generators.seed(seeded.key_for(place))
+            seeded[:] = batch
             try:
-                return real_fetch(self, places)
+                return real_fetch(self, seeded)
             finally:
-                places.seed = None
+                seeded.key = ""  # from now on it is a plain list, which the dataset may have kept
 
     fetcher.fetch = fetch
 
@@ -156,7 +162,7 @@ def _sampler_of(loader: Any) -> Any:
     """The one that the user chose, inside any batch samplers."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     for _ in range(3):
-        sampler = getattr(sampler, "__dict__", {}).get("sampler", sampler)
+        sampler = getattr(sampler, "sampler", sampler)
     return sampler
 
 
@@ -165,7 +171,7 @@ class _Passes:
 
     def __init__(self, iterator: Any, loader: Any) -> None:
         key, dataset, sampler = id(loader), loader.dataset, _sampler_of(loader)
-        is_stream = isinstance(dataset, _data().IterableDataset)
+        is_stream = isinstance(dataset, data.IterableDataset)
         self._in_flight = max(loader.num_workers * (loader.prefetch_factor or 0), 1)
         if key not in _watches or not _watches[key].is_ours():
             name = f"{type(dataset).__name__}, {type(sampler).__name__}"
@@ -179,7 +185,7 @@ class _Passes:
             _passes[id(dataset)] += 1
         self.watch, self.sampler_iter = _watches[key], None
         self.is_seeded = _hook.seeds_samples and not is_stream
-        self.key, self.numbers = "", itertools.count()
+        self.key, self.drawn, self.next_look = "", 0, 0
         self._iterator, self._loader = weakref.ref(iterator), weakref.ref(loader)
         self._start_worker = loader.worker_init_fn
         weakref.finalize(iterator, _end_pass, self.watch, id(self), False)
@@ -189,19 +195,23 @@ class _Passes:
         epoch = None if loader is None else getattr(_sampler_of(loader), "epoch", None)
         is_forked = any(type(worker._popen).__module__ == "multiprocessing.popen_fork" for worker in workers)
         self.watch.begin_pass(id(self), epoch if type(epoch) is int else 0, is_forked and not self.key)
-        self.sampler_iter, self.numbers = iterator._sampler_iter, itertools.count()
+        self.sampler_iter, self.drawn, self.next_look = iterator._sampler_iter, 0, 0
         # Persistent workers keep one base seed for all epochs, and ranks may share theirs.
         self.key = f"{iterator._base_seed} {self.watch.rank} {self.watch.epoch}"
 
     def task_for(self, first: Any, before: int) -> Task:
         iterator: Any = self._iterator()
-        dataset, collate_fn, utils = iterator._dataset, iterator._collate_fn, _data()._utils
+        dataset, collate_fn, utils = iterator._dataset, iterator._collate_fn, data._utils
         is_batched = iterator._auto_collation or type(first) is list
         epoch, epoch_length = self.watch.epoch, _length(self._loader()) or sys.maxsize
         if collate_fn in (utils.collate.default_collate, utils.collate.default_convert):
             collate_fn = _read_views  # which is all that they would read
         fetcher = utils.fetch._MapDatasetFetcher(dataset, iterator._auto_collation, collate_fn, False)
         is_by_place = _is_seeded_by_place(fetcher, first)
+
+        def indices_of(batch: Any) -> list[Any]:
+            """A list of its own, since a sampler may fill the same one again."""
+            return [batch] if not is_batched else batch.tolist() if hasattr(batch, "tolist") else list(batch)
 
         def load(index: Any, batch: int, place: int) -> None:
             places = [index] if is_batched else index
@@ -217,7 +227,7 @@ class _Passes:
         return Task(
             dataset=dataset,
             batches=itertools.chain([first], iterator._sampler_iter),
-            indices_of=_indices_of if is_batched else lambda index: [index],
+            indices_of=indices_of,
             load=load,
             innermost=innermost,
             after_fork=_after_fork,
@@ -253,11 +263,13 @@ def _patch_iterators(base: Any) -> None:
         try:
             if passes.sampler_iter is not self._sampler_iter:
                 passes.begin(self)
-            if passes.watch.active:
-                passes.watch.drew(id(passes), batch, passes.task_for)
+            passes.drawn += 1
+            if _waits.returned >= passes.next_look:
+                may_wait = passes.watch.drew(id(passes), passes.drawn, batch, passes.task_for)
+                passes.next_look = _waits.returned + may_wait * _LOOK_EVERY_NS
         except Exception as error:
             passes.watch.give_up(error)
-        return _Seeded(batch, f"{passes.key} {next(passes.numbers)}") if passes.is_seeded else batch
+        return _Seeded(batch, f"{passes.key} {passes.drawn - 1}") if passes.is_seeded else batch
 
     @functools.wraps(real_next)
     def next_batch(self: Any) -> Any:
@@ -267,10 +279,10 @@ def _patch_iterators(base: Any) -> None:
         try:
             batch = real_next(self)
         except StopIteration:
-            _waits.pause(asked)
+            _waits.add(passes.watch, asked, not self._num_yielded, 0)
             _end_pass(passes.watch, id(passes), True)
             raise
-        _waits.add(passes.watch, asked, self._num_yielded == 1)
+        _waits.add(passes.watch, asked, self._num_yielded == 1, 1)
         return batch
 
     base._mdsfs = None
@@ -283,10 +295,10 @@ def _patch_iterators(base: Any) -> None:
 def _find_wrapped(holder: Any, depth: int = 0) -> tuple[Any, str] | None:
     """The IterableDataset that holds a dataset with indices, and that attribute's name."""
     for name, value in getattr(holder, "__dict__", {}).items():
-        if issubclass(type(value), _data().IterableDataset):  # isinstance would wake a lazy proxy
+        if issubclass(type(value), data.IterableDataset):  # isinstance would wake a lazy proxy
             if found := _find_wrapped(value, depth + 1) if depth < _MAX_NESTING else None:
                 return found
-        elif issubclass(type(value), _data().Dataset):
+        elif issubclass(type(value), data.Dataset):
             return holder, name
     return None
 
@@ -310,7 +322,7 @@ def _recorded_batches(items: Iterator[Any] | None, holder: Any, name: str, size:
 
 
 def _stream_for(fetcher: Any, size: int) -> Stream:
-    dataset, worker = fetcher.dataset, _data().get_worker_info()
+    dataset, worker = fetcher.dataset, data.get_worker_info()
     _passes[id(dataset)] += 1
     epoch = max(_passes[id(dataset)] - 1 - bool(worker), 0)
     holder, name = _find_wrapped(dataset) or (None, "")
@@ -350,7 +362,5 @@ def _patch_iterable_fetcher(fetcher: Any) -> None:
 
 def patch(dataloader: ModuleType) -> None:
     if not hasattr(dataloader._BaseDataLoaderIter, "_mdsfs"):
-        fetchers = sys.modules["torch.utils.data._utils.fetch"]
-        _patch_map_fetcher(fetchers._MapDatasetFetcher)
-        _patch_iterable_fetcher(fetchers._IterableDatasetFetcher)
+        _patch_iterable_fetcher(sys.modules["torch.utils.data._utils.fetch"]._IterableDatasetFetcher)
         _patch_iterators(dataloader._BaseDataLoaderIter)

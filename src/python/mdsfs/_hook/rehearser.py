@@ -46,10 +46,6 @@ class Request(NamedTuple):
     last: Site | None = None  # to stop at
 
 
-class _Stop(BaseException):
-    """Not an Exception, which datasets catch in order to try another sample."""
-
-
 def _stop(_number: int, frame: FrameType | None) -> None:
     """The signal may be handled only after the sample has ended by itself."""
     global _stops
@@ -59,7 +55,7 @@ def _stop(_number: int, frame: FrameType | None) -> None:
         _stops += 1
         if _stops > _MAX_STOPS:
             os._exit(0)
-        raise _Stop
+        raise sandbox.Stop
 
 
 def _run(load: Callable[..., object], arguments: tuple[Any, ...]) -> None:
@@ -88,7 +84,7 @@ def _rehearse(load: Callable[..., object], arguments: Any, *how: int) -> tuple[b
     library().mds_rehearsal_begin(*how)
     try:
         _run(load, arguments)
-    except _Stop:
+    except sandbox.Stop:
         pass
     except BaseException as raised:
         *_, (frame, line) = traceback.walk_tb(raised.__traceback__)

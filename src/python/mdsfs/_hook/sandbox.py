@@ -27,8 +27,8 @@ is_inside = False
 _kept: list[object] = []  # what mustn't be finalised here
 
 
-class Refused(BaseException):
-    """Not an Exception, which the code that we are stopping might catch."""
+class Stop(BaseException):
+    """Not an Exception, which a sampler or a dataset might catch in order to go on."""
 
 
 def hazard() -> str:
@@ -91,8 +91,6 @@ def fork(pids: list[int], spared: int = 0) -> int:
 
 def _enter() -> None:
     global is_inside
-    if is_inside:
-        return
     is_inside = True
     gc.freeze()  # collecting the parent's garbage would only touch its pages
     sys.settrace(None)

@@ -26,9 +26,7 @@ class Ranges:
     def __init__(self, schedule: RangeSchedule) -> None:
         self.schedule = schedule
         self.length = self.arrived = self.bytes = 0  # entries, and the bytes in those that are yet to be read
-        self.coming: deque[tuple[int, Access | None]] = (
-            deque()
-        )  # each with its batch, and None if not awaited
+        self.coming: deque[tuple[int, Access | None]] = deque()  # with its batch; None if not awaited
         self._unread: deque[tuple[int, int]] = deque()  # each entry's batch and length
         self._unsent: list[tuple[int, int, int]] = []
         self._epoch = -1
@@ -36,21 +34,22 @@ class Ranges:
     def add(self, batch: int, epoch: int, file: int, wanted: Access, is_awaited: bool) -> None:
         """One that isn't awaited has been here before."""
         if epoch > self._epoch:
-            self.flush()
+            self._flush()
             self._epoch = epoch
             self.schedule.begin_epoch(epoch)
             self._note(batch, 0, None)
         self._unsent.append((wanted.offset, wanted.end - wanted.offset, file))
         self._note(batch, wanted.end - wanted.offset, wanted if is_awaited else None)
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         if self._unsent:
             self.schedule.append_ranges(self._unsent)
             self.schedule.publish()
             self._unsent.clear()
 
     def follow(self, batches: int) -> list[Access]:
-        """The readers are done with this many. Returns the ranges of large files that have come since the last call."""
+        """Publishes, now that the readers are done with this many. Returns the large files' ranges that are new here."""
+        self._flush()
         while self._unread and self._unread[0][0] < batches:
             self.bytes -= self._unread.popleft()[1]
         read, before = self.length - len(self._unread), self.arrived
@@ -87,9 +86,8 @@ class Schedules(_publish.Schedules):
             return None
         root, file = located
         if root not in self.ranges:
-            self.ranges[root] = Ranges(
-                self._create(RangeSchedule, root, self._name + RANGES, f"{self._origin}, as rehearsed")
-            )
+            schedule = self._create(RangeSchedule, root, self._name + RANGES, f"{self._origin}, as rehearsed")
+            self.ranges[root] = Ranges(schedule)
             self.set_rehearser(self._rehearser)
         self.ranges[root].add(batch, epoch, file, wanted, is_awaited)
         return self.ranges[root]

@@ -54,11 +54,8 @@ class Generators:
                 import numpy.random
             numpy = sys.modules.get("numpy.random")
             shared = vars(random)["_inst"], numpy and numpy.mtrand._rand
-            found = (
-                (route, _generator_of(v) or self._frameworks(v))
-                for route, v in held_by(shared, *self._holders)
-            )
-            self._found = {route: generator for route, generator in found if generator}
+            held = held_by(shared, *self._holders)
+            self._found = {route: it for route, v in held if (it := _generator_of(v) or self._frameworks(v))}
         states = [(generator, generator.get_state()) for generator in self._found.values() if restores]
         try:
             yield
@@ -70,20 +67,3 @@ class Generators:
         for route, generator in self._found.items():
             digest = hashlib.blake2b(f"{key} {route}".encode(errors="replace"), digest_size=8).digest()
             generator.seed(int.from_bytes(digest, "little"))
-
-
-class Seeding(list):  # type: ignore[type-arg]
-    """A batch's indices. Whoever goes through them, loading each, finds the generators seeded for it."""
-
-    seed: Callable[[int | None], None] | None = None  # takes a place in the batch, or None for what follows
-
-    def __iter__(self) -> Iterator[Any]:
-        for place, index in enumerate(super().__iter__()):
-            if self.seed:
-                self.seed(place)
-            yield index
-        if self.seed:
-            self.seed(None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return list, (self[:],)

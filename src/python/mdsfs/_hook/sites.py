@@ -80,7 +80,10 @@ class Sites:
                     self._outcomes[access.site].append(outcome)
                     self.plans[access.site] = _plan(self._outcomes[access.site])
                 later += [place] * is_new
-        if not (self.last and self.plans[self.last].is_last):
+        # One that only an odd sample gets to would never stop the others. A shorter clip still has its depth.
+        if not (
+            self.last and self.plans[self.last].is_last and self.last[0] in {a.site[0] for a in accesses}
+        ):
             self.last = next((a.site for a in accesses if self.plans[a.site].is_last and not a.strand), None)
 
 

@@ -13,30 +13,22 @@ class Waits:
     """One for all loaders, so that a validation loop inside the training loop doesn't count as computing."""
 
     def __init__(self) -> None:
+        self.returned = self._next_report = 0  # when the loop last got a batch, or heard that there is none
         self._batches = self._waited = self._computed = 0
-        self._returned = 0  # when the loop last got a batch; 0 between loops
-        self._next_report = 0
 
-    def add(self, watch: Watch, asked: int, first: bool) -> None:
-        """The loop asked for a batch at `asked`, and has it now."""
-        if not first and 0 < self._returned < asked:
-            self._computed += asked - self._returned
-        self._returned = now = perf_counter_ns()
-        self._batches += 1
-        self._waited += now - asked
+    def add(self, watch: Watch, asked: int, is_first: bool, batches: int) -> None:
+        """The loop asked for a batch at `asked`, and has its answer now."""
+        if not is_first and self.returned < asked:
+            self._computed += asked - self.returned
+        self.returned = now = perf_counter_ns()
+        self._batches += batches
+        self._waited += (now - asked) * batches
         if now >= self._next_report:
             self._next_report = now + _REPORT_EVERY_NS
             self.report(watch)
 
-    def pause(self, now: int) -> None:
-        """The loop has stopped computing."""
-        if 0 < self._returned < now:
-            self._computed += now - self._returned
-        self._returned = 0
-
     def report(self, watch: Watch) -> None:
-        roots = list(watch.roots.values())
-        if (self._batches or self._computed) and roots:
-            for root in roots:
+        if (self._batches or self._computed) and watch.roots:
+            for root in list(watch.roots.values()):
                 root.report_batches(watch.rank, self._batches, self._waited, self._computed)
             self._batches = self._waited = self._computed = 0

@@ -21,7 +21,7 @@ from .predictor import Predictor
 from .schedules import RANGES, Schedules
 from .task import DEADLINE_SECONDS, Task
 
-_LISTEN_EVERY = 64  # batches, once all is well
+_SETTLED = 64  # batches after a fork
 
 _alive: weakref.WeakSet[Watch] = weakref.WeakSet()
 _said: set[tuple[int, str]] = set()
@@ -75,18 +75,21 @@ class Watch:
         self._pass, self._drawn, self._has_just_forked = identity, 0, has_just_forked
         self.epoch = max(self.epoch + 1, epoch)
 
-    def drew(self, identity: int, batch: Any, task_for: Callable[[Any, int], Task]) -> None:
-        """The real sampler has just yielded `batch`. `task_for` takes that, and how many came before."""
-        if identity != self._pass:
-            return
-        self._drawn += 1
+    def drew(self, identity: int, count: int, batch: Any, task_for: Callable[[Any, int], Task]) -> bool:
+        """The real sampler has just yielded `batch`, its `count`th. `task_for` takes that, and how many came before.
+
+        Returns whether a quick loop may leave some of the next batches out.
+        """
+        if identity != self._pass or not self.active:
+            return True
+        self._drawn = count
         if self._channel:
             self._compare(self._channel, batch)
-        if self._channel or not self.active or not (self._reads_a_mount or self._is_seen_missing()):
-            return
-        self._skip -= 1
-        if self._skip < 0 and fork_budget.allows():
-            self._predict(task_for(batch, self._drawn - 1))
+        if not self._channel and self.active and (self._reads_a_mount or self._is_seen_missing()):
+            self._skip -= 1
+            if self._skip < 0 and fork_budget.allows():
+                self._predict(task_for(batch, count - 1))
+        return bool(self._channel) and count > self._forked_at + _SETTLED
 
     def end_pass(self, identity: int, completed: bool) -> None:
         if not identity or identity != self._pass:
@@ -115,8 +118,9 @@ class Watch:
 
     def _is_seen_missing(self) -> bool:
         """Nothing that it holds names a mount. So it looks, ever more rarely, for misses of ours as it loads."""
-        loaded, began = self._drawn - self._in_flight, time.thread_time()
+        loaded = self._drawn - self._in_flight
         if (self._drawn == 1 or (loaded > 0 and not loaded & (loaded - 1))) and fork_budget.allows():
+            began = time.thread_time()
             is_first, self._misses = not self._misses or self._drawn == 1, self._misses or Logs()
             self._reads_a_mount = bool(self._misses.poll()) and not is_first
             fork_budget.spend(time.thread_time() - began)
@@ -149,16 +153,12 @@ class Watch:
                 os._exit(0)
 
     def _compare(self, channel: Channel, batch: Any) -> None:
-        """This runs for every batch, so it makes a system call only now and then."""
         words = channel.words
         words[DRAWN] = number = self._drawn - self._forked_at
         if number < words[PREDICTED]:
             if words[number % RING] != fingerprint(batch):
                 return self._fail("its sampler's order depends on what happens during the epoch")
             self._confirmed += 1
-        is_turning_point = number == words[PREDICTED] or self._confirmed == self._proof + 1
-        if number % _LISTEN_EVERY and not is_turning_point and not channel.has_messages():
-            return None
         has_ended = not channel.is_running()
         self._listen(is_proved=self._confirmed > self._proof)
         if self._channel and channel.exit_reason:
@@ -166,7 +166,6 @@ class Watch:
             self._say(f"stopped looking ahead: {channel.exit_reason}; the run goes on")
         if self._channel and has_ended and (number >= words[PREDICTED] or channel.exit_reason):
             self._fail(self._heard.get("failure", "its sampler can't run in a fork of this process"))
-        return None
 
     def _listen(self, is_proved: bool) -> None:
         for kind, content in self._channel.messages() if self._channel else ():

@@ -111,7 +111,7 @@ PREDICTABLE = {
     "some_frames": lambda at: load(shapes.SomeFrames(at.root)),
     "sidecars": lambda at: load(shapes.Sidecars(at.root)),
     "in_collate": lambda at: load(dataset := shapes.Paths(at.root), collate_fn=dataset.load_all),
-    "raises_in_a_fork": lambda at: load(shapes.RaisesInAFork(at.root)),
+    "raises_in_a_fork": lambda at: load(shapes.ToCuda(at.root)),
     "names_no_path": lambda at: load(shapes.NamesNoPath(at.root), num_workers=1),
     "large_shared_memory": sampled(lambda at: shapes.WritesLargeSharedMemory(COUNT)),
     "writes_files": lambda at: load(shapes.WritesFiles(at.root, f"{at.scratch}/written")),
@@ -142,9 +142,10 @@ class Observer:
         real_drew = watch.Watch.drew
 
         def drew(*arguments):
-            real_drew(*arguments)
+            may_wait = real_drew(*arguments)
             if self.holds_draws:
                 self.hold(False, None)
+            return may_wait
 
         watch.Watch.drew = drew
 

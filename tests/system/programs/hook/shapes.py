@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy
 import torch
+from forking import RaisesInAFork
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, Sampler
 from torchvision.datasets import ImageFolder, VOCSegmentation
@@ -363,18 +364,8 @@ class Paths(Csv):
         return [torch.stack([pixels(Image.open(path)) for path in paths])]
 
 
-class RaisesInAFork(Csv):
-    """As .to("cuda") does."""
-
-    def __init__(self, root):
-        super().__init__(root)
-        self.process = os.getpid()
-
-    def __getitem__(self, index):
-        sample = super().__getitem__(index)
-        if os.getpid() != self.process:
-            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
-        return sample
+class ToCuda(RaisesInAFork, Csv):
+    pass
 
 
 class ChangesItsWays(CsvWithMask):

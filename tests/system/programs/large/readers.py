@@ -10,6 +10,7 @@ import itertools
 import os
 import random
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,6 +18,10 @@ import numpy
 import torch
 from PIL import Image
 from torch.utils import data
+
+sys.path.append(str(Path(__file__).parents[1] / "hook"))
+
+from forking import RaisesInAFork
 
 
 def augment(pixels):
@@ -126,18 +131,8 @@ class WholeBatches(Npy):
         return list(zip(map(augment, self.images[indices]), self.labels[indices]))
 
 
-class ToCuda(Npy):
-    """Moves each sample to the GPU, which a fork can't."""
-
-    def __init__(self, root):
-        super().__init__(root)
-        self.loading, self.process = {"num_workers": 0}, os.getpid()
-
-    def __getitem__(self, index):
-        sample = super().__getitem__(index)
-        if os.getpid() != self.process:
-            raise RuntimeError("Cannot re-initialize CUDA in forked subprocess")
-        return sample
+class ToCuda(RaisesInAFork, Npy):
+    loading = {"num_workers": 0}
 
 
 class FileThenRow(Npy):

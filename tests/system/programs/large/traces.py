@@ -73,6 +73,18 @@ def inherited():
     return EARLY_MAPPING[9000], os.pread(EARLY.fileno(), 10, 5 << 20)
 
 
+def long_copy():
+    return EARLY_MAPPING[5 << 20 : (5 << 20) + 99 * mmap.PAGESIZE]
+
+
+def look_then_copy():
+    """As LMDB, which looks at a value's first page in one place, and copies it in another, with no Python between."""
+    start = 5 << 20
+    look = map(EARLY_MAPPING.__getitem__, [start])
+    copy = map(bytes, map(memoryview(EARLY_MAPPING).__getitem__, [slice(start, start + 9 * mmap.PAGESIZE)]))
+    return list(zip(look, copy))
+
+
 def small_files():
     first, second = sorted((ROOT / "a").iterdir())
     assert read(first) == read(second) == b"one"
@@ -103,6 +115,9 @@ def check():
     assert trace(read_then_compute, last=(depth, 1)) == (whole.accesses, False, "")
 
     assert seen(inherited) == [("large", 8192, HIT), ("large", 5 << 20, MISS)]
+    for sample, pages in (long_copy, 99), (look_then_copy, 9):
+        (miss,) = trace(sample).accesses
+        assert (miss.offset, miss.end - miss.offset, miss.outcome) == (5 << 20, pages * mmap.PAGESIZE, MISS)
     assert sorted(seen(on_two_threads)) == [("large", 5 << 20, MISS), ("other", 5 << 20, MISS)]
 
     assert seen(small_files, mode=GUESSING) == [("1.txt", 0, MISS)]
