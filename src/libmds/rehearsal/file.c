@@ -145,16 +145,13 @@ static int real_descriptor(const struct file *file)
 {
 	struct open_file *slot = &real_files[file->key % MAX_OPEN];
 
-	if (slot->file && slot->file->key == file->key)
+	if (slot->file && slot->file->key == file->key && slot->fd >= 0)
 		return slot->fd;
-	int fd = open(file->path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return -1;
-	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
 	if (slot->file)
 		close(slot->fd);
-	*slot = (struct open_file){file, fd};
-	return fd;
+	*slot = (struct open_file){file, open(file->path, O_RDONLY | O_CLOEXEC)};
+	posix_fadvise(slot->fd, 0, 0, POSIX_FADV_RANDOM);
+	return slot->fd;
 }
 
 int mds_file_substitute(const struct file *file, int flags)

@@ -21,13 +21,13 @@
 #pragma weak mdsfs_preload_list_mappings
 
 /* A visit must leave no new one open. */
-static int visit_descriptors(void (*visit)(int fd, const char *link))
+static bool visit_descriptors(void (*visit)(int fd, const char *link))
 {
 	DIR *folder = opendir("/proc/self/fd");
 	char link[32];
 
 	if (!folder)
-		return -errno;
+		return false;
 	for (struct dirent *entry; (entry = readdir(folder));) {
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
@@ -35,8 +35,7 @@ static int visit_descriptors(void (*visit)(int fd, const char *link))
 		if (entry->d_name[0] != '.' && fd != dirfd(folder))
 			visit(fd, link);
 	}
-	closedir(folder);
-	return 0;
+	return closedir(folder) == 0;
 }
 
 /* Puts `other` in its place, at the same position. */
@@ -67,12 +66,12 @@ static void cut_off_descriptor(int fd, const char *link)
 		close(fd);
 }
 
-static int cut_off_area(char *start, size_t length, const char *name)
+static bool cut_off_area(char *start, size_t length, const char *name)
 {
 	/* Even reading a device's memory may do something. */
 	if (fnmatch("@(anon_inode:*|/dev/!(shm*|zero*))", name, FNM_EXTMATCH) == 0)
-		return mprotect(start, length, PROT_NONE) < 0 ? -errno : 0;
-	return fnmatch("/memfd:mds*", name, 0) == 0 ? 0 : mds_mapping_unshare(start, length);
+		return mprotect(start, length, PROT_NONE) == 0;
+	return fnmatch("/memfd:mds*", name, 0) == 0 || mds_mapping_unshare(start, length);
 }
 
 static void watch_descriptor(int fd, const char *link)
@@ -97,15 +96,15 @@ static void watch_mapping(void *start, size_t length, const char *path, uint64_t
 		mds_mapping_watch(start, length, MAP_FIXED, mds_file_new(path, &info), offset);
 }
 
-/* Watches those of mounts, or else cuts off those that are shared for writing. Returns the first failure. */
-static int visit_areas(bool watches, const void *spared)
+/* Watches those of mounts, or else cuts off those that are shared for writing. */
+static bool visit_areas(bool watches, const void *spared)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
 	AUTO_FREE char *text = NULL;
 	/* All at once, since visiting changes it. */
-	int status = maps && getdelim(&text, &(size_t){0}, '\0', maps) > 0 ? 0 : -errno;
+	bool is_well = maps && getdelim(&text, &(size_t){0}, '\0', maps) > 0;
 
-	for (char *rest = text, *line; status == 0 && (line = strsep(&rest, "\n")) && *line;) {
+	for (char *rest = text, *line; is_well && (line = strsep(&rest, "\n")) && *line;) {
 		char *start = (char *)strtoul(line, &line, 16); /* NOLINT(performance-no-int-to-ptr) */
 		size_t length = strtoul(line + 1, &line, 16) - (uintptr_t)start;
 		bool is_shared_for_writing = line[2] == 'w' && line[4] == 's';
@@ -116,28 +115,24 @@ static int visit_areas(bool watches, const void *spared)
 		if (watches && name[0] == '/' && mds_file_is_mounted(makedev(high, low), name))
 			watch_mapping(start, length, name, offset);
 		else if (!watches && is_shared_for_writing && start != spared)
-			status = cut_off_area(start, length, name);
+			is_well = cut_off_area(start, length, name);
 	}
 	if (maps)
 		fclose(maps);
-	return status;
+	return is_well;
 }
 
-int mds_inherited_cut_off(const void *spared)
+bool mds_inherited_cut_off(const void *spared)
 {
-	int status = visit_descriptors(cut_off_descriptor);
-
-	return status < 0 ? status : visit_areas(false, spared);
+	return visit_descriptors(cut_off_descriptor) && visit_areas(false, spared);
 }
 
-int mds_inherited_watch(void)
+bool mds_inherited_watch(void)
 {
 	mds_trace_lock();
-	int status = visit_descriptors(watch_descriptor);
-	if (status == 0)
-		status = visit_areas(true, NULL);
+	bool is_well = visit_descriptors(watch_descriptor) && visit_areas(true, NULL);
 	if (mdsfs_preload_list_mappings)
 		mdsfs_preload_list_mappings(watch_mapping);
 	mds_trace_unlock();
-	return status;
+	return is_well;
 }

@@ -1,8 +1,9 @@
 /* What a forked process still shares with its parent: descriptors and mappings. It must have one thread. */
 #pragma once
 
-/* Gives it files and memory of its own, but for the mounts' and the mapping at `spared`. Returns 0 or -errno.
- */
-int mds_inherited_cut_off(const void *spared);
+#include <stdbool.h>
+
+/* Gives it files and memory of its own, but for the mounts' and the mapping at `spared`. False on failure. */
+bool mds_inherited_cut_off(const void *spared);
 /* Has reads caught in the large files of mounts that it has open or mapped. Returns the same. */
-int mds_inherited_watch(void);
+bool mds_inherited_watch(void);

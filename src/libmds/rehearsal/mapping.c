@@ -36,16 +36,12 @@ static struct mapping *mapping_at(const char *address)
 	return NULL;
 }
 
-static int make_private(char *start, size_t length)
+static bool make_private(char *start, size_t length)
 {
 	char *copy = mmap(NULL, length, PROT_READ | PROT_WRITE, EMPTY, -1, 0);
 
-	if (copy == MAP_FAILED)
-		return -errno;
-	memcpy(copy, start, length);
-	long result = KERNEL(mremap, (long)copy, (long)length, (long)length, MREMAP_MAYMOVE | MREMAP_FIXED,
-	                     (long)start);
-	return result < 0 ? (int)result : 0;
+	return copy != MAP_FAILED && KERNEL(mremap, (long)memcpy(copy, start, length), (long)length,
+	                                    (long)length, MREMAP_MAYMOVE | MREMAP_FIXED, (long)start) >= 0;
 }
 
 static bool misses_page(const struct file *file, uint64_t offset, int64_t depth)
@@ -75,7 +71,7 @@ bool mds_mapping_fill(char *address, int64_t depth)
 	unsigned char is_lie = 1; /* gVisor calls every page touched */
 
 	if (!mapping || !mapping->file)
-		return mapping && make_private(page, size) == 0;
+		return mapping && make_private(page, size);
 	uint64_t offset = mapping->offset + (uint64_t)(page - mapping->start);
 	depth = page == window.end ? window_depth : depth;
 	/* The copy that is in the window may not be over, and must fault again. */
@@ -86,7 +82,8 @@ bool mds_mapping_fill(char *address, int64_t depth)
 		return mprotect(page, size, PROT_READ | PROT_WRITE) == 0 &&
 		       mds_file_read(mapping->file, page, size, offset) >= 0;
 	mincore(page, size, &is_lie);
-	size_t more = is_lie ? 0 : min_u64(WINDOW_PAGES * size, minus_u64((size_t)(mapping->end - page), size));
+	size_t more =
+	    is_lie ? 0 : min_u64(WINDOW_PAGES * size, minus_u64((size_t)(mapping->end - page), size));
 	window = (struct mapping){page + size, page + size + more, mapping->file, offset + size, true};
 	window_depth = depth;
 	return mprotect(page, size + more, PROT_READ | PROT_WRITE) == 0;
@@ -106,13 +103,13 @@ long mds_mapping_watch(void *start, size_t length, int flags, const struct file 
 	return result;
 }
 
-int mds_mapping_unshare(char *start, size_t length)
+bool mds_mapping_unshare(char *start, size_t length)
 {
 	if (length <= MAX_PAGES_COPIED_AT_ONCE * (size_t)getpagesize())
 		return make_private(start, length);
 	if (count < MAX_MAPPINGS)
 		mappings[count++] = (struct mapping){.start = start, .end = start + length};
-	return mprotect(start, length, PROT_READ) < 0 ? -errno : 0;
+	return mprotect(start, length, PROT_READ) == 0;
 }
 
 /* What is left of a mapping that loses a part is forgotten too, and touching it ends the rehearser. */

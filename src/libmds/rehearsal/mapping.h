@@ -11,8 +11,8 @@ bool mds_mapping_fill(char *address, int64_t depth);
  * touched. As mmap, of whose flags it takes MAP_FIXED. Returns the address or -errno.
  */
 long mds_mapping_watch(void *start, size_t length, int flags, const struct file *file, uint64_t offset);
-/* Keeps what is written to this shared mapping from other processes. Returns 0 or -errno. */
-int mds_mapping_unshare(char *start, size_t length);
+/* Keeps what is written to this shared mapping from other processes. False on failure. */
+bool mds_mapping_unshare(char *start, size_t length);
 /* These addresses are about to be used for something else. */
 void mds_mapping_forget(const void *start, size_t length);
 /* Completes the trace, and empties the watched pages, so that the next rehearsal is seen touching them too.

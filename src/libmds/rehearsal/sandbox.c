@@ -49,7 +49,7 @@ static bool enter(const void *spared)
 	pthread_t watch;
 
 	if (is_inside)
-		return mds_trace_prepare() && mds_inherited_watch() == 0;
+		return mds_trace_prepare() && mds_inherited_watch();
 	is_inside = true;
 	if (mdsfs_preload_rehearse)
 		mdsfs_preload_rehearse(mds_rehearsal_open);
@@ -59,10 +59,9 @@ static bool enter(const void *spared)
 	KERNEL(write, open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), (long)"1000", 4);
 	/* A crash is an expected way to fail. Where cores go to a program, no limit on their size holds. */
 	prctl(PR_SET_DUMPABLE, 0L);
-	if (mds_inherited_cut_off(spared) < 0 || !mds_file_prepare() || !mds_trace_prepare())
-		return false;
 	/* The filter is this thread's and its descendants', so it leaves the watch alone. */
-	return pthread_create(&watch, NULL, watch_memory, NULL) == 0 && mds_calls_confine() == 0;
+	return mds_inherited_cut_off(spared) && mds_file_prepare() && mds_trace_prepare() &&
+	       pthread_create(&watch, NULL, watch_memory, NULL) == 0 && mds_calls_confine() == 0;
 }
 
 int mds_sandbox_fork(const void *spared)

@@ -26,6 +26,7 @@ _GIVE_UP_AFTER = 2048  # samples, if none of them reads from a mount
 # of all that they have read.
 _FIRST_LEAD, _LEAD_SECONDS, _GROWTH = 64, 1, 1 / 8
 _MAX_LEAD, _MAX_LEAD_BYTES = 16384, 128 << 20
+_REFILL = 0.8  # of the lead, which first falls to that, since a long round costs less than several short ones
 _BUSY_LINK_BYTES = 3 << 20
 # A waiting sample's next range mustn't land far behind later batches', where the mount's window doesn't reach.
 _LEAST_SLEEP, _MOST_SLEEP_IF_WAITING, _MOST_SLEEP = 0.003, 0.03, 0.25
@@ -142,7 +143,8 @@ class Predictor:
         size = max(planner.bytes // max(planner.finished, 1), 1)
         ahead = (batch.number - self._read) * count + self._place
         lead = _FIRST_LEAD + count * (min(self._pace() * _LEAD_SECONDS, self._read) + self._read * _GROWTH)
-        room = min(lead, _MAX_LEAD, _MAX_LEAD_BYTES / size) - ahead
+        lead = min(lead, _MAX_LEAD, _MAX_LEAD_BYTES / size)
+        room = lead - ahead if planner.due or ahead < lead * _REFILL else 0
         if batch.number <= self._read + 2 * self._task.in_flight * self._channel.words[IS_READY]:
             room = count
         for ranges in self._schedules.ranges.values():

@@ -56,9 +56,9 @@ def runs_of(accesses: list[Access]) -> tuple[list[Access], list[int]]:
     runs: list[Access] = []
     places = []
     for access in accesses:
-        latest = range(len(runs))[: -_INTERLEAVED - 1 : -1]
-        start = access.at(access.offset, access.offset)
-        place = next((place for place in latest if runs[place].covers(start)), len(runs))
+        place = len(runs)
+        for other, run in enumerate(runs[-_INTERLEAVED:], max(place - _INTERLEAVED, 0)):
+            place = other if run.key == access.key and run.offset <= access.offset <= run.end else place
         places.append(place)
         if place == len(runs):
             runs.append(access)
@@ -69,6 +69,6 @@ def runs_of(accesses: list[Access]) -> tuple[list[Access], list[int]]:
 
 def split(accesses: list[Access]) -> tuple[list[str], list[Access]]:
     """The files that were read whole, each once, and the runs in other files."""
-    runs = runs_of(accesses)[0] if len(accesses) > 1 else accesses
+    runs = runs_of(accesses)[0]
     files = {run.key: run.path for run in runs if run.is_file}
     return list(files.values()), [run for run in runs if run.key not in files]

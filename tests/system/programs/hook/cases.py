@@ -306,7 +306,7 @@ def main(plain, mount, second_mount, scratch, *names):
     observer = Observer([mount, second_mount])
     fork_budget.share = channel.look_budget.share = math.inf  # these epochs are far shorter than real ones
     channel.PATIENCE_SECONDS = 60  # however busy the machine is
-    predictor._FIRST_LEAD = 2 * COUNT + 1  # the longest epoch here joins two datasets
+    predictor._FIRST_LEAD = 3 * COUNT  # the longest epoch here joins two datasets
     for name in names:
         gc.collect()
         forks = observer.forks
