@@ -183,7 +183,6 @@ ssize_t mds_file_read(const struct file *file, void *buffer, size_t length, uint
 	int fd = real_descriptor(file);
 	ssize_t got = KERNEL(pread64, fd, (long)buffer, (long)length, (long)offset);
 
-	/* Through libc it would be caught, which costs a signal. But only the preload library can read a
-	 * stand-in. */
+	/* Only the preload library can read a stand-in. Through libc, a read costs a signal. */
 	return got >= 0 || (got = pread(fd, buffer, length, (off_t)offset)) >= 0 ? got : -errno;
 }

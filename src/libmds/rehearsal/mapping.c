@@ -44,10 +44,9 @@ static bool make_private(char *start, size_t length)
 	                                    (long)length, MREMAP_MAYMOVE | MREMAP_FIXED, (long)start) >= 0;
 }
 
-static bool misses_page(const struct file *file, uint64_t offset, int64_t depth)
+static bool misses(const struct file *file, uint64_t offset, uint64_t length, int64_t depth)
 {
-	uint64_t length = min_u64((uint64_t)getpagesize(), minus_u64(file->size, offset));
-
+	length = min_u64(length, minus_u64(file->size, offset));
 	return length && mds_trace_note(file, offset, length, depth, ACCESS_MISS, true) == ACCESS_MISS;
 }
 
@@ -59,13 +58,13 @@ static void note_window(void)
 	if (length && mincore(window.start, length, is_touched) == 0)
 		for (size_t i = 0; i * size < length; i++)
 			if (is_touched[i] & 1)
-				misses_page(window.file, window.offset + i * size, window_depth);
+				misses(window.file, window.offset + i * size, size, window_depth);
 	window.start = window.end = NULL;
 }
 
-bool mds_mapping_fill(char *address, int64_t depth)
+bool mds_mapping_fill(char *address, const char *end, int64_t depth)
 {
-	size_t size = (size_t)getpagesize();
+	size_t size = (size_t)getpagesize(), most = WINDOW_PAGES * size;
 	char *page = address - (uintptr_t)address % size;
 	struct mapping *mapping = mapping_at(page);
 	unsigned char is_lie = 1; /* gVisor calls every page touched */
@@ -73,17 +72,17 @@ bool mds_mapping_fill(char *address, int64_t depth)
 	if (!mapping || !mapping->file)
 		return mapping && make_private(page, size);
 	uint64_t offset = mapping->offset + (uint64_t)(page - mapping->start);
+	size *= end > page && end <= mapping->end ? divide_up((size_t)(end - page), size) : 1;
 	depth = page == window.end ? window_depth : depth;
-	/* The copy that is in the window may not be over, and must fault again. */
+	/* A read that is in the window may not be over, and must fault again. */
 	mprotect(window.start, (size_t)(window.end - window.start), PROT_NONE);
 	note_window();
 	mapping->is_touched = true;
-	if (!misses_page(mapping->file, offset, depth))
+	if (!misses(mapping->file, offset, size, depth))
 		return mprotect(page, size, PROT_READ | PROT_WRITE) == 0 &&
 		       mds_file_read(mapping->file, page, size, offset) >= 0;
-	mincore(page, size, &is_lie);
-	size_t more =
-	    is_lie ? 0 : min_u64(WINDOW_PAGES * size, minus_u64((size_t)(mapping->end - page), size));
+	mincore(page, 1, &is_lie);
+	size_t more = is_lie ? 0 : min_u64(most, minus_u64((size_t)(mapping->end - page), size));
 	window = (struct mapping){page + size, page + size + more, mapping->file, offset + size, true};
 	window_depth = depth;
 	return mprotect(page, size + more, PROT_READ | PROT_WRITE) == 0;

@@ -5,11 +5,10 @@
 
 #include "libmds/rehearsal/file.h"
 
-/* After a fault. False if the address is in none of them. */
-bool mds_mapping_fill(char *address, int64_t depth);
+/* After a fault, in a read that goes on to `end` if that isn't NULL. False if it is in none of them. */
+bool mds_mapping_fill(char *address, const char *end, int64_t depth);
 /* Maps private memory with no access, whose pages show in the trace and get the file's bytes when they are
- * touched. As mmap, of whose flags it takes MAP_FIXED. Returns the address or -errno.
- */
+ * touched. As mmap, of whose flags it takes MAP_FIXED. Returns the address or -errno. */
 long mds_mapping_watch(void *start, size_t length, int flags, const struct file *file, uint64_t offset);
 /* Keeps what is written to this shared mapping from other processes. False on failure. */
 bool mds_mapping_unshare(char *start, size_t length);

@@ -135,7 +135,7 @@ long mds_reads_handle(const struct call *call)
 	case SYS_mmap:
 		return map_file(p[0], (size_t)a[1], (int)a[2], (int)a[3], (int)a[4], a[5]);
 	case TRAP_FAULT:
-		return mds_mapping_fill(p[0], depth) ? 0 : -EFAULT;
+		return mds_mapping_fill(p[0], p[1], depth) ? 0 : -EFAULT;
 	case SYS_munmap:
 		mds_mapping_forget(p[0], (size_t)a[1]);
 		return REHEARSAL_CARRY_ON;

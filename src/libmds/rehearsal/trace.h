@@ -10,8 +10,7 @@ bool mds_trace_lock(void);
 /* Raises STOP_SIGNAL if the rehearsal has come to its end meanwhile. */
 void mds_trace_unlock(void);
 
-/* In each new process of the sandbox. The first shares the trace, and what is allowed, with its children.
- */
+/* In each new process of the sandbox. The first shares the trace and what is allowed with its children. */
 bool mds_trace_prepare(void);
 enum rehearsal_mode mds_trace_mode(void);
 

@@ -25,7 +25,10 @@ extern const char mds_trap_gate[] __attribute__((visibility("hidden")));
 #define ARCHITECTURE AUDIT_ARCH_X86_64
 #define ARGUMENT(machine, i) ((machine).gregs[(int[]){REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9}[i]])
 #define RESULT(machine) ((machine).gregs[REG_RAX])
-#define STACK(machine) ((machine).gregs[REG_RSP])
+#define STACK(machine) ((uintptr_t)(machine).gregs[REG_RSP])
+/* memcpy's "rep movsb" shows how far it will read, which saves a signal for each page. */
+#define IS_COPYING(machine) (memcmp((void *)(machine).gregs[REG_RIP], "\xf3\xa4", 2) == 0) /* NOLINT */
+#define READ_END(machine) (IS_COPYING(machine) ? (machine).gregs[REG_RSI] + (machine).gregs[REG_RCX] : 0)
 GATE("mov (%rdi), %rax; mov 16(%rdi), %rsi; mov 24(%rdi), %rdx; mov 32(%rdi), %r10; mov 40(%rdi), %r8;"
      "mov 48(%rdi), %r9; mov 8(%rdi), %rdi; syscall");
 #elif defined(__AARCH64EL__)
@@ -33,12 +36,14 @@ GATE("mov (%rdi), %rax; mov 16(%rdi), %rsi; mov 24(%rdi), %rdx; mov 32(%rdi), %r
 #define ARGUMENT(machine, i) ((machine).regs[i])
 #define RESULT(machine) ((machine).regs[0])
 #define STACK(machine) ((machine).sp)
+#define READ_END(machine) 0
 GATE("ldr x8, [x0]; ldp x4, x5, [x0, #40]; ldp x2, x3, [x0, #24]; ldp x0, x1, [x0, #8]; svc #0");
 #else /* where every call fails, and so does the sandbox */
 #define ARCHITECTURE 0
 #define ARGUMENT(machine, i) 0
 #define RESULT(machine) (*(long *)&(machine))
-#define STACK(machine) RESULT(machine)
+#define STACK(machine) 0
+#define READ_END(machine) 0
 const char mds_trap_gate[1];
 
 long mds_trap_pass(const struct call *call __attribute__((unused)))
@@ -64,7 +69,8 @@ static trap_handler *handle;
 static void on_signal(int signal, siginfo_t *info, void *context)
 {
 	mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
-	struct call call = {TRAP_FAULT, {.pointers = {info->si_addr}}, (uintptr_t)STACK(*machine), context};
+	struct call call = {
+	    TRAP_FAULT, {{(long)info->si_addr, READ_END(*machine)}}, STACK(*machine), context};
 	int saved = errno;
 
 	if (signal == SIGSEGV && handle(&call) < 0)

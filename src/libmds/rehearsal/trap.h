@@ -6,7 +6,7 @@
 #include "base/macros.h"
 
 struct call {
-	long number; /* or TRAP_FAULT, with the address as its argument; if that fails, the process ends */
+	long number; /* or TRAP_FAULT, with what mds_mapping_fill takes; if that fails, the process ends */
 	union {
 		long arguments[6];
 		void *pointers[6];

@@ -128,6 +128,8 @@ def check():
     assert seen(crash_on_zeros) == seen(never_gives_up) == [("large", 5 << 20, MISS)]
     accesses, is_whole, error = trace(read_then_crash)
     assert (len(accesses), error, is_whole, rehearser.restarts) == (1, "a crash", True, 3)
+    (hit,) = trace(long_copy, arrived=[miss.at(5 << 20, 6 << 20)]).accesses
+    assert (hit.offset, hit.end - hit.offset, hit.outcome) == (5 << 20, 99 * mmap.PAGESIZE, HIT)
     assert LIBC.prctl(3) == 0, "it could dump core"
 
 
