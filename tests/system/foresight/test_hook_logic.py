@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import sys
+import time
 from collections import Counter
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ import pytest
 
 sys.path.insert(0, str(harness.ROOT / "src/python"))
 
+from mdsfs._hook import evidence
 from mdsfs._hook.holdings import held_by
 from mdsfs._hook.planner import Hopeless, Planner, Refuted, Sample
 from mdsfs._hook.rehearser import GUESSING
@@ -19,6 +21,7 @@ from mdsfs._hook.rules import PAGE, Learner
 from mdsfs._hook.sites import Sites
 from mdsfs._hook.task import Batch, Task
 from mdsfs._hook.trace import GUESS, HIT, MISS, Access, Trace, split
+from mdsfs._hook.waits import Waits
 
 SIZE = 1 << 50
 
@@ -377,3 +380,25 @@ def test_what_a_dataset_holds_is_found_without_running_its_code():
     load = functools.partial(lambda _: in_a_closure + IN_A_GLOBAL, ["/in/a/method"].__getitem__)
     texts = {value for _, value in held_by(slots, load) if type(value) is str}
     assert texts >= {"/on/the/class", "/in/a/record", in_a_closure, IN_A_GLOBAL, "/in/a/method"}
+
+
+@pytest.mark.parametrize("count", [1, 10, 40, 3000])
+def test_a_mount_is_found_behind_many_attributes_or_samples(monkeypatch, count):
+    class Options:
+        def __init__(self, **options):
+            for option in options.items():
+                setattr(self, *option)
+
+    asked = []
+    mounts = SimpleNamespace(roots={}, root_of=asked.append, locate=lambda _: None)
+    monkeypatch.setattr(evidence, "Mounts", lambda: mounts)
+    evidence.mounts_named_by(Options(**{name(n): n for n in range(count)}, root="late"))
+    evidence.mounts_named_by([name(n) for n in range(count)], functools.partial(print, "collated"))
+    assert {"late", "collated"} <= set(asked)
+
+
+def test_a_loader_that_resumes_in_mid_epoch_has_computed_nothing_yet():
+    reports = []
+    root = SimpleNamespace(report_batches=lambda *report: reports.append(report))
+    Waits().add(SimpleNamespace(rank=0, roots={"/": root}), time.perf_counter_ns(), False, 1)
+    assert [(batches, computed) for _, batches, _, computed in reports] == [(1, 0)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import itertools
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any
 
 from .._libmds import Folder
 from .._mounts import Mounts
+from .._search.sequences import Reader
 from .holdings import held_by
 
 _MAX_PATHS = 256
@@ -27,9 +27,9 @@ def mount_points() -> list[str]:
 
 def mounts_named_by(dataset: Any, *holders: Any) -> dict[str, Folder]:
     """By their mount points. It looks no further than the first path that leads into one."""
-    mounts = Mounts()
+    mounts, parts = Mounts(), Reader().members(dataset, 33)  # 3 to 32 are attributes that lie in no __dict__
     # Once an object's __dict__ has been asked for, Python 3.11 and 3.12 are slower to get its attributes.
-    held = held_by(*gc.get_referents(dataset)[:_MAX_PATHS] or [dataset], *holders)
+    held = held_by(*(parts if 2 < len(parts) <= 32 else [dataset]), *holders)
     texts = (value for _, value in held if issubclass(type(value), (str, bytes, PurePath)))
     for text in itertools.islice(texts, _MAX_PATHS):
         path = os.fsdecode(text[:1024] if isinstance(text, (str, bytes)) else text)

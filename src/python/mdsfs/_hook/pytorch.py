@@ -104,7 +104,7 @@ class _Seeded(list):  # type: ignore[type-arg]
         self.batch, self.key, self.place = batch, key, place
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (_Seeded, (self.batch, self.key)) if self.key else (list, (self[:],))
+        return (list, (self[:],)) if self.generators else (_Seeded, (self.batch, self.key))
 
     def __iter__(self) -> Iterator[Any]:
         for place, index in enumerate(super().__iter__()):
@@ -159,10 +159,10 @@ def _patch_map_fetcher(fetcher: Any) -> None:
 
 
 def _sampler_of(loader: Any) -> Any:
-    """The one that the user chose, inside any batch samplers."""
+    """The one that the user chose, inside any batch samplers. A property isn't run: it may make a new one."""
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     for _ in range(3):
-        sampler = getattr(sampler, "sampler", sampler)
+        sampler = sampler if hasattr(type(sampler), "sampler") else getattr(sampler, "sampler", sampler)
     return sampler
 
 

@@ -18,7 +18,7 @@ class Waits:
 
     def add(self, watch: Watch, asked: int, is_first: bool, batches: int) -> None:
         """The loop asked for a batch at `asked`, and has its answer now."""
-        if not is_first and self.returned < asked:
+        if not is_first and 0 < self.returned < asked:
             self._computed += asked - self.returned
         self.returned = now = perf_counter_ns()
         self._batches += batches

@@ -1,5 +1,6 @@
 """To be run with --seed-samples. Fails unless each sample draws afresh, and a run can be repeated."""
 
+import copy
 import os
 import random
 import sys
@@ -34,6 +35,25 @@ class InBatches(Draws):
         return [self[index] for index in indices]
 
 
+class Sorts(InBatches):
+    def __getitems__(self, indices):
+        indices.sort(reverse=True)
+        assert copy.copy(indices) == indices
+        return super().__getitems__(indices)
+
+
+class MakesSamplers:
+    made = 0
+
+    @property
+    def sampler(self):
+        self.made += 1
+        return [self.made]
+
+    def __iter__(self):
+        return iter(self.sampler)
+
+
 def epochs(dataset=None, seed=0, rank=0, batch_size=2, **settings):
     """All draws of two epochs in which each index comes twice."""
     os.environ.update(RANK=str(rank), WORLD_SIZE="2")
@@ -56,6 +76,8 @@ def main():
     assert epochs(InBatches()) == draws and epochs(data.Subset(Draws(), [1, 0])) == epochs(
         data.Subset(Draws(), [0, 1])
     )
+    assert epochs(Sorts()) == draws
+    assert list(data.DataLoader(range(9), None, sampler=MakesSamplers())) == [1]
     persistent = epochs(num_workers=2, persistent_workers=True)
     assert persistent[:28] == draws[:28]
     everything = draws + persistent[28:] + epochs(rank=1) + epochs(seed=1) + epochs(seed=2, batch_size=None)
