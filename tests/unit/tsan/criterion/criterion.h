@@ -68,6 +68,7 @@ static inline void cr_check(bool holds, const char *file, int line, const char *
 #define cr_expect cr_assert
 #define cr_expect_eq cr_assert_eq
 #define cr_expect_gt cr_assert_gt
+#define cr_expect_not cr_assert_not
 #define cr_expect_str_eq cr_assert_str_eq
 #define cr_skip_test(...) _exit(CR_SKIPPED)
 
