@@ -129,8 +129,14 @@ def test_a_killed_job_leaves_nothing_but_its_cache_which_the_next_one_uses(clust
 WITH_SEAWEEDFS = r"""#!/bin/bash
 #SBATCH --nodes=2
 export TMPDIR=/local
-srun --ntasks-per-node=1 as-nobody run-with-seaweedfs.sh /data/imagenet /tmp/ds --quiet -- sh -ec '
+srun --ntasks-per-node=1 as-nobody run-with-seaweedfs.sh /data/imagenet /tmp/ds --quiet --no-fill -- sh -ec '
     until [ $SLURM_NODEID = 0 ] || [ -e out/published ]; do sleep 0.1; done
+    # A node trusts its last look at the tier for a while, and could read all of the data meanwhile.
+    [ $SLURM_NODEID = 0 ] || for file in $(find /tmp/ds -type f | shuf); do
+        cat $file >/dev/null
+        [ $(mdsfs stats --json /tmp/ds | tr -d "\n" | grep -c "shared_cache.[^}]*bytes_read.: *[1-9]") = 0 ] || break
+        sleep 0.2
+    done
     diff -r /tmp/ds /data/imagenet
     until [ $SLURM_NODEID = 1 ] || mdsfs stats --json /tmp/ds | grep -q "bytes_published.: *[1-9]"; do sleep 0.1; done
     touch out/published
