@@ -73,7 +73,8 @@ def check_case(name, case):
         assert all(row["length"] <= 121 for row in case["schedules"]), "a partner that won't be read"
         return
     if name == "changes_its_ways":
-        assert case["forks"] > 2 and case["passes"][0]["misses"] <= 20, "a wrong rule was kept"
+        # A rule that was kept would miss over 60 masks. Dropping it costs 10 to 25, by the machine's load.
+        assert case["forks"] > 2 and case["passes"][0]["misses"] <= 40, "a wrong rule was kept"
         return
     assert all("learned the order" in line and LEARNED[name] in line for line in case["lines"])
     assert case["forks"] == {"endless_generator": 1, "validation": 4}.get(name, 2)
