@@ -62,7 +62,8 @@ def free(disk):
 def fill(m, tree):
     def is_full():
         run("diff", "-r", m.dir, tree)
-        return m.stats()["cache_full"]
+        # The gauge tells only of the latest read, and the kernel keeps what it has read once.
+        return m.stats()["cache_full"] or "room on that disk for your own files" in m.log()
 
     wait_for(is_full, "the cache to fill")
 
