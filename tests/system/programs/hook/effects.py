@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import mmap
 import multiprocessing
@@ -16,7 +17,7 @@ from collections import Counter
 from multiprocessing import shared_memory
 from pathlib import Path
 
-LIBC = ctypes.CDLL(None)
+LIBC = ctypes.CDLL(None, use_errno=True)
 LIBC.shmat.restype = ctypes.c_void_p
 SYS_MKDIRAT = {"x86_64": 258, "aarch64": 34}[os.uname().machine]
 AT_FDCWD, IPC_RMID, IPC_NOWAIT, GETVAL = -100, 0, 0o4000, 12
@@ -82,7 +83,8 @@ class Effects:
         fd, ticket = LIBC.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0), ctypes.c_int64()
         address = struct.pack("H", socket.AF_UNIX) + self.addresses[1]
         LIBC.connect(fd, address, len(address))
-        LIBC.read(fd, ctypes.byref(ticket), 8)
+        while LIBC.read(fd, ctypes.byref(ticket), 8) < 0 and ctypes.get_errno() == errno.EINTR:
+            continue  # PyTorch handles SIGCHLD, which the hook's fork raises as it ends
         LIBC.close(fd)
         return ticket.value
 
