@@ -195,7 +195,7 @@ int descriptor_note_stand_in(int fd, const struct view *view, uint32_t node, boo
 
 bool descriptor_path_is_of(const char *path, const struct view *view, uint32_t node)
 {
-	const char *name = strrchr(path, '/') + 1;
+	const char *name = basename(path);
 
 	return recognise_name(path, MEMFD_PREFIX) == entry_for(view->mount, node) ||
 	       (strspn(name, "0123456789abcdef") >= KEY_DIGITS &&

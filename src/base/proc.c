@@ -69,6 +69,22 @@ struct visitor {
 	void *context;
 };
 
+/* Also passes the character that ends it. */
+static uint64_t take_number(char **line, int base)
+{
+	uint64_t number = strtoull(*line, line, base);
+
+	*line += **line != '\0';
+	return number;
+}
+
+static dev_t take_device(char **line)
+{
+	unsigned major = (unsigned)take_number(line, 16);
+
+	return makedev(major, (unsigned)take_number(line, 16));
+}
+
 /* From "7f00-7f80 r--s 00001000 00:2a 456   /path". */
 static int parse_mapping(void *context, char *line)
 {
@@ -76,15 +92,17 @@ static int parse_mapping(void *context, char *line)
 	struct proc_mapping mapping;
 
 	/* NOLINTBEGIN(performance-no-int-to-ptr) */
-	mapping.start = (char *)strtoull(line, &line, 16);
-	mapping.end = (char *)strtoull(line + 1, &line, 16);
+	mapping.start = (char *)take_number(&line, 16);
+	mapping.end = (char *)take_number(&line, 16);
 	/* NOLINTEND(performance-no-int-to-ptr) */
-	mapping.access = line + 1;
-	mapping.offset = strtoull(line + 5, &line, 16);
-	mapping.major = strtoull(line, &line, 16);
-	mapping.inode = strtoull(strchr(line, ' '), &line, 10);
-	mapping.path = strchr(line, '/');
-	return mapping.path ? visitor->mapping(visitor->context, &mapping) : 0;
+	if (strnlen(mapping.access = line, 4) < 4)
+		return 0;
+	line += 4;
+	mapping.offset = take_number(&line, 16);
+	mapping.device = take_device(&line);
+	mapping.inode = take_number(&line, 10);
+	mapping.path = line + strspn(line, " ");
+	return *mapping.path ? visitor->mapping(visitor->context, &mapping) : 0;
 }
 
 int proc_each_mapping(const char *process, int (*visit)(void *context, const struct proc_mapping *),
@@ -106,12 +124,13 @@ static int parse_lock(void *context, char *line)
 	                         : strstr(line, "OFDLCK") ? PROC_OPEN_FILE_LOCK
 	                                                  : PROC_POSIX_LOCK,
 	                         .range = {.l_type = shared ? F_RDLCK : F_WRLCK, .l_whence = SEEK_SET}};
-	lock.range.l_pid = (pid_t)strtol(strchr(rest + 1, ' '), &rest, 10);
-	unsigned long major = strtoul(rest, &rest, 16), minor = strtoul(rest + 1, &rest, 16);
-	lock.device = makedev(major, minor);
-	lock.inode = strtoull(rest + 1, &rest, 10);
-	lock.range.l_start = strtoll(rest, &rest, 10);
-	lock.range.l_len = strchr(rest, 'E') ? 0 : strtoll(rest, NULL, 10) - lock.range.l_start + 1;
+	rest = strchr(rest + 1, ' ');
+	lock.range.l_pid = (pid_t)take_number(&rest, 10);
+	lock.device = take_device(&rest);
+	lock.inode = take_number(&rest, 10);
+	uint64_t first = take_number(&rest, 10);
+	lock.range.l_start = (off_t)first;
+	lock.range.l_len = strchr(rest, 'E') ? 0 : (off_t)(take_number(&rest, 10) - first + 1);
 	return visitor->lock(visitor->context, &lock);
 }
 

@@ -46,11 +46,12 @@ int proc_each_line(const char *process, const char *file, int (*visit)(void *con
 struct proc_mapping {
 	char *start, *end;
 	const char *access; /* such as "r--s" */
-	uint64_t offset, major, inode;
-	const char *path;
+	uint64_t offset, inode;
+	dev_t device;
+	const char *path; /* or another name, such as "[heap]" */
 };
 
-/* Those of files. `process` is a number, or "self". */
+/* Those that have a name. `process` is a number, or "self". */
 int proc_each_mapping(const char *process, int (*visit)(void *context, const struct proc_mapping *),
                       void *context);
 

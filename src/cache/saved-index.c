@@ -6,6 +6,7 @@
 #include <sys/file.h>
 
 #include "base/file.h"
+#include "base/proc.h"
 #include "cache/entry.h"
 #include "cache/writing.h"
 
@@ -44,8 +45,7 @@ static int write_index(struct cache *cache, const struct index *index, int index
 {
 	char temporary[CACHE_PATH_SIZE];
 
-	snprintf(temporary, sizeof(temporary), "/proc/self/fd/%d", index_fd);
-	if (linkat(AT_FDCWD, temporary, cache_folder(cache), name, AT_SYMLINK_FOLLOW) == 0)
+	if (linkat(AT_FDCWD, PROC_LINK(index_fd), cache_folder(cache), name, AT_SYMLINK_FOLLOW) == 0)
 		return 0;
 	/* One name for all writers, so that crashes leave one leftover; the lock says whether it is in use.
 	 */

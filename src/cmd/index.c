@@ -10,6 +10,7 @@
 #include "base/guard.h"
 #include "base/janitor.h"
 #include "base/mem.h"
+#include "base/proc.h"
 #include "base/spool.h"
 #include "base/thread.h"
 #include "base/units.h"
@@ -181,9 +182,8 @@ static int create_draft(const char *output, const char *draft, bool *named)
 
 static int publish(int fd, const char *draft, bool named, const char *output)
 {
-	AUTO_FREE char *link = mem_printf("/proc/self/fd/%d", fd);
-
-	if (fsync(fd) < 0 || (!named && linkat(AT_FDCWD, link, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0))
+	if (fsync(fd) < 0 ||
+	    (!named && linkat(AT_FDCWD, PROC_LINK(fd), AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0))
 		return -errno;
 	return rename(draft, output) < 0 ? -errno : 0;
 }

@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/proc.h"
 #include "daemon/listing.h"
 #include "fuse/front.h"
 #include "fuse/xattr.h"
@@ -385,11 +386,10 @@ static void join(struct connection *c)
 {
 	const struct mount_state *state = c->service->server->state;
 	AUTO_BUFFER struct buffer text = {0};
-	AUTO_FREE char *holders = mem_printf("/proc/self/fd/%d", state->holders);
 
 	daemon_describe_options(state->options, &text);
 	AUTO_CLOSE int options = file_from_memory("mdsfs-reply", text.data, text.size);
-	AUTO_CLOSE int hold = open(holders, O_RDWR | O_CLOEXEC);
+	AUTO_CLOSE int hold = proc_reopen(state->holders, O_RDWR | O_CLOEXEC);
 	if (options < 0 || (state->holders >= 0 && flock(hold, LOCK_SH | LOCK_NB) < 0))
 		reply_with(c, -EAGAIN, NULL, -1);
 	else

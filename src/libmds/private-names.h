@@ -33,6 +33,12 @@
 #define index_stat mds_private_index_stat
 #define index_unmap mds_private_index_unmap
 #define index_verify mds_private_index_verify
+#define proc_each_line mds_private_proc_each_line
+#define proc_each_lock mds_private_proc_each_lock
+#define proc_each_mapping mds_private_proc_each_mapping
+#define proc_each_name mds_private_proc_each_name
+#define proc_lists_locks mds_private_proc_lists_locks
+#define proc_reopen mds_private_proc_reopen
 #define walk_entry_at mds_private_walk_entry_at
 #define walk_is_inside mds_private_walk_is_inside
 #define walk_next mds_private_walk_next

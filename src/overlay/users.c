@@ -1,5 +1,6 @@
 /* Going through /proc for who uses a file, where no lock can say. */
 #include <stdlib.h>
+#include <sys/sysmacros.h>
 
 #include "overlay/internal.h"
 
@@ -14,10 +15,10 @@ static int is_in_the_way(void *context, const struct proc_mapping *mapping)
 	const struct opening *opening = context;
 	const struct overlay_entry *entry = opening->entry;
 
-	return !mapping->major && (opening->writes || strncmp(mapping->access + 1, "w-s", 3) == 0) &&
+	return !major(mapping->device) && (opening->writes || strncmp(mapping->access + 1, "w-s", 3) == 0) &&
 	       (mapping->inode == (entry->real.st_ino | OVERLAY_OWN_INODE) ||
 	        (entry->covered != INDEX_NONE && mapping->inode != entry->real.st_ino &&
-	         strcmp(strrchr(mapping->path, '/'), strrchr(entry->path, '/')) == 0));
+	         strcmp(basename(mapping->path), basename(entry->path)) == 0));
 }
 
 static int look_at_process(void *opening, int folder UNUSED, const struct proc_name *record)

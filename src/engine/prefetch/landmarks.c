@@ -149,17 +149,7 @@ struct landmarks landmarks_of_chunks(struct cursor footer, uint64_t offset)
 
 size_t landmarks_holding(const struct landmarks *l, uint64_t place)
 {
-	size_t low = 0, high = l->count - 1;
-
-	while (low < high) {
-		size_t middle = high - (high - low) / 2;
-
-		if (l->starts[middle] <= place)
-			low = middle;
-		else
-			high = middle - 1;
-	}
-	return low;
+	return LOWER_BOUND(i, l->count - 1, l->starts[i + 1] <= place);
 }
 
 uint64_t landmarks_translate(const struct landmarks *from, const struct landmarks *to, uint64_t place,

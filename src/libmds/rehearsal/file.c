@@ -1,9 +1,7 @@
 #include "libmds/rehearsal/file.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
@@ -11,13 +9,13 @@
 #include <unistd.h>
 
 #include "abi/control.h"
+#include "base/proc.h"
 #include "libmds/rehearsal/trap.h"
 
 #define ARENA_SIZE (16 * MIB)
 #define MAX_OPEN 64
 #define MAX_SUBSTITUTES 32
 #define MEMORY_DEVICES 1 /* the major number of /dev/null, /dev/zero and /dev/urandom */
-#define LINK_SIZE 32
 /* A watched descriptor's mtime is this second, and its file's place in the arena as nanoseconds. So nothing
  * needs to follow dup and close. */
 #define WATCHED_SECOND 7171717
@@ -73,13 +71,12 @@ const struct file *mds_file_new(const char *path, const struct stat *info)
 
 const struct file *mds_file_find(int folder, const char *path, const struct stat *info)
 {
-	char link[LINK_SIZE], whole[2 * PATH_MAX];
+	char whole[2 * PATH_MAX];
 
 	if (!S_ISREG(info->st_mode))
 		return NULL;
 	if (folder != AT_FDCWD && path[0] != '/') {
-		snprintf(link, sizeof(link), "/proc/self/fd/%d", folder);
-		ssize_t length = readlink(link, whole, PATH_MAX);
+		ssize_t length = readlink(PROC_LINK(folder), whole, PATH_MAX);
 		snprintf(whole + (length < 0 ? 0 : length), PATH_MAX, "/%s", path);
 		path = whole;
 	}
@@ -90,8 +87,10 @@ int mds_file_blank(uint64_t size, int flags)
 {
 	long fd = KERNEL(memfd_create, (long)"mds-blank", flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
 
-	KERNEL(ftruncate, fd, (long)size);
-	return (int)fd;
+	if (fd < 0 || KERNEL(ftruncate, fd, (long)size) == 0)
+		return (int)fd;
+	KERNEL(close, fd);
+	return -EFBIG;
 }
 
 int mds_file_watch(const struct file *file, int flags)
@@ -157,10 +156,8 @@ static int real_descriptor(const struct file *file)
 int mds_file_substitute(const struct file *file, int flags)
 {
 	const struct open_file *found = likest(file, &(size_t){0});
-	char link[LINK_SIZE];
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", found ? found->fd : -1);
-	return (int)KERNEL(openat, AT_FDCWD, (long)link, flags & O_CLOEXEC);
+	return found ? (int)KERNEL(openat, AT_FDCWD, (long)PROC_LINK(found->fd), flags & O_CLOEXEC) : -ENOENT;
 }
 
 /* A copy, since the mount may drop the file at any time. One from each folder is enough. */

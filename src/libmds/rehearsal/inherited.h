@@ -4,6 +4,6 @@
 #include <stdbool.h>
 
 /* Gives it files and memory of its own, but for the mounts' and the mapping at `spared`. False on failure. */
-bool mds_inherited_cut_off(const void *spared);
+bool mds_inherited_cut_off(void *spared);
 /* Has reads caught in the large files of mounts that it has open or mapped. Returns the same. */
 bool mds_inherited_watch(void);

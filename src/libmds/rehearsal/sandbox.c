@@ -44,7 +44,7 @@ static void *watch_memory(void *unused)
 	return unused;
 }
 
-static bool enter(const void *spared)
+static bool enter(void *spared)
 {
 	pthread_t watch;
 
@@ -64,7 +64,7 @@ static bool enter(const void *spared)
 	       pthread_create(&watch, NULL, watch_memory, NULL) == 0 && mds_calls_confine() == 0;
 }
 
-int mds_sandbox_fork(const void *spared)
+int mds_sandbox_fork(void *spared)
 {
 	pid_t parent = getpid();
 	sigset_t all, before;

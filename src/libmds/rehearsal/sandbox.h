@@ -16,4 +16,4 @@ enum {
 /* As os.fork, for a thread that has Python's lock, but returns -errno: -ENOMEM if memory is short already.
  * The mapping at `spared` stays shared. A process in the sandbox may call this too, for a child that keeps
  * its pipes and has its reads watched. */
-int mds_sandbox_fork(const void *spared);
+int mds_sandbox_fork(void *spared);
