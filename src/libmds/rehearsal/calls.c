@@ -181,5 +181,5 @@ pid_t mds_calls_fork(void)
 	is_forking = true;
 	pid_t pid = child = fork();
 	is_forking = false;
-	return pid;
+	return pid < 0 ? -errno : pid;
 }

@@ -5,5 +5,5 @@
 
 /* Returns 0 or -errno. */
 int mds_calls_confine(void);
-/* The only fork that a confined process is allowed. It may signal that child, and no other process. */
+/* The only fork that a confined process is allowed; -errno if it fails. It may signal only that child. */
 pid_t mds_calls_fork(void);

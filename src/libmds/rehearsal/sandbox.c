@@ -11,6 +11,7 @@
 #include "base/cgroup.h"
 #include "libmds/rehearsal/calls.h"
 #include "libmds/rehearsal/inherited.h"
+#include "libmds/rehearsal/parent.h"
 #include "libmds/rehearsal/trace.h"
 #include "libmds/rehearsal/trap.h"
 
@@ -40,7 +41,7 @@ static void *watch_memory(void *unused)
 	for (uint64_t spare; (spare = memory_to_spare());)
 		usleep(
 		    (useconds_t)clamp_u64(spare / BYTES_A_MICROSECOND, MIN_MICROSECONDS, MAX_MICROSECONDS));
-	_exit(SANDBOX_SHORT_OF_MEMORY);
+	_exit(ENOMEM);
 	return unused;
 }
 
@@ -64,7 +65,7 @@ static bool enter(void *spared)
 	       pthread_create(&watch, NULL, watch_memory, NULL) == 0 && mds_calls_confine() == 0;
 }
 
-int mds_sandbox_fork(void *spared)
+int mds_sandbox_fork(void *spared, _Atomic int *ending)
 {
 	pid_t parent = getpid();
 	sigset_t all, before;
@@ -74,17 +75,16 @@ int mds_sandbox_fork(void *spared)
 	PyOS_BeforeFork();
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	pid_t pid = mds_calls_fork();
+	pid_t pid = ending ? mds_parent_fork(ending) : mds_calls_fork();
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 		if (getppid() != parent || !enter(spared))
-			_exit(SANDBOX_FAILED);
+			_exit(ENOSYS);
 		KERNEL(rt_sigprocmask, SIG_SETMASK, (long)&(uint64_t){0}, 0, sizeof(uint64_t));
 		PyOS_AfterFork_Child();
 		return 0;
 	}
-	int result = pid < 0 ? -errno : pid;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	PyOS_AfterFork_Parent();
-	return result;
+	return pid;
 }

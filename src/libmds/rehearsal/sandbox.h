@@ -2,18 +2,12 @@
  * alone.
  *
  * It has its own descriptors and memory, and may make only the system calls that calls.c lists. It gets none
- * of its parent's signal handlers, dumps no core, and ends with the thread that forked it, or when memory is
- * short.
+ * of its parent's signal handlers, dumps no core, and ends with its parent. Its exit status is ENOMEM if
+ * memory has run short, and ENOSYS if it couldn't be cut off.
  */
 #pragma once
 
-/* The exit statuses of a process that the sandbox ended. */
-enum {
-	SANDBOX_SHORT_OF_MEMORY = 75,
-	SANDBOX_FAILED = 76
-};
-
 /* As os.fork, for a thread that has Python's lock, but returns -errno: -ENOMEM if memory is short already.
- * The mapping at `spared` stays shared. A process in the sandbox may call this too, for a child that keeps
- * its pipes and has its reads watched. */
-int mds_sandbox_fork(void *spared);
+ * The mapping at `spared` stays shared. `ending` is parent.h's. A process in the sandbox may call this too,
+ * with none, for a child that keeps its pipes and has its reads watched. */
+int mds_sandbox_fork(void *spared, _Atomic int *ending);

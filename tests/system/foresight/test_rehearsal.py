@@ -182,6 +182,13 @@ def test_a_rehearsal_gives_the_trace_of_any_sample(tmp_path, front_end, fuse):
     harness.mdsfs(*launcher, "--no-fill", "--", harness.PYTHON, SCRIPTS / "traces.py", "ds", cwd=tmp_path)
 
 
+@pytest.mark.gvisor
+def test_the_script_does_not_notice_that_a_fork_has_ended(tmp_path):
+    library = tmp_path / "handlers.so"
+    harness.run("cc", "-shared", "-fPIC", "-pthread", "-o", library, PROGRAMS / "hook/fork-handlers.c")
+    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", library)
+
+
 SHORT_OF_MEMORY = """
 import os, signal, sys
 from mdsfs._hook import sandbox
@@ -193,7 +200,7 @@ def report(available):
 report(4 << 20)
 child = sandbox.fork([]) or signal.pause()
 report(1000)
-print(sandbox.EXIT_REASONS[os.WEXITSTATUS(os.waitpid(child, 0)[1])])
+print(sandbox.REASONS[os.WEXITSTATUS(os.waitpid(child, 0)[1])])
 sandbox.fork([])
 """
 

@@ -27,7 +27,9 @@ _POLL_SECONDS = 0.001
 # didn't wait would take some for each sample.
 PATIENCE_SECONDS = 1.0
 
-_unreaped: list[int] = []
+# libmds writes each when its predictor has ended, which may be after the interpreter has.
+_endings: list[ctypes.c_int] = []
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_endings))
 
 
 class _Budget:
@@ -56,28 +58,21 @@ def fingerprint(batch: Any) -> int:
     return hash(batch) if isinstance(batch, (int, str, bytes)) else 0
 
 
-def _exit_status(pid: int) -> int | None:
-    try:
-        ended, status = os.waitpid(pid, os.WNOHANG)
-    except ChildProcessError:  # the script reaped it, or ignores SIGCHLD
-        return 0
-    return os.WEXITSTATUS(status) if ended else None
-
-
 class Channel:
     """Batches are numbered from 0, which is the first of the predictor's task."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _LOG_SIZE + 8 * (LOGGED + 1))
         self.words = memoryview(self._memory)[_LOG_SIZE:].cast("q")
-        self.exit_reason = ""  # if the sandbox ended the predictor
-        self._running: list[int] = []
+        self._pids: list[int] = []
+        self._ending = ctypes.c_int(-1)
 
     def fork(self, is_patient: bool) -> bool:
         """True in the predictor. Its parent goes on once the first batch is provided for, or it has ended."""
         until, began = time.monotonic() + is_patient * PATIENCE_SECONDS, time.thread_time()
-        _unreaped[:] = [pid for pid in _unreaped if _exit_status(pid) is None]
-        if not sandbox.fork(self._running, ctypes.addressof(ctypes.c_char.from_buffer(self._memory))):
+        _endings[:] = [each for each in _endings if each.value < 0] + [self._ending]
+        shared = ctypes.c_char.from_buffer(self._memory)
+        if not sandbox.fork(self._pids, ctypes.addressof(shared), ctypes.addressof(self._ending)):
             return True
         fork_budget.spend(time.thread_time() - began)
         while not self.words[IS_READY] and self.is_running() and time.monotonic() < until:
@@ -87,17 +82,17 @@ class Channel:
         return False
 
     def is_running(self) -> bool:
-        if self._running and (status := _exit_status(self._running[0])) is not None:
-            self._running.clear()
-            self.exit_reason = sandbox.EXIT_REASONS.get(status, "")
-        return bool(self._running)
+        return bool(self._pids) and self._ending.value < 0
+
+    def exit_reason(self) -> str:
+        """If the sandbox ended the predictor."""
+        return sandbox.REASONS.get(self._ending.value, "")
 
     def stop(self) -> None:
         """Doesn't wait: a large process takes a while to end."""
         if self.is_running():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._running[0], signal.SIGKILL)
-            _unreaped.append(self._running.pop())
+                os.kill(self._pids.pop(), signal.SIGKILL)
 
     def send(self, kind: str, content: Any) -> None:
         """`Watch` knows the kinds."""

@@ -15,8 +15,11 @@ from typing import Any
 
 from .._libmds import library
 
-SHORT_OF_MEMORY = "the job is near its memory limit, and a fork of it would take more"
-EXIT_REASONS = {75: SHORT_OF_MEMORY, 76: "it can't be run in a sandbox here, which needs seccomp and /proc"}
+# By the errno of a fork that is refused, or the exit status of one that the sandbox has ended.
+REASONS = {
+    errno.ENOMEM: "the job is near its memory limit, and a fork of it would take more",
+    errno.ENOSYS: "it can't be run in a sandbox here, which needs seccomp and /proc",
+}
 # With these, a fork may abort, or corrupt a transfer that is under way, unless one of the variables is set.
 _FORK_HAZARDS = {
     "libcxi": ("CXI_FORK_SAFE",),
@@ -57,11 +60,10 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
-def fork(pids: list[int], spared: int = 0) -> int:
-    """As os.fork. The result goes into `pids` before any signal handler can raise. The mapping at `spared` stays
-    shared."""
+def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
+    """As os.fork, given mds_sandbox_fork's addresses. The result goes into `pids` before a handler can raise."""
     # It keeps the interpreter's lock. Unlike os.fork, it runs no Python in the child until that is cut off.
-    real_fork = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("mds_sandbox_fork", library()))
+    real_fork = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2)(("mds_sandbox_fork", library()))
     state = random.getstate()
     # A signal that comes during the fork is handled inside a fork handler, where Python drops what is raised.
     dropped: list[Any] = []
@@ -69,13 +71,13 @@ def fork(pids: list[int], spared: int = 0) -> int:
     try:
         if handles_signals:
             sys.unraisablehook = dropped.append
-        pids.extend(map(real_fork, [spared]))
+        pids.extend(map(real_fork, [spared], [ending]))
     finally:
         if handles_signals:
             sys.unraisablehook = report
     if pids[-1] < 0:
         cause = -pids.pop()
-        raise OSError(SHORT_OF_MEMORY if cause == errno.ENOMEM else f"can't fork: {os.strerror(cause)}")
+        raise OSError(REASONS.get(cause, f"can't fork: {os.strerror(cause)}"))
     if pids[-1] == 0:
         try:
             random.setstate(state)  # the module seeds itself anew in a child

@@ -159,12 +159,12 @@ class Watch:
             if words[number % RING] != fingerprint(batch):
                 return self._fail("its sampler's order depends on what happens during the epoch")
             self._confirmed += 1
-        has_ended = not channel.is_running()
+        has_ended, reason = not channel.is_running(), channel.exit_reason()
         self._listen(is_proved=self._confirmed > self._proof)
-        if self._channel and channel.exit_reason:
+        if self._channel and reason:
             self._confirmed = 0
-            self._say(f"stopped looking ahead: {channel.exit_reason}; the run goes on")
-        if self._channel and has_ended and (number >= words[PREDICTED] or channel.exit_reason):
+            self._say(f"stopped looking ahead: {reason}; the run goes on")
+        if self._channel and has_ended and (number >= words[PREDICTED] or reason):
             self._fail(self._heard.get("failure", "its sampler can't run in a fork of this process"))
 
     def _listen(self, is_proved: bool) -> None:

@@ -151,7 +151,7 @@ class Observer:
 
     def fork(self, *arguments):
         pid = self.real_fork(*arguments)
-        self.children.append(pid)
+        self.children.append(channel._endings[-1])
         self.forks += 1
         if pid and self.signal:
             signal.raise_signal(self.signal)
@@ -170,12 +170,12 @@ class Observer:
 
     def hold(self, endless, epoch):
         while self.children:
-            pid = self.children.pop()
+            ending = self.children.pop()
             if endless:
                 self.wait_for(lambda row: row["epoch"] == epoch and row["position"] < COUNT < row["length"])
                 continue
-            with contextlib.suppress(ChildProcessError):
-                os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            while ending.value < 0:
+                time.sleep(0.001)
 
     def wait_for(self, condition):
         deadline = time.monotonic() + 60

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import fcntl
 import mmap
 import multiprocessing
@@ -83,8 +82,7 @@ class Effects:
         fd, ticket = LIBC.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0), ctypes.c_int64()
         address = struct.pack("H", socket.AF_UNIX) + self.addresses[1]
         LIBC.connect(fd, address, len(address))
-        while LIBC.read(fd, ctypes.byref(ticket), 8) < 0 and ctypes.get_errno() == errno.EINTR:
-            continue  # PyTorch handles SIGCHLD, which the hook's fork raises as it ends
+        LIBC.read(fd, ctypes.byref(ticket), 8)
         LIBC.close(fd)
         return ticket.value
 
