@@ -3,10 +3,11 @@
 #include "preload/skeleton.h"
 
 /* A sequence lock for which nobody waits. `kind` and `path` are good while `known` equals `serial`, and are
- * written only while it doesn't, by the thread that set `writing`. */
+ * written only while it doesn't, by the thread that set `writing`. It sets that to hook_forks, so that a
+ * fork's child doesn't find it held. */
 static struct {
 	_Atomic uint64_t serial, known;
-	atomic_flag writing;
+	_Atomic unsigned writing;
 	atomic_bool distrusted;
 	_Atomic enum cwd_kind kind;
 	size_t length;
@@ -36,7 +37,7 @@ static bool may_move(enum cwd_kind kind, const char *path)
 static void remember(uint64_t serial, enum cwd_kind kind, const char *path)
 {
 	if (kind == CWD_LOST || cwd.known == serial || cwd.distrusted || !hook_owns_memory() ||
-	    atomic_flag_test_and_set(&cwd.writing))
+	    atomic_exchange(&cwd.writing, hook_forks) == hook_forks)
 		return;
 	if (cwd.serial == serial && cwd.known != serial) {
 		cwd.kind = kind;
@@ -44,7 +45,7 @@ static void remember(uint64_t serial, enum cwd_kind kind, const char *path)
 		memcpy(cwd.path, path, cwd.length + 1);
 		cwd.known = serial;
 	}
-	atomic_flag_clear(&cwd.writing);
+	cwd.writing = 0;
 }
 
 enum cwd_kind cwd_get(char path[PATH_MAX])
@@ -83,10 +84,4 @@ void cwd_distrust(void)
 {
 	cwd.distrusted = true;
 	cwd_forget();
-}
-
-void cwd_reset(void)
-{
-	cwd_forget();
-	atomic_flag_clear(&cwd.writing);
 }

@@ -23,5 +23,3 @@ uint64_t cwd_serial(void);
 void cwd_forget(void);
 /* Call before anything that changes it with no hook. From then on the kernel is asked each time. */
 void cwd_distrust(void);
-/* Call in a new process, while it has one thread. */
-void cwd_reset(void);

@@ -3,13 +3,11 @@
  * C can't pass on a list of arguments, nor return twice from vfork. So each of these saves the registers that
  * hold arguments, calls before_child, and jumps to libc's function.
  */
-#include "preload/sample.h"
-#include "preload/write/swap.h"
+#include "preload/hooks/hooks.h"
 
 __attribute__((used)) static void *before_child(struct hook *hook)
 {
-	swap_before_child();
-	sample_before_child();
+	hook_before_child();
 	return hook_next(hook);
 }
 

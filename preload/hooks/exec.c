@@ -4,10 +4,8 @@
 #include <stdlib.h>
 #include <sys/sendfile.h>
 
-#include "preload/descriptor.h"
 #include "preload/fetch.h"
 #include "preload/hooks/hooks.h"
-#include "preload/write/swap.h"
 
 #define FIRST_LINE_SIZE 256 /* as in the kernel */
 
@@ -124,7 +122,7 @@ static int launch_from(const struct launch *launch, int folder, const char *path
 	struct target target;
 	char found[PATH_MAX];
 
-	sample_make_all_real();
+	hook_before_child();
 	if (!mounts.any_without_fuse || !path ||
 	    (launch->searches && !strchr(path, '/') && (path = search(path, found, &target)) != found))
 		return start(launch, path, arguments);
@@ -229,7 +227,6 @@ static int spawn(struct launch launch, const char *program, char *const *argumen
 	KEEP_ERRNO;
 	int count = mounts.any_without_fuse && launch.actions ? launch.actions->__used : 0;
 
-	swap_before_child();
 	if (count <= 0)
 		return launch_from(&launch, AT_FDCWD, program, arguments);
 	struct action actions[count];

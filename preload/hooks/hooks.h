@@ -31,7 +31,9 @@ ssize_t hook_read(int fd, void *out, size_t size);
 off_t hook_lseek(int fd, off_t offset, int whence);
 ssize_t hook_write(int fd, const void *data, size_t size);
 
-/* Makes glibc's FILE streams use the last three. */
+/* Call before anything that may give this process's descriptors to another. */
+void hook_before_child(void);
+/* Makes glibc's FILE streams use hook_read, hook_lseek and hook_write. */
 void hook_redirect_stdio(void);
 /* Call before pages of a lazy mapping get this protection. From then on their faults go to mapping_resolve
  * first, and the program goes on seeing, setting and getting its own handlers. */

@@ -1,4 +1,4 @@
-/* What happens when the library is loaded, and in the child of a fork. */
+/* What happens when the library is loaded, and around a fork. */
 #include <pthread.h>
 
 #include "preload/cwd.h"
@@ -6,11 +6,17 @@
 #include "preload/lock.h"
 #include "preload/write/swap.h"
 
+void hook_before_child(void)
+{
+	swap_before_child();
+	sample_before_child();
+}
+
 static void start_process(void)
 {
 	hook_forks++;
 	hook_process = getpid();
-	cwd_reset();
+	cwd_forget(); /* another thread may have been changing it */
 }
 
 __attribute__((constructor)) static void start_library(void)
@@ -22,8 +28,7 @@ __attribute__((constructor)) static void start_library(void)
 	pthread_atfork(NULL, NULL, start_process);
 	mount_read_environment();
 	pthread_atfork(lock_take, lock_release, lock_release);
-	pthread_atfork(sample_make_all_real, NULL, sample_after_fork);
-	pthread_atfork(swap_before_child, NULL, NULL); /* runs first, since it takes the lock */
+	pthread_atfork(hook_before_child, NULL, sample_after_fork); /* runs first, since it takes the lock */
 	if (mounts.count)
 		hook_redirect_stdio();
 	hook_ready = true;
