@@ -25,26 +25,23 @@ bool connection_is_intact(uint64_t kept, mode_t type, struct stat *info)
 	       (info->st_mode & S_IFMT) == type && (uint32_t)info->st_ino == kept >> 32;
 }
 
-/* Closes each that it comes to, unless that is `wanted` and this process's own, and not its parent's. */
-static uint64_t take(struct connections *connections, bool wanted)
+/* Closes each that it comes to that is its parent's, and not this process's own. */
+uint64_t connection_take(struct connections *connections)
 {
 	struct stat info;
 
+	if (!hook_owns_memory())
+		return 0;
 	for (size_t place = 0; place < ARRAY_SIZE(connections->kept); place++) {
 		uint64_t kept = atomic_exchange(&connections->kept[place], 0);
 
 		if (!connection_is_intact(kept, S_IFSOCK, &info))
 			continue;
-		if (wanted && kept == describe(connection_socket(kept), &info))
+		if (kept == describe(connection_socket(kept), &info))
 			return kept;
 		kernel_close(connection_socket(kept));
 	}
 	return 0;
-}
-
-uint64_t connection_take(struct connections *connections)
-{
-	return hook_owns_memory() ? take(connections, true) : 0;
 }
 
 uint64_t connection_move_up(int socket, uint64_t replaced)
@@ -78,5 +75,6 @@ void connection_keep(struct connections *connections, int socket, uint64_t taken
 
 void connection_close_all(struct connections *connections)
 {
-	take(connections, false);
+	for (uint64_t kept; (kept = connection_take(connections));)
+		kernel_close(connection_socket(kept));
 }

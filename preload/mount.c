@@ -246,8 +246,7 @@ const struct view *mount_view(struct mount *mount)
 
 		if (view && !retain_for_thread(view))
 			continue;
-		if (view && view->client.generation ==
-		                atomic_load_explicit(&view->client.shared->generation, memory_order_acquire))
+		if (view && view_is_current(view))
 			return view;
 		if (!replace_view(mount, view))
 			return NULL;

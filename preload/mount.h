@@ -97,6 +97,7 @@ bool view_has_cache_file(const struct view *view, uint32_t node, uint64_t copy);
 /* Writes the node's absolute path. 0 or -ENAMETOOLONG. */
 int view_path(const struct view *view, uint32_t node, char path[PATH_MAX]);
 
+#define view_is_current(view) ((view)->client.generation == (view)->client.shared->generation)
 #define view_node(view, node) (&(view)->client.index.nodes[node])
 #define view_changes(view) (&(view)->client.shared->changes)
 #define view_overlay(view) ((struct overlay){&(view)->client.index, view_changes(view)})

@@ -31,17 +31,12 @@ static bool is_left_unread(int socket)
 	       syscall(SYS_ioctl, socket, SIOCOUTQ, &unread) == 0 && unread;
 }
 
-/* A server that was replaced may be held in the kernel, with its sockets open. */
-static bool is_current(const struct view *view)
-{
-	return view->client.generation == view->client.shared->generation;
-}
-
 static int exchange(const struct view *view, struct control_message *message)
 {
 	struct connections *connections = &((struct view *)view)->connections;
 
-	if (!is_current(view) && hook_owns_memory())
+	/* A server that was replaced may be held in the kernel, with its sockets open. */
+	if (!view_is_current(view))
 		connection_close_all(connections);
 	/* The check of a kept one would miss a signal, and a copy or a hash may take hours. */
 	uint64_t kept = message->code == CONTROL_COPY || message->code == CONTROL_GETXATTR
@@ -56,7 +51,7 @@ static int exchange(const struct view *view, struct control_message *message)
 		status = kept && is_left_unread(socket) ? -ECONNRESET : await_reply(socket);
 	if (status == 0)
 		status = control_receive(socket, message, 0);
-	if (status == 0 && message->values[0] == CONTROL_STAY && is_current(view))
+	if (status == 0 && message->values[0] == CONTROL_STAY && view_is_current(view))
 		connection_keep(connections, socket, kept);
 	else
 		kernel_close(socket);
