@@ -205,12 +205,12 @@ bool descriptor_path_is_of(const char *path, const struct view *view, uint32_t n
 /* A memfd, a cache file or a file's stand-in, by the kernel's path for it. */
 static uint64_t recognise_file(const char *path, const struct stat *real)
 {
-	bool is_real = S_ISREG(real->st_mode);
-	uint64_t entry = is_real ? recognise_name(path, MEMFD_PREFIX)
-	                         : recognise_name(strrchr(path, '/') + 1, OBJECT_MEMFD_PREFIX);
+	if (S_ISREG(real->st_mode)) {
+		uint64_t entry = recognise_name(path, MEMFD_PREFIX);
 
-	if (is_real)
 		return entry == FOREIGN ? recognise_cache_file(path, (uint64_t)real->st_size) : entry;
+	}
+	uint64_t entry = recognise_name(strrchr(path, '/') + 1, OBJECT_MEMFD_PREFIX);
 	const struct view *view = entry_view(entry, &(uint32_t){0});
 	return view ? entry | tag_of(view, real) << TAG_SHIFT : FOREIGN;
 }
@@ -240,7 +240,6 @@ static int read_link(const char *link, char text[PATH_MAX])
 
 OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 {
-	KEEP_ERRNO;
 	char path[PATH_MAX];
 	uint64_t entry = FOREIGN;
 
@@ -269,10 +268,16 @@ static bool looks_like(const struct view *view, uint64_t entry, const struct sta
 	return S_ISREG(real->st_mode) && (uint64_t)real->st_size == view_node(view, node)->size;
 }
 
-static const struct view *find(int fd, struct stat *real, uint32_t *node)
+const struct view *descriptor_find(int fd, struct stat *real, uint32_t *node)
 {
-	struct mount *covering = mount_covering(real);
+	if (!mounts.count || (get(fd) == FOREIGN && !mounts.any_covering))
+		return NULL;
+	KEEP_ERRNO;
+	struct stat info;
 
+	if (!real && kernel_fstat(fd, real = &info) < 0)
+		return NULL;
+	struct mount *covering = mount_covering(real);
 	if (covering)
 		set(fd, entry_for(covering, INDEX_ROOT));
 	uint64_t entry = get(fd);
@@ -292,28 +297,19 @@ static const struct view *find(int fd, struct stat *real, uint32_t *node)
 	return view && looks_like(view, entry, real) ? view : NULL;
 }
 
-const struct view *descriptor_find(int fd, struct stat *real, uint32_t *node)
-{
-	if (!mounts.count || (get(fd) == FOREIGN && !mounts.any_covering))
-		return NULL;
-	if (real)
-		return find(fd, real, node);
-	KEEP_ERRNO;
-	struct stat info;
-	return kernel_fstat(fd, &info) == 0 ? find(fd, &info, node) : NULL;
-}
-
 const struct view *descriptor_find_once(int fd, uint32_t *node)
 {
-	if (get(fd) == UNKNOWN && mounts.count) {
-		KEEP_ERRNO;
-		struct stat real;
+	if (get(fd) != UNKNOWN || !mounts.count)
+		return descriptor_peek(fd, node);
+	KEEP_ERRNO;
+	struct stat real;
 
-		if (kernel_fstat(fd, &real) == 0 && !find(fd, &real, node) && get(fd) == UNKNOWN &&
-		    hook_owns_memory())
-			set(fd, FOREIGN);
-	}
-	return descriptor_peek(fd, node);
+	if (kernel_fstat(fd, &real) < 0)
+		return NULL;
+	const struct view *view = descriptor_find(fd, &real, node);
+	if (get(fd) == UNKNOWN && hook_owns_memory())
+		set(fd, FOREIGN);
+	return view;
 }
 
 const struct view *descriptor_find_stand_in(int fd, uint32_t *node)
@@ -326,7 +322,7 @@ const struct view *descriptor_find_stand_in(int fd, uint32_t *node)
 		return NULL;
 	if (!(get(fd) >> TAG_SHIFT))
 		descriptor_forget(fd);
-	const struct view *view = find(fd, &real, node);
+	const struct view *view = descriptor_find(fd, &real, node);
 	return view && !view_is_folder(view, *node) ? view : NULL;
 }
 
@@ -339,9 +335,7 @@ bool descriptor_is_uncopied(int fd)
 const struct view *descriptor_find_folder(int fd, uint32_t *node)
 {
 	sample_make_real(fd);
-	if (!mounts.any_without_fuse)
-		return NULL;
-	return get(fd) == UNKNOWN ? descriptor_find(fd, NULL, node) : entry_view(get(fd), node);
+	return mounts.any_without_fuse ? descriptor_find_once(fd, node) : NULL;
 }
 
 int descriptor_read_link(const char *link, char text[PATH_MAX])
