@@ -467,13 +467,16 @@ void target_find_again(struct target *target)
 	target->given = target->path = "";
 }
 
-void target_stat(const struct target *target, struct stat *out)
+int target_stat(const struct target *target, struct stat *out)
 {
+	if (target->error)
+		return -target->error;
 	if (target->changed)
 		overlay_stat(&target->entry, out);
 	else
 		index_stat(&target->view->client.index, target->node, out);
 	view_claim(target->view, out);
+	return 0;
 }
 
 int target_name(struct target *target)
@@ -485,10 +488,9 @@ int target_name(struct target *target)
 
 int target_kernel_path(struct target *target)
 {
-	struct stat info;
+	struct stat info = {0};
+	int status = target_stat(target, &info) ?: target_name(target);
 
-	target_stat(target, &info);
-	int status = target_name(target);
 	return status < 0 || mount_has_fuse(target->view->mount)
 	           ? status
 	           : skeleton_make(target->view->mount, target->buffer, info.st_ino);

@@ -67,8 +67,8 @@ bool target_is_for_kernel(const struct target *target);
 /* Of an inside target: S_IFREG and so on, or 0 if it is missing. */
 #define target_type(target)                                                                                  \
 	((target)->changed ? (target)->entry.type : view_type((target)->view, (target)->node))
-/* For an inside target that exists. */
-void target_stat(const struct target *target, struct stat *out);
+/* Of an inside target. 0, or its -errno. */
+int target_stat(const struct target *target, struct stat *out);
 /* These put an absolute path into an inside target's buffer, in place of its entry's, and return 0 or -errno:
  * the one that the program knows, or the one that the kernel does. With no FUSE that is a stand-in, made if
  * need be. */

@@ -20,14 +20,13 @@ struct launch {
 	const posix_spawnattr_t *attributes;
 };
 
-/* Returns an errno, or 0 if a child now runs the program. So do the functions that call it. */
+/* Returns 0 if a child now runs the program, or -1 with errno. So do the functions that call it. */
 static int start(const struct launch *launch, const char *path, char *const *arguments)
 {
-	if (launch->spawns)
-		return launch->spawn(launch->pid, path, launch->actions, launch->attributes, arguments,
-		                     launch->environment);
-	launch->exec(path, arguments, launch->environment);
-	return errno;
+	if (!launch->spawns)
+		return launch->exec(path, arguments, launch->environment);
+	return hook_result(-launch->spawn(launch->pid, path, launch->actions, launch->attributes, arguments,
+	                                  launch->environment));
 }
 
 /* Does what the kernel would with "#!interpreter option". That has the library too, and finds the script. */
@@ -40,7 +39,7 @@ static int start_script(const struct launch *launch, char *line, const char *pat
 		end--;
 	*end = '\0';
 	if (interpreter >= end)
-		return ENOEXEC;
+		return hook_fail(ENOEXEC);
 	char *option = interpreter + strcspn(interpreter, " \t");
 	if (*option)
 		*option++ = '\0';
@@ -63,16 +62,16 @@ static int start_inside(const struct launch *launch, const struct target *target
                         char *const *arguments)
 {
 	char line[FIRST_LINE_SIZE + 1] = "";
-	struct stat info;
+	struct stat info = {0};
 
-	if (target->error)
-		return target->error;
+	if (mount_has_fuse(target->view->mount))
+		return start(launch, path, arguments);
 	target_stat(target, &info);
 	int fd = S_ISREG(info.st_mode) && info.st_mode & S_IXUSR
 	             ? fetch_open(target->view, target->node, O_RDONLY | O_CLOEXEC)
 	             : -EACCES;
 	if (fd < 0)
-		return -fd;
+		return hook_result(fd);
 	/* execvp gives the shell whatever the kernel doesn't know. */
 	if ((pread(fd, line, FIRST_LINE_SIZE, 0) < 2 || strncmp(line, "#!", 2) != 0) && launch->searches &&
 	    !launch->spawns && line[0] != '\x7f')
@@ -83,7 +82,6 @@ static int start_inside(const struct launch *launch, const struct target *target
 	ssize_t sent = copy < 0 ? -1 : 1;
 	while (sent > 0)
 		sent = sendfile(copy, fd, NULL, GIB);
-	int status = errno;
 	hook_close(fd); /* and not at the exec, which would leave it in the table of a vfork's parent */
 	if (is_script)
 		return start_script(launch, line + 2, path, arguments);
@@ -93,14 +91,15 @@ static int start_inside(const struct launch *launch, const struct target *target
 		               (unsigned)copy);
 	else
 		proc_descriptor_link(copy, line);
-	status = sent < 0 ? status : start(launch, line, arguments);
+	int result = sent < 0 ? -1 : start(launch, line, arguments);
+	KEEP_ERRNO;
 	kernel_close(copy);
-	return status;
+	return result;
 }
 
 /* Where PATH leads for this name, if that is in a mount, which libc's own search wouldn't see; or the name.
  */
-static const char *search(const char *name, char found[PATH_MAX], struct target *target)
+OWN_FRAME static const char *search(const char *name, char found[PATH_MAX])
 {
 	for (const char *at = getenv("PATH"), *end; at; at = *end ? end + 1 : NULL) {
 		end = strchrnul(at, ':');
@@ -109,8 +108,10 @@ static const char *search(const char *name, char found[PATH_MAX], struct target 
 		char *tail = end == at ? stpcpy(found, ".") : mempcpy(found, at, (size_t)(end - at));
 		stpcpy(stpcpy(tail, "/"), name);
 		if (access(found, X_OK) == 0) {
-			target_find(target, AT_FDCWD, found, 0);
-			return target->inside ? found : name;
+			struct target target;
+
+			target_find(&target, AT_FDCWD, found, 0);
+			return target.inside ? found : name;
 		}
 	}
 	return name;
@@ -119,28 +120,20 @@ static const char *search(const char *name, char found[PATH_MAX], struct target 
 /* Starts what the kernel must run for this path, which is relative to `folder`. */
 static int launch_from(const struct launch *launch, int folder, const char *path, char *const *arguments)
 {
-	struct target target;
 	char found[PATH_MAX];
 
 	hook_before_child();
 	if (!mounts.any_without_fuse || !path ||
-	    (launch->searches && !strchr(path, '/') && (path = search(path, found, &target)) != found))
+	    (launch->searches && !strchr(path, '/') && (path = search(path, found)) != found))
 		return start(launch, path, arguments);
-	target_find(&target, folder, path, 0);
-	while (!target.inside) {
-		int status = errno = start(launch, target.path, arguments);
-
-		if (!status || !target_reconsider(&target))
-			return status;
-	}
-	return mount_has_fuse(target.view->mount) ? start(launch, path, arguments)
-	                                          : start_inside(launch, &target, path, arguments);
+	return BY_PATH(folder, path, 0, -1, start_inside(launch, &target, path, arguments),
+	               start(launch, target.path, arguments));
 }
 
 #define EXEC_HOOK(name, searches)                                                                            \
 	FORWARD(int, name, (const char *path, char *const *arguments, char *const *environment),             \
-	        hook_fail(launch_from(&(struct launch){environment, searches, .exec = NEXT(name)}, AT_FDCWD, \
-	                              path, arguments)))
+	        launch_from(&(struct launch){environment, searches, .exec = NEXT(name)}, AT_FDCWD, path,     \
+	                    arguments))
 
 EXEC_HOOK(execve, false);
 EXEC_HOOK(execvpe, true);
@@ -228,7 +221,7 @@ static int spawn(struct launch launch, const char *program, char *const *argumen
 	int count = mounts.any_without_fuse && launch.actions ? launch.actions->__used : 0;
 
 	if (count <= 0)
-		return launch_from(&launch, AT_FDCWD, program, arguments);
+		return launch_from(&launch, AT_FDCWD, program, arguments) < 0 ? errno : 0;
 	struct action actions[count];
 	int opened[count], folder = AT_FDCWD, unnamed = STDERR_FILENO + 1, failure = 0;
 	posix_spawn_file_actions_t replaced = *launch.actions;
@@ -245,7 +238,8 @@ static int spawn(struct launch launch, const char *program, char *const *argumen
 	}
 	for (int i = 0; i < count && !failure; i++)
 		failure = replace_action(&actions[i], &folder, unnamed, &opened[i]);
-	failure = failure ? failure : launch_from(&launch, folder, program, arguments);
+	if (!failure && launch_from(&launch, folder, program, arguments) < 0)
+		failure = errno;
 	while (count-- > 0)
 		if (opened[count] >= 0)
 			hook_close(opened[count]);

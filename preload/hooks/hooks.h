@@ -8,13 +8,16 @@
 #define AT_POSITION (-1) /* as an offset: the descriptor's own, which moves */
 #define ONE_PART(data, size) (&(struct iovec){(void *)(data), (size)})
 
-/* Each declares `target`, finds it, and gives `ours` or `theirs`, as TARGET_ROUTE does. */
-#define BY_PATH(path, flags, failure, ours, theirs)                                                          \
+/* The body of a hook that asks about something. Declares `target`, finds it, and gives `theirs` if it is
+ * outside, or `ours` if it is inside and exists. Otherwise it sets errno, and gives `failure`. */
+#define BY_PATH(folder, path, flags, failure, ours, theirs)                                                  \
 	({                                                                                                   \
 		struct target target;                                                                        \
-		target_find(&target, AT_FDCWD, path, flags);                                                 \
-		TARGET_ROUTE(&target, failure, ours, theirs);                                                \
+		target_find(&target, folder, path, flags);                                                   \
+		TARGET_ROUTE(&target, failure, target.error ? (errno = target.error, failure) : (ours),      \
+		             theirs);                                                                        \
 	})
+/* The same for a descriptor, but `ours` must see to the target's error. */
 #define BY_DESCRIPTOR(fd, ours, theirs)                                                                      \
 	({                                                                                                   \
 		struct target target;                                                                        \

@@ -15,13 +15,11 @@ static int after_moving(int result)
 /* Puts the path that the kernel has for a folder into the target's buffer. -1, with errno, if it can't. */
 static int find_stand_in(struct target *target)
 {
-	if (target->error)
-		return hook_fail(target->error);
 	return hook_result(target_type(target) == S_IFDIR ? target_kernel_path(target) : -ENOTDIR);
 }
 
 FORWARD(int, chdir, (const char *path),
-        after_moving(BY_PATH(path, 0, -1, find_stand_in(&target) ?: NEXT(chdir)(target.buffer),
+        after_moving(BY_PATH(AT_FDCWD, path, 0, -1, find_stand_in(&target) ?: NEXT(chdir)(target.buffer),
                              NEXT(chdir)(target.path))));
 FORWARD(int, fchdir, (int fd),
         descriptor_find_stand_in(fd, &(uint32_t){0}) ? hook_fail(ENOTDIR) : after_moving(NEXT(fchdir)(fd)));
@@ -95,19 +93,12 @@ OWN_FRAME static ssize_t amend_link(ssize_t result, const char *path, char *out,
 	           : result;
 }
 
-HOOK(ssize_t, readlinkat, int folder, const char *path, char *out, size_t size)
-{
-	struct target target;
-
-	target_find(&target, folder, path, AT_SYMLINK_NOFOLLOW);
-	return TARGET_ROUTE(&target, -1,
-	                    target.error || target_type(&target) != S_IFLNK
-	                        ? hook_fail(target.error ?: EINVAL)
-	                        : give_link(INDEX_BROKEN_TARGET, out, size),
-	                    amend_link(NEXT_OR_KERNEL(ssize_t, readlinkat, folder, target.path, out, size),
-	                               target.path, out, size));
-}
-
+FORWARD(ssize_t, readlinkat, (int folder, const char *path, char *out, size_t size),
+        BY_PATH(folder, path, AT_SYMLINK_NOFOLLOW, -1,
+                target_type(&target) == S_IFLNK ? give_link(INDEX_BROKEN_TARGET, out, size)
+                                                : hook_fail(EINVAL),
+                amend_link(NEXT_OR_KERNEL(ssize_t, readlinkat, folder, target.path, out, size), target.path,
+                           out, size)));
 FORWARD(ssize_t, readlink, (const char *path, char *out, size_t size),
         hook_readlinkat(AT_FDCWD, path, out, size));
 FORWARD(ssize_t, __readlink_chk, (const char *path, char *out, size_t size, size_t room),

@@ -5,23 +5,14 @@
 #include <sys/sysmacros.h>
 
 #include "preload/hooks/hooks.h"
-#include "preload/skeleton.h"
 #include "preload/write/swap.h"
-
-static int stat_inside(const struct target *target, struct stat *out)
-{
-	if (target->error)
-		return hook_fail(target->error);
-	target_stat(target, out);
-	return 0;
-}
 
 static int stat_outside(struct target *target, struct stat *out)
 {
 	if (target_stat_outside(target, out) < 0)
 		return -1;
 	swap_keep_identity(&out->st_dev, &out->st_ino);
-	return target_uncover(target, out) ? stat_inside(target, out) : 0;
+	return target_uncover(target, out) ? hook_result(target_stat(target, out)) : 0;
 }
 
 OWN_FRAME static void stat_changed_folder(int fd, struct stat *out)
@@ -29,7 +20,7 @@ OWN_FRAME static void stat_changed_folder(int fd, struct stat *out)
 	struct target target;
 
 	target_of_descriptor(&target, fd);
-	if (target.inside && !target.error)
+	if (target.inside)
 		target_stat(&target, out);
 }
 
@@ -58,16 +49,10 @@ static bool means_descriptor(int folder, const char *path, int flags)
 	return flags & AT_EMPTY_PATH && folder != AT_FDCWD && (!path || !*path);
 }
 
-HOOK64(int, fstatat, int folder, const char *path, struct stat *out, int flags)
-{
-	struct target target;
-
-	if (means_descriptor(folder, path, flags))
-		return hook_fstat(folder, out);
-	target_find(&target, folder, path, flags);
-	return TARGET_ROUTE(&target, -1, stat_inside(&target, out), stat_outside(&target, out));
-}
-
+FORWARD64(int, fstatat, (int folder, const char *path, struct stat *out, int flags),
+          means_descriptor(folder, path, flags)
+              ? hook_fstat(folder, out)
+              : BY_PATH(folder, path, flags, -1, target_stat(&target, out), stat_outside(&target, out)));
 FORWARD64(int, stat, (const char *path, struct stat *out), hook_fstatat(AT_FDCWD, path, out, 0));
 FORWARD64(int, lstat, (const char *path, struct stat *out),
           hook_fstatat(AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW));
@@ -81,7 +66,7 @@ static int statx_inside(const struct target *target, struct statx *out)
 {
 	struct stat info;
 
-	if (stat_inside(target, &info) < 0)
+	if (hook_result(target_stat(target, &info)) != 0)
 		return -1;
 	*out = (struct statx){
 	    .stx_mask = STATX_BASIC_STATS,
@@ -116,21 +101,16 @@ static int amend_statx(struct target *target, struct statx *out)
 
 HOOK(int, statx, int folder, const char *path, int flags, unsigned mask, struct statx *out)
 {
-	struct target target;
-
 	if (means_descriptor(folder, path, flags))
 		swap_before_use(folder);
-	target_find(&target, folder, path, flags);
-	return TARGET_ROUTE(&target, -1, statx_inside(&target, out),
-	                    NEXT(statx)(folder, target.path, flags, mask, out) ?: amend_statx(&target, out));
+	return BY_PATH(folder, path, flags, -1, statx_inside(&target, out),
+	               NEXT(statx)(folder, target.path, flags, mask, out) ?: amend_statx(&target, out));
 }
 
 static int access_inside(const struct target *target, int mode)
 {
 	struct stat info = {.st_mode = S_IXUSR};
 
-	if (mode & ~(R_OK | W_OK | X_OK) || target->error)
-		return hook_fail(mode & ~(R_OK | W_OK | X_OK) ? EINVAL : target->error);
 	if (target->changed && target->entry.own)
 		return KERNEL(int, faccessat, AT_FDCWD, target->entry.path, mode);
 	if (mode & W_OK && !view_changes(target->view)->writable)
@@ -150,12 +130,11 @@ static int access_outside(struct target *target, int mode)
 
 HOOK(int, faccessat, int folder, const char *path, int mode, int flags)
 {
-	struct target target;
-
-	target_find(&target, folder, path, flags);
-	return TARGET_ROUTE(&target, -1, access_inside(&target, mode),
-	                    flags ? NEXT(faccessat)(folder, target.path, mode, flags)
-	                          : access_outside(&target, mode));
+	if (mode & ~(R_OK | W_OK | X_OK))
+		return hook_fail(EINVAL);
+	return BY_PATH(folder, path, flags, -1, access_inside(&target, mode),
+	               flags ? NEXT(faccessat)(folder, target.path, mode, flags)
+	                     : access_outside(&target, mode));
 }
 
 FORWARD(int, access, (const char *path, int mode), hook_faccessat(AT_FDCWD, path, mode, 0));
@@ -185,8 +164,9 @@ static int find_file_system(struct target *target)
 
 #define FILE_SYSTEM_HOOKS(name, flags)                                                                       \
 	static int name##_inside(struct target *target, struct name *out);                                   \
-	FORWARD64(int, name, (const char *path, struct name *out),                                           \
-	          BY_PATH(path, 0, -1, name##_inside(&target, out), NEXT(name)(target.path, out)));          \
+	FORWARD64(                                                                                           \
+	    int, name, (const char *path, struct name *out),                                                 \
+	    BY_PATH(AT_FDCWD, path, 0, -1, name##_inside(&target, out), NEXT(name)(target.path, out)));      \
 	FORWARD64(int, f##name, (int fd, struct name *out),                                                  \
 	          BY_DESCRIPTOR(fd, name##_inside(&target, out), NEXT(f##name)(fd, out)));                   \
 	static int name##_inside(struct target *target, struct name *out)                                    \
@@ -201,5 +181,5 @@ FILE_SYSTEM_HOOKS(statfs, f_flags)
 FILE_SYSTEM_HOOKS(statvfs, f_flag)
 
 FORWARD(long, pathconf, (const char *path, int name),
-        BY_PATH(path, 0, -1, find_file_system(&target) ?: NEXT(pathconf)(target.path, name),
+        BY_PATH(AT_FDCWD, path, 0, -1, find_file_system(&target) ?: NEXT(pathconf)(target.path, name),
                 NEXT(pathconf)(target.path, name)));

@@ -64,10 +64,10 @@ static bool uncover(struct target *target, const char *name)
 #define OURS(name) hook_result(get_inside(&target, name, out, size))
 #define XATTR_HOOKS(get, list, flags)                                                                        \
 	FORWARD(ssize_t, get, (const char *path, const char *name, void *out, size_t size),                  \
-	        BY_PATH(path, flags, -1, OURS(name),                                                         \
+	        BY_PATH(AT_FDCWD, path, flags, -1, OURS(name),                                               \
 	                uncover(&target, name) ? OURS(name) : NEXT(get)(target.path, name, out, size)));     \
 	FORWARD(ssize_t, list, (const char *path, char *out, size_t size),                                   \
-	        BY_PATH(path, flags, -1, OURS(NULL),                                                         \
+	        BY_PATH(AT_FDCWD, path, flags, -1, OURS(NULL),                                               \
 	                uncover(&target, NULL) ? OURS(NULL) : NEXT(list)(target.path, out, size)))
 
 XATTR_HOOKS(getxattr, listxattr, 0);

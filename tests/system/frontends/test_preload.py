@@ -292,6 +292,20 @@ def test_a_dangling_link_shows_as_one(twins):
     twins.assert_same("sh", "-c", shell, "sh", PYTHON, "-c", script)
 
 
+def test_calls_fail_clearly_once_the_daemon_has_ended(twins):
+    variables = twins.run("sh", "-c", "env | grep -e ^MDSFS_ -e ^LD_PRELOAD=").stdout.splitlines()
+    script = """if True:
+        import errno, os
+        for call in (os.stat, os.listdir, os.chdir, os.readlink, open, lambda path: os.execv(path, [path])):
+            try:
+                call("ds/large")
+            except OSError as error:
+                print(errno.errorcode[error.errno])
+    """
+    result = twins.user.run("env", *variables, PYTHON, "-c", script, cwd=twins.served)
+    assert result.stdout.split() == 6 * ["ENOTCONN"]
+
+
 def test_the_library_links_only_libc_and_exports_only_its_names():
     def symbols(library):
         lines = harness.run("nm", "--dynamic", "--defined-only", library).stdout.splitlines()
