@@ -20,13 +20,6 @@ static bool needs_our_search(struct target *target, int folder, const char *path
 	return mounts.any_without_fuse && target->inside;
 }
 
-static void free_entries(struct dirent **list, int count)
-{
-	while (count > 0)
-		free(list[--count]);
-	free(list);
-}
-
 static int scan(int base, const char *path, struct dirent ***result, entry_filter *filter, entry_order *order)
 {
 	int fd = hook_openat(base, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), count = 0;
@@ -51,7 +44,9 @@ static int scan(int base, const char *path, struct dirent ***result, entry_filte
 	}
 	closedir(folder);
 	if (entry) {
-		free_entries(list, count);
+		while (count > 0)
+			free(list[--count]);
+		free(list);
 		return hook_fail(ENOMEM);
 	}
 	if (order && count)
@@ -94,7 +89,8 @@ HOOK64(int, glob, const char *pattern, int flags, int (*complain)(const char *, 
 struct tree {
 	visitor *visit;
 	int flags;
-	int start; /* what `path` is relative to */
+	int dangling; /* the kind that a link to nothing is reported as */
+	int start;    /* with FTW_CHDIR, the working directory between visits */
 	char path[PATH_MAX];
 };
 
@@ -108,51 +104,51 @@ static int report(struct tree *tree, const struct stat *info, int kind, struct F
 {
 	size_t folder = kind == FTW_DP ? PATH_MAX : (size_t)place.base;
 
-	if (tree->flags & FTW_CHDIR &&
-	    (fchdir(tree->start) < 0 || (folder && chdir(strndupa(tree->path, folder)) < 0)))
-		return -1;
-	return tree->visit(tree->path, info, kind, &place);
-}
-
-static int is_child(const struct dirent *entry)
-{
-	return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+	if (!(tree->flags & FTW_CHDIR))
+		return tree->visit(tree->path, info, kind, &place);
+	int result = folder && chdir(strndupa(tree->path, folder)) < 0
+	                 ? -1
+	                 : tree->visit(tree->path, info, kind, &place);
+	return fchdir(tree->start) < 0 ? -1 : result;
 }
 
 /* Recurses no deeper than a path can be long. */
 static int visit_path(struct tree *tree, struct FTW place)
 {
 	size_t length = strlen(tree->path);
-	struct dirent **entries;
 	struct stat info = {0};
 
-	if (hook_fstatat(tree->start, tree->path, &info, tree->flags & FTW_PHYS ? AT_SYMLINK_NOFOLLOW : 0) <
-	    0)
+	if (hook_fstatat(AT_FDCWD, tree->path, &info, AT_SYMLINK_NOFOLLOW) < 0)
 		return report(tree, &info, FTW_NS, place);
+	if (S_ISLNK(info.st_mode) && !(tree->flags & FTW_PHYS) &&
+	    hook_fstatat(AT_FDCWD, tree->path, &info, 0) < 0)
+		return report(tree, &info, tree->dangling, place);
 	if (!S_ISDIR(info.st_mode))
 		return report(tree, &info, S_ISLNK(info.st_mode) ? FTW_SL : FTW_F, place);
 	int result = tree->flags & FTW_DEPTH ? 0 : report(tree, &info, FTW_D, place);
-	int count = result ? -1 : scan(tree->start, tree->path, &entries, is_child, NULL);
-	if (count < 0)
+	DIR *folder = result ? NULL : opendir(tree->path);
+	if (!folder)
 		return result ? result : -1;
-	for (int i = 0; i < count && !result; i++) {
-		if (length + 1 + strlen(entries[i]->d_name) >= PATH_MAX) {
+	for (const struct dirent *entry; !result && (entry = readdir(folder));) {
+		if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+			continue;
+		if (length + 1 + strlen(entry->d_name) >= PATH_MAX) {
 			result = hook_fail(ENAMETOOLONG);
 			break;
 		}
-		stpcpy(stpcpy(tree->path + length, "/"), entries[i]->d_name);
+		stpcpy(stpcpy(tree->path + length, "/"), entry->d_name);
 		result = obey(tree, visit_path(tree, (struct FTW){(int)length + 1, place.level + 1}),
 		              FTW_SKIP_SUBTREE);
 	}
-	free_entries(entries, count);
+	closedir(folder);
 	tree->path[length] = '\0';
 	result = obey(tree, result, FTW_SKIP_SIBLINGS);
 	return !result && tree->flags & FTW_DEPTH ? report(tree, &info, FTW_DP, place) : result;
 }
 
-static int visit_tree(const struct target *root, visitor *visit, int flags)
+static int visit_tree(const struct target *root, visitor *visit, int flags, int dangling)
 {
-	struct tree tree = {.visit = visit, .flags = flags, .start = AT_FDCWD};
+	struct tree tree = {.visit = visit, .flags = flags, .dangling = dangling};
 	size_t length = strlen(root->given);
 
 	if (root->error || length >= PATH_MAX)
@@ -163,10 +159,8 @@ static int visit_tree(const struct target *root, visitor *visit, int flags)
 	if (flags & FTW_CHDIR && (tree.start = hook_openat(AT_FDCWD, ".", O_PATH | O_CLOEXEC)) < 0)
 		return -1;
 	int result = visit_path(&tree, (struct FTW){slash ? (int)(slash - tree.path) + 1 : 0, 0});
-	if (flags & FTW_CHDIR) {
-		result = fchdir(tree.start) < 0 ? -1 : result;
+	if (flags & FTW_CHDIR)
 		hook_close(tree.start);
-	}
 	return obey(&tree, obey(&tree, result, FTW_SKIP_SUBTREE), FTW_SKIP_SIBLINGS);
 }
 
@@ -175,7 +169,7 @@ HOOK64(int, nftw, const char *path, visitor *visit, int descriptors, int flags)
 	struct target root;
 
 	if (needs_our_search(&root, AT_FDCWD, path, flags & FTW_PHYS ? AT_SYMLINK_NOFOLLOW : 0))
-		return visit_tree(&root, visit, flags);
+		return visit_tree(&root, visit, flags, FTW_SLN);
 	if (flags & FTW_CHDIR)
 		cwd_distrust();
 	return NEXT_SINCE("2.3.3", nftw)(root.path, visit, descriptors, flags);
@@ -186,6 +180,6 @@ HOOK64(int, ftw, const char *path, visitor *visit, int descriptors)
 {
 	struct target root;
 
-	return needs_our_search(&root, AT_FDCWD, path, 0) ? visit_tree(&root, visit, 0)
+	return needs_our_search(&root, AT_FDCWD, path, 0) ? visit_tree(&root, visit, 0, FTW_NS)
 	                                                  : NEXT(ftw)(root.path, visit, descriptors);
 }

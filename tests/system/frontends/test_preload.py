@@ -292,6 +292,19 @@ def test_a_dangling_link_shows_as_one(twins):
     twins.assert_same("sh", "-c", shell, "sh", PYTHON, "-c", script)
 
 
+def test_ftw_and_nftw_report_a_dangling_link(twins):
+    (twins.source / "deep/lost").symlink_to("nowhere")
+    script = """if True:
+        from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_void_p
+        seen = []
+        visitor = CFUNCTYPE(c_int, c_char_p, c_void_p, c_int)
+        visit = visitor(lambda path, _, kind: seen.append((path, kind)) or 0)
+        for walk in (CDLL(None).ftw, CDLL(None).nftw):
+            print(walk(b"ds/deep", visit, 16, 0), sorted(seen))
+    """
+    twins.assert_same(PYTHON, "-c", script)
+
+
 def test_calls_fail_clearly_once_the_daemon_has_ended(twins):
     variables = twins.run("sh", "-c", "env | grep -e ^MDSFS_ -e ^LD_PRELOAD=").stdout.splitlines()
     script = """if True:
