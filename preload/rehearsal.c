@@ -35,15 +35,11 @@ bool rehearsal_is_on(void)
 	return open_instead;
 }
 
-OWN_FRAME static int ask_opener(const struct view *view, uint32_t node, int flags)
+OWN_FRAME int rehearsal_open(const struct view *view, uint32_t node, int flags)
 {
 	char path[PATH_MAX];
-	int fd = view_path(view, node, path) < 0 ? REHEARSAL_CARRY_ON : open_instead(path, flags);
 
-	return fd < 0 ? fd : descriptor_note_foreign(fd);
-}
-
-int rehearsal_open(const struct view *view, uint32_t node, int flags)
-{
-	return open_instead ? ask_opener(view, node, flags) : REHEARSAL_CARRY_ON;
+	if (!open_instead || view_path(view, node, path) < 0)
+		return REHEARSAL_CARRY_ON;
+	return descriptor_note_foreign(open_instead(path, flags));
 }

@@ -22,19 +22,13 @@ static ssize_t file_read(FILE *file, void *out, ssize_t size)
 	                                       : hook_read(file->_fileno, out, (size_t)size);
 }
 
-/* Returns how much it wrote, and marks the stream if that isn't all. libc's goes first, unless it can't get
- * at the bytes; it fails with EBADF on a stand-in. */
+/* Returns how much it wrote, and marks the stream if that isn't all. */
 static ssize_t file_write(FILE *file, const void *data, ssize_t size)
 {
-	int earlier_error = file->_flags & _IO_ERR_SEEN;
 	ssize_t done = 0;
 
-	if (!region_overlaps(data, (size_t)size)) {
-		done = libc_write(file, data, size);
-		if (done || !size || errno != EBADF)
-			return done;
-		file->_flags = (file->_flags & ~_IO_ERR_SEEN) | earlier_error;
-	}
+	if (file->_flags2 & NOT_CANCELLABLE && !region_overlaps(data, (size_t)size))
+		return libc_write(file, data, size);
 	while (done < size) {
 		ssize_t length = hook_write(file->_fileno, (const char *)data + done, (size_t)(size - done));
 
