@@ -40,7 +40,9 @@ void target_locate(struct target *target, int folder, const char *path, int flag
 #define target_find_entry(target, folder, path, flags, creates)                                              \
 	target_locate(target, folder, path, flags, true, creates)
 #define target_find_for_open(target, folder, path, flags)                                                    \
-	target_find_entry(target, folder, path, (flags) & (O_NOFOLLOW | O_EXCL) ? AT_SYMLINK_NOFOLLOW : 0,   \
+	target_find_entry(target, folder, path,                                                              \
+	                  (flags)&O_NOFOLLOW || ((flags)&O_CREAT && (flags)&O_EXCL) ? AT_SYMLINK_NOFOLLOW    \
+	                                                                            : 0,                     \
 	                  (flags)&O_CREAT)
 #define target_of_descriptor(target, fd) target_find(target, (fd) < 0 ? -1 : (fd), "", AT_EMPTY_PATH)
 /* Makes an inside target one from target_find_entry, as things are now. */

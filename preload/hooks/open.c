@@ -88,7 +88,7 @@ HOOK64(FILE *, fopen, const char *path, const char *mode)
 	struct target target;
 
 	sample_note_opener(CALLER);
-	target_find_for_open(&target, AT_FDCWD, path, mode[0] == 'r' ? 0 : O_CREAT);
+	target_find_for_open(&target, AT_FDCWD, path, stream_flags(mode));
 	return TARGET_ROUTE(&target, NULL, open_stream(&target, mode),
 	                    note_foreign_stream(NEXT(fopen)(target.path, mode)));
 }
@@ -100,7 +100,7 @@ HOOK64(FILE *, freopen, const char *path, const char *mode, FILE *stream)
 
 	sample_note_opener(NULL); /* libc opens the descriptor again, so it must be real */
 	if (path)
-		target_find_for_open(&target, AT_FDCWD, path, mode[0] == 'r' ? 0 : O_CREAT);
+		target_find_for_open(&target, AT_FDCWD, path, stream_flags(mode));
 	else
 		target_of_descriptor(&target, stream_descriptor(stream));
 	target_settle(&target);

@@ -305,6 +305,17 @@ def test_ftw_and_nftw_report_a_dangling_link(twins):
     twins.assert_same(PYTHON, "-c", script)
 
 
+@pytest.mark.parametrize("twins", ["fuse", "none"], indirect=True)
+def test_an_exclusive_fopen_creates_nothing_behind_a_link(twins):
+    script = """if True:
+        import ctypes, os
+        os.symlink("absent", "ds/lost")
+        print(ctypes.CDLL(None, use_errno=True).fopen(b"ds/lost", b"wx"), ctypes.get_errno())
+        print(os.path.exists("ds/absent"), os.read(os.open("to-file", os.O_RDONLY | os.O_EXCL), 9))
+    """
+    twins.assert_same(PYTHON, "-c", script)
+
+
 def test_calls_fail_clearly_once_the_daemon_has_ended(twins):
     variables = twins.run("sh", "-c", "env | grep -e ^MDSFS_ -e ^LD_PRELOAD=").stdout.splitlines()
     script = """if True:
