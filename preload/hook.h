@@ -98,6 +98,7 @@ static inline int hook_fail(int cause)
 }
 
 #define hook_fail_pointer(cause) (hook_fail(cause), NULL)
+#define hook_fail_mapping(cause) (hook_fail(cause), MAP_FAILED)
 
 /* From our convention, a result or -errno, to libc's. */
 static inline int hook_result(int status)

@@ -407,10 +407,8 @@ void *mapping_remap(void *address, size_t length, size_t new_length, int flags, 
 	/* The kernel moves only what is one mapping to it. */
 	if (region_overlaps(address, max_u64(length, 1))) {
 		if (!region || region->end != (char *)address + whole_pages(length) ||
-		    flags & ~(MREMAP_MAYMOVE | MREMAP_FIXED)) {
-			errno = EFAULT;
-			return MAP_FAILED;
-		}
+		    flags & ~(MREMAP_MAYMOVE | MREMAP_FIXED))
+			return hook_fail_mapping(EFAULT);
 		if (!empty(region))
 			return MAP_FAILED;
 		moved = *region;

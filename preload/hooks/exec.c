@@ -32,17 +32,15 @@ static int start(const struct launch *launch, const char *path, char *const *arg
 /* Does what the kernel would with "#!interpreter option". That has the library too, and finds the script. */
 static int start_script(const struct launch *launch, char *line, const char *path, char *const *arguments)
 {
-	char *end = strchrnul(line, '\n'), *interpreter = line + strspn(line, " \t");
+	char *end = strchrnul(line, '\n'), *option;
 	size_t count = 0, first = 0;
 
 	while (end > line && (end[-1] == ' ' || end[-1] == '\t'))
 		end--;
 	*end = '\0';
-	if (interpreter >= end)
+	char *interpreter = strtok_r(line, " \t", &option);
+	if (!interpreter)
 		return hook_fail(ENOEXEC);
-	char *option = interpreter + strcspn(interpreter, " \t");
-	if (*option)
-		*option++ = '\0';
 	option += strspn(option, " \t");
 	while (arguments && arguments[count])
 		count++;

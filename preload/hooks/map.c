@@ -25,10 +25,8 @@ HOOK64(void *, mmap, void *address, size_t length, int protection, int flags, in
 	        : NULL;
 	if (!view)
 		return start;
-	if (flags & MAP_SHARED && protection & PROT_WRITE && !descriptor_may_write(fd)) {
-		errno = EACCES;
-		return MAP_FAILED;
-	}
+	if (flags & MAP_SHARED && protection & PROT_WRITE && !descriptor_may_write(fd))
+		return hook_fail_mapping(EACCES);
 	errno = errno_before;
 	hook_catch_faults(protection);
 	return mapping_map(view, node, address, length, protection, flags, fd, offset);
