@@ -81,6 +81,13 @@ void descriptor_forget_range(unsigned first, unsigned last)
 		descriptor_forget((int)fd);
 }
 
+void descriptor_note_fork(void)
+{
+	for (unsigned fd = 0; fd < table_used; fd++)
+		if (table[fd] > FOREIGN)
+			table[fd] |= RECOGNISED;
+}
+
 const struct view *descriptor_peek(int fd, uint32_t *node)
 {
 	return entry_view(get(fd), node);
@@ -89,6 +96,13 @@ const struct view *descriptor_peek(int fd, uint32_t *node)
 bool descriptor_may_write(int fd)
 {
 	return get(fd) & WRITES;
+}
+
+int descriptor_amend_flags(int fd, int flags)
+{
+	return !descriptor_may_write(fd)
+	           ? flags
+	           : (flags & ~DESCRIPTOR_WRITE_ONLY) | (flags & DESCRIPTOR_WRITE_ONLY ? O_WRONLY : O_RDWR);
 }
 
 bool descriptor_may_be_inherited(int fd)
@@ -252,7 +266,7 @@ OWN_FRAME static uint64_t recognise(int fd, const struct stat *real)
 	/* It may have got a copy while we didn't know of it. */
 	struct view *view = (struct view *)entry_view(entry, &(uint32_t){0});
 	if (view)
-		view->copies_followed = 0;
+		view->copies_followed = view->copies_claimed = 0;
 	return entry;
 }
 

@@ -11,7 +11,8 @@
 #include "preload/mount.h"
 
 #define DESCRIPTOR_WRITES "w"
-#define DESCRIPTOR_CARRIED_FLAGS (O_APPEND | O_NONBLOCK | O_SYNC | O_NOATIME)
+#define DESCRIPTOR_CARRIED_FLAGS (O_APPEND | O_NONBLOCK | O_SYNC | O_NOATIME | O_PATH)
+#define DESCRIPTOR_WRITE_ONLY O_DIRECTORY /* as the kernel keeps that for a file's stand-in */
 
 /* Each of these takes a failed call's -1, and returns `fd`. */
 int descriptor_note(int fd, const struct view *view, uint32_t node);
@@ -21,6 +22,8 @@ int descriptor_note_foreign(int fd);
 int descriptor_note_copy(int fd, int original);
 int descriptor_forget(int fd);
 void descriptor_forget_range(unsigned first, unsigned last);
+/* In the child, all are inherited. */
+void descriptor_note_fork(void);
 
 /* Sets `node` and returns its view, or returns NULL for a foreign descriptor. `real` is what the kernel's
  * fstat says of it, or NULL if the caller hasn't asked. */
@@ -34,12 +37,15 @@ const struct view *descriptor_find_folder(int fd, uint32_t *node);
 
 /* Whether it stands for a file that is open for writing. */
 bool descriptor_is_uncopied(int fd);
+#define descriptor_is_write_only(fd) (descriptor_may_write(fd) && fcntl(fd, F_GETFL) & DESCRIPTOR_WRITE_ONLY)
 
 /* These go by the table alone, with no system call. */
 const struct view *descriptor_peek(int fd, uint32_t *node);
 /* As descriptor_is_uncopied. */
 bool descriptor_may_write(int fd);
-/* Whether it had to be recognised, and so may be another process's open file too. */
+/* What the kernel's F_GETFL would be for the file itself. */
+int descriptor_amend_flags(int fd, int flags);
+/* Whether it had to be recognised or came by a fork, and so may be another process's open file too. */
 bool descriptor_may_be_inherited(int fd);
 /* The next of a mount's descriptors after this one, or -1. */
 int descriptor_next(int fd, const struct view *view, uint32_t *node);

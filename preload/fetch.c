@@ -30,14 +30,17 @@ OWN_FRAME static int open_stand_in(const struct view *view, uint32_t node, int f
 	object_memfd_name(view->client.shared->supervisor, node,
 	                  stpcpy(mempcpy(path, home, strnlen(home, PATH_MAX)), "/"));
 	/* Only ever a folder. O_DIRECTORY would show in F_GETFL. */
-	stpcpy(path + strlen(path), flags & O_RDWR ? DESCRIPTOR_WRITES "/" : "/");
-	while ((fd = kernel_open(AT_FDCWD, path, flags & (O_CLOEXEC | DESCRIPTOR_CARRIED_FLAGS), 0)) < 0) {
+	stpcpy(path + strlen(path), flags & O_ACCMODE ? DESCRIPTOR_WRITES "/" : "/");
+	flags =
+	    (flags & (O_CLOEXEC | DESCRIPTOR_CARRIED_FLAGS)) | (flags & O_WRONLY ? DESCRIPTOR_WRITE_ONLY : 0);
+	while ((fd = kernel_open(AT_FDCWD, path, flags, 0)) < 0) {
 		if (errno != ENOENT || (syscall(SYS_mkdirat, AT_FDCWD, path, 0700) < 0 && errno != EEXIST))
 			return -errno;
 	}
 	if (!lasting)
 		syscall(SYS_unlinkat, AT_FDCWD, path, AT_REMOVEDIR);
-	if (size <= INT32_MAX || (kernel_seek(fd, size, SEEK_SET) >= 0 && kernel_seek(fd, 0, SEEK_SET) == 0))
+	if (size <= INT32_MAX || flags & O_PATH ||
+	    (kernel_seek(fd, size, SEEK_SET) >= 0 && kernel_seek(fd, 0, SEEK_SET) == 0))
 		return fd;
 	kernel_close(fd);
 	return -EFBIG;
@@ -54,7 +57,7 @@ int fetch_stand_in(const struct view *view, uint32_t node, int flags)
 		fd = open_stand_in(view, node, flags, view->client.shared->cache_path, false);
 	return fd == -ENOENT ? -ENOTCONN
 	       : fd < 0      ? fd
-	                     : descriptor_note_stand_in(fd, view, node, flags & O_RDWR);
+	                     : descriptor_note_stand_in(fd, view, node, flags & O_ACCMODE);
 }
 
 /* A sealed memfd may come open for writing, and open gives the lowest free number. Takes `received` over. */
@@ -81,7 +84,7 @@ static int open_part(const struct view *view, uint32_t node, int flags)
 
 	if (!cached_find_small(&part, view, node))
 		return -1;
-	if (!(flags & (O_DIRECT | O_PATH)) && !rehearsal_is_on() && sample_may_hold(part.range.length)) {
+	if (!(flags & O_DIRECT) && !rehearsal_is_on() && sample_may_hold(part.range.length)) {
 		int folder, fd = cached_open_by_folder(&part, &folder);
 
 		if (fd >= 0 &&
@@ -118,6 +121,8 @@ int fetch_open(const struct view *view, uint32_t node, int flags)
 	/* The kernel streams better than we can. */
 	if (fuse && (flags & O_PATH || view_node(view, node)->size > CACHE_WHOLE_MAX))
 		return open_by_fuse(view, node, flags);
+	if (flags & O_PATH)
+		return fetch_stand_in(view, node, flags);
 	int fd = open_cached(view, node, flags);
 	if (fd < 0 && (fd = request_descriptor(view, CONTROL_OPEN, (struct extent){.node = node})) >= 0)
 		fd = ready_for_caller(fd, view, node, flags);

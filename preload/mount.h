@@ -36,9 +36,9 @@ struct view {
 	struct stat socket; /* tells this daemon from a later one at the same place */
 	struct connections connections;
 	_Atomic uint64_t cache_folder; /* kept open, as a connection is; or 0 */
-	/* See write/swap.h: the count of copies, mapped, and how far that is followed. */
+	/* See write/swap.h: the count of copies, mapped, and how far that is followed and claimed. */
 	const _Atomic uint64_t *_Atomic copies;
-	_Atomic uint64_t copies_followed;
+	_Atomic uint64_t copies_followed, copies_claimed;
 };
 
 /* Fixed before main starts. */

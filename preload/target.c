@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <time.h>
 
+#include "overlay/sharing.h"
 #include "preload/cwd.h"
 #include "preload/descriptor.h"
 #include "preload/skeleton.h"
@@ -201,7 +202,7 @@ static bool walk_inside(struct way *walk, int status)
 
 /* Finds the entry for the path in the buffer. The kernel's path for the folder that a walk starts from is out
  * of date if that has been renamed. 0 or -errno. */
-static int find_entry(struct target *target, int start)
+static int find_entry(struct target *target, int start, const char *rest)
 {
 	struct overlay_entry *entry = &target->entry;
 	const struct mount *mount = target->view->mount;
@@ -214,6 +215,14 @@ static int find_entry(struct target *target, int start)
 		overlay_stat(entry, &found);
 	if (found.st_ino != inode && (status = overlay_locate(entry, inode)) == 0)
 		skeleton_move(mount, start, overlay_relative(entry));
+	/* Nothing records what a removed folder's parent was. */
+	struct name name = take_name(&rest);
+	while (name.here && *rest)
+		name = take_name(&rest);
+	if (inode && status == -ENOENT && name.up) {
+		overlay_refuse(view_changes(target->view), CHANGES_NO_PARENT, name.text);
+		status = -ESTALE;
+	}
 	target->changed = true;
 	target->node = entry->node;
 	return status;
@@ -230,7 +239,8 @@ static bool walk_mount(struct way *walk, const struct view *view)
 	if (view && !view_changes(view)->present)
 		target->node =
 		    index_find(&view->client.index, INDEX_ROOT, target->buffer + view->mount->point.length);
-	return !view || walk_inside(walk, view_changes(view)->present ? find_entry(target, start) : 0);
+	return !view ||
+	       walk_inside(walk, view_changes(view)->present ? find_entry(target, start, walk->rest) : 0);
 }
 
 static enum walk_end walk_on(struct way *walk, bool follow_links)

@@ -51,12 +51,15 @@ static void count_handle(struct waiting *waiting, struct overlay overlay, uint64
                          bool replayed)
 {
 	struct writable *writable = waiting->front->writable;
+	unsigned count = writable_count(writable, overlay, inode,
+	                                !replayed || !writable_count(writable, overlay, inode, 0));
+	/* Only a FLUSH says whose locks a close drops, but it would cost each sample a round trip. */
+	bool is_sample = count == 1 && overlay.index->nodes[node_of(inode)].size <= CACHE_WHOLE_MAX;
 
-	writable_count(writable, overlay, inode, !replayed || !writable_count(writable, overlay, inode, 0));
 	waiting->node = node_of(inode);
 	waiting->handle = (struct fuse_file_info){.fh = new_handle(writable, flags, 0),
 	                                          .keep_cache = writable_is_uncopied(writable, inode, false),
-	                                          .noflush = !(flags & O_ACCMODE)};
+	                                          .noflush = !(flags & O_ACCMODE) && is_sample};
 }
 
 static void open_by_engine(struct waiting *waiting, off_t offset UNUSED)

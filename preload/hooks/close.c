@@ -6,7 +6,7 @@
 #include "preload/write/sharing.h"
 
 /* Entries go before the descriptor does, since another thread may be given its number at once. */
-FORWARD(int, close, (int fd), NEXT_OR_KERNEL(int, close, descriptor_forget(fd)));
+FORWARD(int, close, (int fd), NEXT_OR_KERNEL(int, close, descriptor_forget(sharing_before_closing(fd))));
 
 HOOK(int, close_range, unsigned first, unsigned last, int flags)
 {
@@ -22,9 +22,11 @@ HOOK(void, closefrom, int first)
 
 FORWARD(int, dup, (int fd), descriptor_note_copy(NEXT(dup)(sample_make_real(fd)), fd));
 /* These forget rather than copy: a vfork's child calls them, and has its parent's table. */
-FORWARD(int, dup2, (int fd, int copy), descriptor_forget(NEXT(dup2)(sample_make_real(fd), copy)));
+FORWARD(int, dup2, (int fd, int copy),
+        descriptor_forget(NEXT(dup2)(sample_make_real(fd), fd == copy ? fd : sharing_before_closing(copy))));
 FORWARD(int, dup3, (int fd, int copy, int flags),
-        descriptor_forget(NEXT(dup3)(sample_make_real(fd), copy, flags)));
+        descriptor_forget(NEXT(dup3)(sample_make_real(fd), fd == copy ? fd : sharing_before_closing(copy),
+                                     flags)));
 
 /* As sharing_lock, for any of fcntl's commands. */
 static int lock_range(int fd, int command, struct flock *range)
@@ -53,7 +55,7 @@ HOOK64(int, fcntl, int fd, int command, ...)
 	result = NEXT_OR_KERNEL(int, fcntl, fd, command, argument);
 	if (command == F_GETFL && result >= 0 && (result & O_ACCMODE) == O_RDONLY &&
 	    descriptor_is_uncopied(fd))
-		return result | O_RDWR;
+		return descriptor_amend_flags(fd, result);
 	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? descriptor_note_copy(result, fd) : result;
 }
 

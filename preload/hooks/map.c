@@ -25,7 +25,8 @@ HOOK64(void *, mmap, void *address, size_t length, int protection, int flags, in
 	        : NULL;
 	if (!view)
 		return start;
-	if (flags & MAP_SHARED && protection & PROT_WRITE && !descriptor_may_write(fd))
+	if ((flags & MAP_SHARED && protection & PROT_WRITE && !descriptor_may_write(fd)) ||
+	    descriptor_is_write_only(fd))
 		return hook_fail_mapping(EACCES);
 	errno = errno_before;
 	hook_catch_faults(protection);

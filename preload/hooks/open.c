@@ -3,6 +3,7 @@
 
 #include "preload/hooks/hooks.h"
 #include "preload/write/change.h"
+#include "preload/write/sharing.h"
 #include "preload/write/swap.h"
 
 #define TAKES_MODE(flags) ((flags)&O_CREAT || ((flags)&O_TMPFILE) == O_TMPFILE)
@@ -104,7 +105,7 @@ HOOK64(FILE *, freopen, const char *path, const char *mode, FILE *stream)
 	else
 		target_of_descriptor(&target, stream_descriptor(stream));
 	target_settle(&target);
-	descriptor_forget(stream_descriptor(stream));
+	descriptor_forget(sharing_before_closing(stream_descriptor(stream)));
 	if (!target.inside)
 		return note_foreign_stream(NEXT(freopen)(path ? target.path : NULL, mode, stream));
 	int flags = stream_flags(mode), fd = open_for_stream(&target, flags);
@@ -144,6 +145,6 @@ HOOK(FILE *, fdopen, int fd, const char *mode)
 
 HOOK(int, fclose, FILE *stream)
 {
-	descriptor_forget(stream_descriptor(stream));
+	descriptor_forget(sharing_before_closing(stream_descriptor(stream)));
 	return NEXT(fclose)(stream);
 }

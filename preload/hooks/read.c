@@ -59,6 +59,8 @@ static ssize_t read_stand_in(int fd, const struct iovec *parts, int count, off_t
 	/* The file may have been copied: by another process, or by another thread since the call. */
 	if (!view || (swap_before_use(fd) && !descriptor_peek(fd, &node)))
 		return syscall(SYS_preadv2, fd, parts, count, offset, 0L, 0);
+	if (descriptor_is_write_only(fd))
+		return hook_fail(EBADF);
 	length = offset == AT_POSITION ? read_at_position(fd, view, node, parts, count)
 	                               : read_at(view, node, parts, count, (uint64_t)offset);
 	errno = length < 0 ? (int)-length : errno_before;
@@ -127,8 +129,7 @@ HOOK64(off_t, lseek, int fd, off_t offset, int whence)
 	bool needs_size = whence == SEEK_END || whence == SEEK_DATA || whence == SEEK_HOLE;
 	uint32_t node;
 
-	if (needs_size)
-		swap_before_use(fd);
+	swap_before_use(fd);
 	if (sample_seek(fd, offset, whence, &offset))
 		return offset;
 	const struct view *view =

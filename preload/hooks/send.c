@@ -123,6 +123,8 @@ static ssize_t copy_stand_in(int in, off_t *in_offset, int out, off_t *out_offse
 {
 	uint32_t node;
 	const struct view *view = descriptor_find_stand_in(in, &node);
+	if (view && descriptor_is_write_only(in))
+		return hook_fail(EBADF);
 	char *bounce = !view || (in_offset && *in_offset < 0) ? MAP_FAILED : NEW_BOUNCE();
 
 	if (bounce == MAP_FAILED)

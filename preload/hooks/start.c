@@ -8,7 +8,7 @@
 
 void hook_before_child(void)
 {
-	swap_before_child();
+	swap_claim_all();
 	sample_before_child();
 }
 

@@ -70,7 +70,7 @@ static int open_buffer(const struct target *target, int status, int flags, mode_
 static int open_uncopied(struct target *target, int flags)
 {
 	if (!mount_has_fuse(target->view->mount))
-		return fetch_stand_in(target->view, target->node, (flags & ~O_ACCMODE) | O_RDWR);
+		return fetch_stand_in(target->view, target->node, flags);
 	int fd = open_buffer(target, target_name(target), flags | CHANGES_OPEN_WATCHED, 0);
 	if (fd >= 0)
 		fcntl(fd, F_SETFL, flags);
@@ -89,7 +89,7 @@ static int open_own(const struct view *view, struct overlay_entry *entry, int fl
 	}
 	/* First, because that closes descriptors of the copy, and so drops this process's locks on it. */
 	if (entry->own && entry->covered != INDEX_NONE)
-		swap_catch_up(view, true);
+		swap_catch_up(view, SWAP_SURELY);
 	return status < 0 ? status : overlay_open(entry, flags, mode);
 }
 

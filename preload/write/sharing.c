@@ -9,6 +9,10 @@
 
 #define POLL_MS 4
 
+/* Whether this process may have an fcntl lock on a file with no copy: on any, and by a hash of the node. */
+static atomic_bool has_ranges, ranges[4096];
+#define MAY_HAVE_RANGES(node) ranges[(node) % ARRAY_SIZE(ranges)]
+
 /* Each job has its own stand-in for a folder, or its own FUSE, so their locks meet as pins. */
 OWN_FRAME static int lock_folder(struct overlay_lock *lock)
 {
@@ -43,10 +47,11 @@ static int lock_file(const struct view *view, uint32_t node, struct overlay_lock
 		                                 : 0;
 	if ((status = overlay_explain_lock(overlay, node, lock, status)) < 0)
 		return status;
-	swap_catch_up(view, true);
+	swap_catch_up(view, SWAP_SURELY | swap_claims(lock->fd));
 	OVERLAY_GUARD(overlay.state, overlay_has_lock_file(overlay.state) ? F_WRLCK : F_UNLCK);
-	if (swap_is_due(view, true) && hook_owns_memory())
-		swap_follow_all(view);
+	swap_follow_all(view, SWAP_SURELY | swap_claims(lock->fd));
+	if (lock->command == F_SETLK)
+		has_ranges = MAY_HAVE_RANGES(node) = true;
 	return descriptor_peek(lock->fd, &node)
 	           ? overlay_lock_source(overlay.state, overlay_subject(overlay, node), lock, &guard)
 	           : SHARING_NOT_OURS;
@@ -59,6 +64,8 @@ int sharing_lock(struct overlay_lock *lock, bool waits)
 	struct stat real;
 	uint32_t node;
 
+	if (lock->command == F_SETLK)
+		swap_claim_all();
 	while (mounts.count && !rehearsal_is_on() && (unsigned)range->l_whence <= SEEK_END) {
 		const struct view *view = descriptor_find(lock->fd, NULL, &node);
 		int status = SHARING_NOT_OURS;
@@ -79,6 +86,23 @@ int sharing_lock(struct overlay_lock *lock, bool waits)
 			return -errno;
 	}
 	return SHARING_NOT_OURS;
+}
+
+int sharing_before_closing(int fd)
+{
+	KEEP_ERRNO;
+	uint32_t node;
+	const struct view *view = has_ranges ? descriptor_peek(fd, &node) : NULL;
+
+	if (!view || !MAY_HAVE_RANGES(node) || !hook_owns_memory())
+		return fd;
+	/* The pin of a lock that is a parent's must stay. So does that of an open file's, given a length. */
+	swap_each_descriptor (other, view, node)
+		if (overlay_has_locks(other) || !proc_lists_locks())
+			overlay_lock_source(
+			    view_changes(view), overlay_subject(view_overlay(view), node),
+			    &(struct overlay_lock){other, F_SETLK, {F_UNLCK, .l_len = INT64_MAX}}, NULL);
+	return fd;
 }
 
 /* FUSE's pages of a changed file wouldn't show what is written through a mapping outside, or the reverse. */
@@ -105,7 +129,7 @@ int sharing_before_mapping(int fd, int protection, int flags)
 		return 0;
 	if (view) {
 		mapping_pin(view, node, fd, protection, flags);
-		swap_catch_up(view, true);
+		swap_catch_up(view, SWAP_SURELY | swap_claims(fd));
 	}
 	mount_for_each (mount) {
 		if (!(flags & MAP_SHARED) || !mount->view || !(view = mount_view(mount)) ||

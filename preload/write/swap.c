@@ -11,13 +11,13 @@
 #include "preload/request.h"
 
 #define MAX_IDENTITIES 64
-
-#define each_descriptor(fd, view, node) for (int fd = -1; ((fd) = next_descriptor(fd, view, node)) >= 0;)
+#define CLAIMED 62 /* as an open file's F_SETSIG */
 
 struct swap {
 	const struct view *view;
 	uint32_t node;
 	const char *copy; /* NULL: each descriptor gets a new open file of what it has */
+	int how;
 };
 
 /* Of the latest files that were swapped for writing. Only added to, under the guard. */
@@ -41,6 +41,7 @@ __attribute__((constructor)) static void start_marking(void)
 {
 	change_mark();
 	pthread_atfork(change_mark, NULL, change_mark);
+	pthread_atfork(NULL, NULL, descriptor_note_fork);
 }
 
 void swap_keep_identity(dev_t *device, ino_t *inode)
@@ -80,7 +81,7 @@ static void recognise_all(void)
 	proc_each_name(AT_FDCWD, "/proc/self/fd", recognise, NULL);
 }
 
-static int next_descriptor(int fd, const struct view *view, uint32_t node)
+int swap_next_descriptor(int fd, const struct view *view, uint32_t node)
 {
 	for (uint32_t found; (fd = descriptor_next(fd, view, &found)) >= 0;)
 		if (found == node && fcntl(fd, F_GETFD) >= 0)
@@ -108,19 +109,20 @@ static void replace(int fd, int fresh, bool foreign)
 /* With its duplicates. */
 static int swap_descriptor(const struct swap *swap, int fd)
 {
-	int flags = (fcntl(fd, F_GETFL) & DESCRIPTOR_CARRIED_FLAGS) | O_CLOEXEC;
-	int fresh = !swap->copy ? proc_reopen(fd, flags)
-	                        : kernel_open(AT_FDCWD, swap->copy,
-	                                      flags | (descriptor_may_write(fd) ? O_RDWR : 0), 0);
+	int flags = (fcntl(fd, F_GETFL) & (DESCRIPTOR_CARRIED_FLAGS | DESCRIPTOR_WRITE_ONLY)) | O_CLOEXEC;
+	int fresh = swap->copy ? kernel_open(AT_FDCWD, swap->copy, descriptor_amend_flags(fd, flags), 0)
+	                       : proc_reopen(fd, flags);
 
 	if (fresh < 0)
 		return -errno;
 	if (swap->copy && descriptor_may_write(fd))
 		note_identity(swap, fresh);
 	kernel_seek(fresh, kernel_seek(fd, 0, SEEK_CUR), SEEK_SET);
-	each_descriptor (other, swap->view, swap->node)
+	swap_each_descriptor (other, swap->view, swap->node)
 		if (other != fd && share_open_file(fd, other))
 			replace(other, fresh, swap->copy);
+	if (swap->copy)
+		fcntl(fd, F_SETSIG, CLAIMED);
 	replace(fd, fresh, swap->copy);
 	return kernel_close(fresh);
 }
@@ -135,13 +137,16 @@ static int swap_descriptors(const struct swap *swap)
 	struct overlay_locks locks = {0};
 	int status = 0;
 
-	each_descriptor (fd, swap->view, swap->node)
+	swap_each_descriptor (fd, swap->view, swap->node)
 		if (status == 0 && (swap->copy || descriptor_may_write(fd)))
 			status = overlay_save_locks(&locks, fd);
-	each_descriptor (fd, swap->view, swap->node) {
-		if (status == 0 && !swap->copy && descriptor_may_write(fd))
+	swap_each_descriptor (fd, swap->view, swap->node) {
+		bool due = descriptor_may_write(fd) ||
+		           (swap->copy && (locks.count || !(swap_claims(fd) & ~swap->how)));
+
+		if (status == 0 && due && !swap->copy)
 			overlay_pin(state, subject, fd, OVERLAY_PIN_PAGES, 0);
-		if (status == 0 && (swap->copy || descriptor_may_write(fd)))
+		if (status == 0 && due)
 			status = swap_descriptor(swap, fd);
 	}
 	/* Last, since closing any descriptor of a file drops the process's locks on it. */
@@ -195,16 +200,17 @@ static int swap_mappings(const struct swap *swap)
 }
 
 /* With the guard held. -ENOENT if there is no copy, and -EBUSY if its maker can't have seen our locks. */
-OWN_FRAME static int follow(const struct view *view, uint32_t node, const char *our_copy)
+OWN_FRAME static int follow(const struct view *view, uint32_t node, const char *our_copy, int how)
 {
 	struct overlay_entry entry;
 	char path[PATH_MAX];
-	struct swap swap = {view, node, our_copy ? our_copy : path};
+	struct swap swap = {view, node, our_copy ? our_copy : path, how};
 	int status = our_copy ? 0 : overlay_find_copy(&entry, view_overlay(view), path, node);
 
-	each_descriptor (fd, view, node) {
-		if (status == -ESTALE) {
-			int unreadable = proc_reopen(fd, O_PATH | O_CLOEXEC);
+	swap_each_descriptor (fd, view, node) {
+		if (status == -ESTALE || fcntl(fd, F_GETSIG) == CLAIMED) {
+			int unreadable = kernel_open(AT_FDCWD, status < 0 ? PROC_LINK(fd) : swap.copy,
+			                             O_PATH | O_CLOEXEC, 0);
 
 			replace(fd, unreadable, true);
 			kernel_close(unreadable);
@@ -236,57 +242,56 @@ static uint64_t count_copies(struct view *view)
 	return *counter;
 }
 
-bool swap_is_due(const struct view *view, bool surely)
+static bool is_due(const struct view *view, int how)
 {
 	const struct changes_state *state = view_changes(view);
+	uint64_t done = how & SWAP_CLAIMS ? view->copies_claimed : view->copies_followed;
 
 	return state->present &&
-	       (count_copies((struct view *)view) != view->copies_followed || (surely && state->polled));
+	       (count_copies((struct view *)view) != done ||
+	        (how & SWAP_SURELY && state->polled && descriptor_next(-1, view, &(uint32_t){0}) >= 0)) &&
+	       hook_owns_memory() && !rehearsal_is_on();
 }
 
-bool swap_follow_all(const struct view *view)
+bool swap_follow_all(const struct view *view, int how)
 {
 	KEEP_ERRNO;
-	uint64_t count = count_copies((struct view *)view);
 	bool any = false;
 	uint32_t node;
 
+	if (!is_due(view, how))
+		return false;
+	uint64_t count = count_copies((struct view *)view);
 	for (int fd = -1; (fd = descriptor_next(fd, view, &node)) >= 0;) {
-		int status = view_is_folder(view, node) ? -ENOENT : follow(view, node, NULL);
+		int status = view_is_folder(view, node) ? -ENOENT : follow(view, node, NULL, how);
 
-		any |= status == 0;
+		any |= status == 0 || !descriptor_peek(fd, &node);
 		count = status == 0 || status == -ENOENT || status == -ESTALE ? count : 0;
 	}
 	((struct view *)view)->copies_followed = count;
+	if (how & SWAP_CLAIMS)
+		((struct view *)view)->copies_claimed = count;
 	return any;
 }
 
-static bool recognise_and_follow(const struct view *view)
+bool swap_catch_up(const struct view *view, int how)
 {
 	KEEP_ERRNO;
 
-	if (!hook_owns_memory() || rehearsal_is_on())
+	if (!is_due(view, how))
 		return false;
 	recognise_all();
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
-	return swap_follow_all(view);
+	return swap_follow_all(view, how);
 }
 
-bool swap_catch_up(const struct view *view, bool surely)
-{
-	KEEP_ERRNO;
-
-	return swap_is_due(view, surely) && descriptor_next(-1, view, &(uint32_t){0}) >= 0 &&
-	       recognise_and_follow(view);
-}
-
-void swap_before_child(void)
+void swap_claim_all(void)
 {
 	mount_for_each (mount) {
 		const struct view *view = mount->view ? mount_view(mount) : NULL;
 
-		if (view && swap_is_due(view, false))
-			recognise_and_follow(view);
+		if (view)
+			swap_catch_up(view, SWAP_CLAIMS);
 	}
 }
 
@@ -320,9 +325,11 @@ static int install(const struct view *view, struct overlay_entry *entry, uint64_
 	if (follows)
 		recognise_all();
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
-	int status = follows ? swap_descriptors(&(struct swap){view, node, NULL}) : 0;
+	int status = follows ? swap_descriptors(&(struct swap){view, node, NULL, 0}) : 0;
 	if (status == 0 && (status = overlay_install(entry, limit, &guard)) == 0 && follows)
-		status = follow(view, node, entry->path);
+		status = follow(view, node, entry->path, 0);
+	if (status == 0)
+		swap_follow_all(view, 0); /* or our own copy would make the next call take the guard again */
 	return status == -EEXIST ? 0 : status;
 }
 
@@ -356,11 +363,11 @@ OWN_FRAME int swap_copy_node(const struct view *view, uint32_t node, uint64_t li
 
 	if (status == 0 && overlay_find_node(&entry, view_overlay(view), path, node) == 0 && !entry.own)
 		status = swap_copy(view, &entry, limit, false);
-	if (status < 0 || next_descriptor(-1, view, node) < 0)
+	if (status < 0 || swap_next_descriptor(-1, view, node) < 0)
 		return status;
 	recognise_all();
 	OVERLAY_GUARD(view_changes(view), F_WRLCK);
-	status = follow(view, node, NULL);
+	status = follow(view, node, NULL, SWAP_CLAIMS);
 	return status == -ENOENT ? -ESTALE : status;
 }
 

@@ -2,6 +2,10 @@
  * positions, flags and locks; overlay/sharing.h calls that following. Any thread may call, also from a signal
  * handler.
  *
+ * An open file that processes share has one position, which only one of them can take to the copy. So an
+ * inherited descriptor stays behind until its process *claims* it, by using one. Whoever comes second can't
+ * know the position, and is refused its reads.
+ *
  * With no FUSE, a file that is open for writing and has no copy yet has a stand-in, which the kernel refuses
  * to write. So the first write comes to a hook, and has the copy made.
  */
@@ -24,25 +28,34 @@ int swap_copy_node(const struct view *view, uint32_t node, uint64_t limit);
 
 /* The rest keep errno, unless they say otherwise. */
 
-/* Whether a copy may have appeared that this process hasn't followed. Only with `surely` does that include
- * another machine's. It makes no system call. */
-bool swap_is_due(const struct view *view, bool surely);
-/* Follows all the copies that have been made. A file on which this process has locks that the writer couldn't
- * see keeps the source's bytes until it has none. True if any was swapped. */
-bool swap_catch_up(const struct view *view, bool surely);
-/* The same for each mount. A child that followed by itself would no longer share a position with its parent.
- */
-void swap_before_child(void);
-/* As swap_catch_up, for a caller who holds the guard. */
-bool swap_follow_all(const struct view *view);
+/* Goes through this process's descriptors of a source's file that have yet to follow. */
+#define swap_each_descriptor(fd, view, node)                                                                 \
+	for (int fd = -1; ((fd) = swap_next_descriptor(fd, view, node)) >= 0;)
+int swap_next_descriptor(int fd, const struct view *view, uint32_t node);
 
-/* Call before using a descriptor's bytes or size. */
+enum {
+	SWAP_SURELY = 1, /* look for other machines' copies too */
+	SWAP_CLAIMS = 2,
+};
+#define swap_claims(fd) (descriptor_may_be_inherited(fd) ? SWAP_CLAIMS : 0)
+
+/* Follows all the copies that have been made, with no system call if there are no new ones. A file on which
+ * this process has locks that the writer couldn't see keeps the source's bytes until it has none. True if any
+ * was swapped. */
+bool swap_catch_up(const struct view *view, int how);
+/* The same, for a caller who holds the guard. */
+bool swap_follow_all(const struct view *view, int how);
+/* Follows and claims in each mount. That comes before a child, which then shares the new positions; and
+ * before an fcntl lock, which following later would drop. */
+void swap_claim_all(void);
+
+/* Call before using a descriptor's bytes, size or position. */
 static inline bool swap_before_use(int fd)
 {
 	uint32_t node;
 	const struct view *view = descriptor_find_once(fd, &node);
 
-	return view && view_changes(view)->present && swap_catch_up(view, false);
+	return view && view_changes(view)->present && swap_catch_up(view, swap_claims(fd));
 }
 
 /* After the kernel has refused to write: true if the call should be made again. If the file can't be copied,

@@ -83,8 +83,9 @@ enum changes_refusal {
 	CHANGES_NEEDS_COPY, /* a write to a file that others use in a way that can't follow its copy */
 	CHANGES_MAPPING, /* a shared mapping that another job's FUSE wouldn't keep up with, or the reverse */
 	/* These often do no harm, and are told only if the job fails. */
-	CHANGES_PASSING, /* as the first, but of a lock, or of reads that may never come */
-	CHANGES_UNPAGED, /* as the second, if FUSE is asked for a mapping, which it doesn't tell us */
+	CHANGES_PASSING,   /* as the first, but of a lock, or of reads that may never come */
+	CHANGES_UNPAGED,   /* as the second, if FUSE is asked for a mapping, which it doesn't tell us */
+	CHANGES_NO_PARENT, /* ".." from a removed folder */
 	CHANGES_REFUSALS,
 };
 

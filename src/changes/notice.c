@@ -42,6 +42,11 @@ void changes_tell_refusal(const struct shared *shared, enum changes_refusal kind
 		         "mapped, "
 		         "locked, moved or shared it; before anything opens it, run: mdsfs changes copy %s",
 		         kind == CHANGES_NEEDS_COPY ? "a write to" : "a lock or a read of", path, path);
+	else if (kind == CHANGES_NO_PARENT)
+		log_line("%.1023s was refused in a folder of %s that had been removed; leave a folder before "
+		         "it is "
+		         "removed, or give an absolute path",
+		         shared->changes.refusals[kind].path, shared->mount_point);
 	else
 		log_line(
 		    "%s %s %s refused, because FUSE keeps its own pages, and two jobs had the file open; run "

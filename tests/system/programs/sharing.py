@@ -412,6 +412,98 @@ def readers_share_a_position_after_another_has_written(name):
         assert subprocess.check_output([shell, "-ec", script]) == original + b"more\n"
 
 
+def read_or_refusal(fd, size):
+    try:
+        return os.read(fd, size)
+    except OSError as error:
+        assert error.errno == errno.EBADF and sys.argv[3] != "fuse"
+        return None
+
+
+@case
+def running_readers_that_share_a_position_never_get_the_same_bytes(name):
+    def write_and_read():
+        overwrite(name)
+        assert os.read(fd, 4) == b"ew\3\4"
+
+    fd = os.open(name, os.O_RDONLY)
+    assert os.read(fd, 1) == b"\0"
+    in_child(write_and_read)()
+    assert read_or_refusal(fd, 2) in (b"\5\6", None)
+    assert os.fstat(fd).st_size == os.stat(name).st_size
+
+
+@case
+def nor_do_those_of_a_file_that_is_copied_late(name):
+    running_readers_that_share_a_position_never_get_the_same_bytes(name)
+
+
+@case
+def nor_does_a_program_that_inherited_the_position(name):
+    fd = os.open(name, os.O_RDONLY)
+    script = f"import os; from sharing import *; input(); print(read_or_refusal({fd}, 2))"
+    with subprocess.Popen(
+        [sys.executable, "-BSc", script, *sys.argv[1:]],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[fd],
+        cwd=HERE,
+    ) as child:
+        overwrite(name)
+        assert os.read(fd, 1) == b"n"
+        assert child.communicate(b"\n")[0] in (b"b'ew'\n", b"None\n")
+
+
+@case
+def closing_any_descriptor_drops_a_lock(name):
+    for path in name, f"{name}.removed":
+        locked, other = os.open(path, os.O_RDONLY), os.open(path, os.O_RDONLY)
+        fcntl.lockf(locked, fcntl.LOCK_SH)
+        if path == name:
+            in_child(lambda fd=other: os.close(fd))()
+        else:
+            overwrite(path)
+            fcntl.lockf(locked, fcntl.LOCK_SH)
+        assert is_refused(path, fcntl.lockf)
+        os.close(other)
+        assert not is_refused(path, fcntl.lockf)
+
+
+@case
+def so_does_closing_one_that_is_inherited_or_of_a_file_that_is_copied_late(name):
+    def lock_and_close():
+        writer = os.open(name, os.O_RDWR)
+        fcntl.lockf(writer, fcntl.LOCK_EX)
+        assert os.read(older, 1) == b"\0" and is_refused(name, fcntl.lockf)
+        os.close(older)
+        assert not is_refused(name, fcntl.lockf)
+
+    older = os.open(name, os.O_RDONLY)
+    in_child(lock_and_close)()
+
+
+def fails(cause, function, *arguments):
+    try:
+        function(*arguments)
+    except OSError as error:
+        return error.errno == cause
+    return False
+
+
+@case
+def a_descriptor_that_is_not_for_reading_is_not_read_even_if_the_file_is_copied_late(name):
+    path, writer = os.open(name, os.O_PATH), os.open(name, os.O_WRONLY | os.O_DSYNC)
+    small, (_, pipe) = os.open(f"{name}.removed", os.O_PATH), os.pipe()
+    for _ in "before the copy", "after it":
+        for fd, access in (path, os.O_PATH), (small, os.O_PATH), (writer, os.O_WRONLY):
+            assert fails(errno.EBADF, os.read, fd, 1) and fails(errno.EBADF, os.sendfile, pipe, fd, 0, 1)
+            assert fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_PATH | os.O_DIRECTORY) == access
+        assert fails(errno.EACCES, mmap.mmap, writer, 1, mmap.MAP_SHARED, mmap.PROT_READ)
+        assert os.fstat(path).st_size == os.stat(name).st_size and os.fstat(small).st_size == 11
+        assert Path(f"/proc/self/fd/{small}").read_bytes() == b"the old one"
+        os.pwrite(writer, b"new", LARGE)
+
+
 @case
 def a_reader_follows_after_it_has_started_a_program_or_moved_its_descriptor(name):
     fd = os.open(name, os.O_RDONLY)
@@ -487,6 +579,18 @@ def a_working_directory_moves_with_its_folder(name):
         assert not is_copied("elsewhere/file")
     finally:
         os.chdir(root)
+
+
+@case
+def a_removed_folder_leads_to_its_parent_or_is_stale(name):
+    os.makedirs(f"{name}.parent/inner")
+    inner = os.open(f"{name}.parent/inner", os.O_RDONLY)
+    os.rmdir(f"{name}.parent/inner")
+    assert sys.argv[3] != "preload" or fails(errno.ENOENT, lambda: os.stat("..a", dir_fd=inner))
+    try:
+        assert os.path.samestat(os.stat("./..", dir_fd=inner), os.stat(f"{name}.parent"))
+    except OSError as error:
+        assert error.errno == errno.ESTALE
 
 
 def make_source(root):
