@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <ftw.h>
 #include <glob.h>
+#include <search.h>
 #include <stdlib.h>
 
 #include "preload/cwd.h"
@@ -89,8 +90,10 @@ HOOK64(int, glob, const char *pattern, int flags, int (*complain)(const char *, 
 struct tree {
 	visitor *visit;
 	int flags;
-	int dangling; /* the kind that a link to nothing is reported as */
-	int start;    /* with FTW_CHDIR, the working directory between visits */
+	int dangling;  /* the kind that a link to nothing is reported as */
+	int start;     /* with FTW_CHDIR, the working directory between visits */
+	dev_t device;  /* the root's */
+	void *folders; /* those that it has met, since links may lead to one again */
 	char path[PATH_MAX];
 };
 
@@ -112,6 +115,24 @@ static int report(struct tree *tree, const struct stat *info, int kind, struct F
 	return fchdir(tree->start) < 0 ? -1 : result;
 }
 
+static int compare_folders(const void *left, const void *right)
+{
+	return memcmp(left, right, 2 * sizeof(uint64_t));
+}
+
+/* 1 if it was met before, 0 if not, and -1 with no memory. */
+static int meet_folder(struct tree *tree, const struct stat *info)
+{
+	uint64_t identity[] = {info->st_dev, info->st_ino};
+
+	if (tfind(identity, &tree->folders, compare_folders))
+		return 1;
+	void *kept = malloc(sizeof(identity));
+	return kept && tsearch(memcpy(kept, identity, sizeof(identity)), &tree->folders, compare_folders)
+	           ? 0
+	           : -1;
+}
+
 /* Recurses no deeper than a path can be long. */
 static int visit_path(struct tree *tree, struct FTW place)
 {
@@ -123,8 +144,14 @@ static int visit_path(struct tree *tree, struct FTW place)
 	if (S_ISLNK(info.st_mode) && !(tree->flags & FTW_PHYS) &&
 	    hook_fstatat(AT_FDCWD, tree->path, &info, 0) < 0)
 		return report(tree, &info, tree->dangling, place);
+	tree->device = place.level ? tree->device : info.st_dev;
+	if (tree->flags & FTW_MOUNT && info.st_dev != tree->device)
+		return 0;
 	if (!S_ISDIR(info.st_mode))
 		return report(tree, &info, S_ISLNK(info.st_mode) ? FTW_SL : FTW_F, place);
+	int met = meet_folder(tree, &info);
+	if (met)
+		return met < 0 ? -1 : 0;
 	int result = tree->flags & FTW_DEPTH ? 0 : report(tree, &info, FTW_D, place);
 	DIR *folder = result ? NULL : opendir(tree->path);
 	if (!folder)
@@ -159,6 +186,7 @@ static int visit_tree(const struct target *root, visitor *visit, int flags, int 
 	if (flags & FTW_CHDIR && (tree.start = hook_openat(AT_FDCWD, ".", O_PATH | O_CLOEXEC)) < 0)
 		return -1;
 	int result = visit_path(&tree, (struct FTW){slash ? (int)(slash - tree.path) + 1 : 0, 0});
+	tdestroy(tree.folders, free);
 	if (flags & FTW_CHDIR)
 		hook_close(tree.start);
 	return obey(&tree, obey(&tree, result, FTW_SKIP_SUBTREE), FTW_SKIP_SIBLINGS);

@@ -292,15 +292,17 @@ def test_a_dangling_link_shows_as_one(twins):
     twins.assert_same("sh", "-c", shell, "sh", PYTHON, "-c", script)
 
 
-def test_ftw_and_nftw_report_a_dangling_link(twins):
+def test_ftw_and_nftw_follow_links_to_nothing_in_a_circle_and_to_another_file_system(twins):
     (twins.source / "deep/lost").symlink_to("nowhere")
     script = """if True:
+        import os
         from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_void_p
+        os.symlink(".", "ds/deep/again"), os.symlink("/dev/null", "ds/deep/device")
         seen = []
         visitor = CFUNCTYPE(c_int, c_char_p, c_void_p, c_int)
         visit = visitor(lambda path, _, kind: seen.append((path, kind)) or 0)
-        for walk in (CDLL(None).ftw, CDLL(None).nftw):
-            print(walk(b"ds/deep", visit, 16, 0), sorted(seen))
+        for walk, flags in (CDLL(None).ftw, 0), (CDLL(None).nftw, 0), (CDLL(None).nftw, 2):  # FTW_MOUNT
+            print(walk(b"ds/deep", visit, 16, flags), sorted(seen))
     """
     twins.assert_same(PYTHON, "-c", script)
 
