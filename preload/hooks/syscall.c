@@ -7,6 +7,11 @@
 #include "preload/hooks/hooks.h"
 #include "preload/rehearsal.h"
 
+#ifdef SYS_fork
+#define IS_FORK(number) ((number) == SYS_fork)
+#else
+#define IS_FORK(number) false
+#endif
 #define MAX_ERRNO 4095
 #define FIRST_OF_IO_URING 425 /* on every architecture; clone3 comes later */
 #define TAKE_ARGUMENTS(last)                                                                                 \
@@ -61,8 +66,10 @@ HOOK(long, syscall, long number, ...)
 		sample_make_real((int)(long[]){a, b, e}[i]);
 	if (number == SYS_io_setup || number == FIRST_OF_IO_URING)
 		sample_forgo();
-	if (number == SYS_clone || number == SYS_execve || number == SYS_execveat || number == SYS_sendmsg ||
-	    number == SYS_sendmmsg || number == SYS_io_submit || number >= FIRST_OF_IO_URING)
+	if (number == SYS_clone || number == SYS_execve || number == SYS_execveat || IS_FORK(number))
+		hook_before_child();
+	if (number == SYS_sendmsg || number == SYS_sendmmsg || number == SYS_io_submit ||
+	    number >= FIRST_OF_IO_URING)
 		sample_make_all_real();
 	if (hook_ready && mounts.any_without_fuse && !routing && !rehearsal_is_on()) {
 		const int errno_before = errno;
