@@ -274,13 +274,21 @@ def token_windows(root):
         yield [zlib.crc32(tokens[start : start + 1024].tobytes()) for tokens, start in windows]
 
 
+class OutOfPatience(KeyboardInterrupt):
+    """Which the libraries let through, and end their workers for."""
+
+
+def lose_patience(*_):
+    raise OutOfPatience
+
+
 def run(name, root, step, steps, seconds=0, patience=0):
     """It stops at the first batch after `seconds`; or after `patience`, if there has been none by then."""
     function, _, imports = JOBS[name]
     for module in imports:
         importlib.import_module(module)
     waits, digests = [], []
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.signal(signal.SIGALRM, lose_patience)
     signal.setitimer(signal.ITIMER_REAL, patience)
     began = asked = time.perf_counter()
     try:
@@ -292,7 +300,7 @@ def run(name, root, step, steps, seconds=0, patience=0):
             asked = time.perf_counter()
             if 0 < seconds < asked - began:
                 break
-    except KeyboardInterrupt:
+    except OutOfPatience:
         asked = time.perf_counter()
     return {"seconds": asked - began, "waits": waits, "digests": digests, "loaded": next(LOADED)}
 
