@@ -14,9 +14,9 @@ int front_mount(const char *mount_point, const char *source_name UNUSED, bool al
 	return front_check(mount_point, error);
 }
 
-int front_start(const struct front_config *config UNUSED, struct front **front UNUSED, struct error *error)
+struct front *front_start(const struct front_config *config UNUSED)
 {
-	return front_check(NULL, error);
+	return NULL;
 }
 
 void front_stop(struct front *front UNUSED)

@@ -1,11 +1,10 @@
 /* Making the kernel forget what it was told to remember for ever. */
+#include <string.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/mem.h"
-#include "fuse/journal.h"
 #include "fuse/state.h"
 
 #define EXPIRE_ONLY 1 /* FUSE_EXPIRE_ONLY, from Linux 6.2 */
@@ -20,28 +19,24 @@ struct forgetting {
 	void *context;
 };
 
-/* Attributes, and from `offset` on the pages, unless that is -1. False if the kernel knows no such node. */
-static bool forget_node(const struct front *front, uint32_t node, off_t offset)
+bool front_forget_inode(const struct front *front, uint64_t inode, bool pages)
 {
-	return fuse_lowlevel_notify_inval_inode(front->session, inode_of(node), offset, 0) != -ENOENT;
+	struct fuse_notify_inval_inode_out notice = {inode, pages ? 0 : -1, 0};
+
+	return front_send(front->config.fd, 0, FUSE_NOTIFY_INVAL_INODE, &notice, sizeof(notice), NULL, 0) !=
+	       -ENOENT;
 }
 
-/* libfuse 3.10 has no call that takes flags. */
 static void forget_name(const struct front *front, const struct index *index, uint32_t node, uint32_t flags)
 {
 	const struct index_node *record = &index->nodes[node];
-	struct {
-		struct fuse_out_header header;
-		uint64_t parent;
-		uint32_t length, flags;
-	} head = {{(uint32_t)sizeof(head) + record->name_length + 1, FUSE_NOTIFY_INVAL_ENTRY, 0},
-	          inode_of(record->parent),
-	          record->name_length,
-	          flags};
-	struct iovec parts[] = {
-	    {&head, sizeof(head)}, {(char *)index_name(index, node), head.length}, {"", 1}};
+	/* The last field has another name in older headers. */
+	struct fuse_notify_inval_entry_out notice = {inode_of(record->parent), record->name_length, flags};
+	char name[INDEX_MAX_NAME + 1];
 
-	(void)!writev(front->config.fd, parts, ARRAY_SIZE(parts));
+	*(char *)mempcpy(name, index_name(index, node), notice.namelen) = '\0';
+	front_send(front->config.fd, 0, FUSE_NOTIFY_INVAL_ENTRY, &notice, sizeof(notice), name,
+	           notice.namelen + 1);
 }
 
 /* The kernel waits, and may not be killable, for folders that are locked by lookups, which the loop answers.
@@ -71,7 +66,7 @@ static void forget_run(struct loop_job *job)
 		const struct index_node *record = &index->nodes[node];
 
 		if (record->kind == INDEX_FOLDER)
-			forget_node(forgetting->front, node, 0);
+			front_forget_inode(forgetting->front, inode_of(node), true);
 		if (node != INDEX_ROOT && record->name_length &&
 		    (node >= forgetting->first_new || record->flags & INDEX_UNLISTED))
 			forget_name(forgetting->front, index, node, 0);
@@ -106,13 +101,14 @@ void front_forget(struct front *front, int index_fd, void (*done)(void *context)
 static void each_known(const struct front *front, const struct index *index, bool expire_names)
 {
 	for (uint32_t folder = 0; folder < index->count; folder++) {
-		bool known = index->nodes[folder].kind == INDEX_FOLDER && forget_node(front, folder, -1);
+		bool known = index->nodes[folder].kind == INDEX_FOLDER &&
+		             front_forget_inode(front, inode_of(folder), false);
 
 		for (uint64_t i = 0; known && i < index->nodes[folder].size; i++)
 			if (expire_names)
 				forget_name(front, index, index_children(index, folder)[i], EXPIRE_ONLY);
 			else
-				forget_node(front, index_children(index, folder)[i], -1);
+				front_forget_inode(front, inode_of(index_children(index, folder)[i]), false);
 	}
 }
 
@@ -122,7 +118,7 @@ static void each_known(const struct front *front, const struct index *index, boo
 void front_forget_attributes(struct front *front, const struct index *index)
 {
 	each_known(front, index, false);
-	if (front->minor < FIRST_MINOR_TO_EXPIRE || fork_and_wait(front) != 0)
+	if (front->config.journal->kernel.minor < FIRST_MINOR_TO_EXPIRE || fork_and_wait(front) != 0)
 		return;
 	if (fork() == 0)
 		each_known(front, index, true);

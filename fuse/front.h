@@ -13,8 +13,6 @@ struct front_journal;
 struct front_journal *front_journal_new(uint32_t max_nodes, unsigned threads);
 /* Whether a killed server may yet be given a request. */
 bool front_is_reading(const struct front_journal *journal, pid_t server);
-/* Fails one request, from any thread. False if the kernel wasn't waiting for an answer. */
-bool front_fail(int fd, const void *request, int error);
 /* Fails every request that is waiting, when no server is left to answer. */
 void front_abandon(struct front_journal *journal, int fd);
 
@@ -42,7 +40,7 @@ struct front_config {
 	struct movers *movers; /* to be stopped before the front end */
 };
 
-int front_start(const struct front_config *config, struct front **front, struct error *error);
+struct front *front_start(const struct front_config *config);
 /* Fails the requests that are waiting. Takes NULL. Not during front_forget. */
 void front_stop(struct front *front);
 

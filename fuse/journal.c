@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "base/file.h"
 #include "base/mem.h"
@@ -20,13 +21,13 @@
 struct front_journal *front_journal_new(uint32_t max_nodes, unsigned threads)
 {
 	size_t size = sizeof(struct front_journal) + threads * sizeof(struct inbox);
-	struct front_journal *journal = mmap(NULL, size + divide_up(max_nodes, 8), PROT_READ | PROT_WRITE,
+	struct front_journal *journal = mmap(NULL, size + max_nodes / 4 + 1, PROT_READ | PROT_WRITE,
 	                                     MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
 	if (journal == MAP_FAILED)
 		return NULL;
 	journal->inbox_count = threads;
-	journal->opened = (_Atomic uint8_t *)journal + size;
+	journal->marks = (_Atomic uint8_t *)journal + size;
 	journal->overflow_fd = memfd_create("mdsfs-requests", MFD_CLOEXEC);
 	journal->inodes_fd = memfd_create("mdsfs-inodes", MFD_CLOEXEC);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, journal->holds_sockets) < 0)
@@ -64,27 +65,25 @@ bool front_is_reading(const struct front_journal *journal, pid_t server)
 	return false;
 }
 
-static void fill_slot(struct slot *slot, const void *request, size_t size)
+int journal_keep(struct front_journal *journal, const struct fuse_in_header *request)
 {
-	memcpy(slot->request, request, min_u64(size, sizeof(slot->request)));
-	slot->interrupted = false;
-	atomic_store_explicit(&slot->size, (uint32_t)size, memory_order_release);
-}
+	uint32_t size = request->len;
 
-int journal_keep(struct front_journal *journal, const void *request, size_t size)
-{
 	for (unsigned tried = 0, first = journal->next_slot; tried < JOURNAL_SLOTS; tried++) {
 		unsigned number = (first + tried) % JOURNAL_SLOTS;
 		struct slot *slot = &journal->slots[number];
 
 		if (slot->taken || atomic_exchange(&slot->taken, true))
 			continue;
-		if (size > sizeof(slot->request) &&
+		if (size > sizeof(slot->bytes) &&
 		    file_write_at(journal->overflow_fd, request, size, number * JOURNAL_MAX_REQUEST) < 0) {
 			slot->taken = false;
 			return -1;
 		}
-		fill_slot(slot, request, size);
+		memcpy(slot->bytes, request, min_u64(size, sizeof(slot->bytes)));
+		slot->interrupted = false;
+		slot->unique = request->unique;
+		atomic_store_explicit(&slot->size, size, memory_order_release);
 		journal->next_slot = number;
 		return (int)number;
 	}
@@ -97,7 +96,7 @@ void journal_drop(struct front_journal *journal, int number)
 		return;
 	struct slot *slot = &journal->slots[number];
 
-	if (atomic_exchange(&slot->size, 0) > sizeof(slot->request) && number >= WARM_SLOTS)
+	if (atomic_exchange(&slot->size, 0) > sizeof(slot->bytes) && number >= WARM_SLOTS)
 		fallocate(journal->overflow_fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 		          number * (off_t)JOURNAL_MAX_REQUEST, JOURNAL_MAX_REQUEST);
 	slot->taken = false;
@@ -105,63 +104,76 @@ void journal_drop(struct front_journal *journal, int number)
 		journal->next_slot = (unsigned)number;
 }
 
-void journal_keep_init(struct front_journal *journal, const struct fuse_in_header *request)
+bool journal_interrupt(struct front_journal *journal, uint64_t unique)
 {
-	if (!journal->init.size)
-		fill_slot(&journal->init, request, min_u64(request->len, sizeof(journal->init.request)));
-}
-
-static uint64_t unique_of(const void *request)
-{
-	return ((const struct fuse_in_header *)request)->unique;
+	for (struct slot *slot = journal->slots; slot < journal->slots + JOURNAL_SLOTS; slot++)
+		if (slot->size && slot->unique == unique) {
+			slot->interrupted = true;
+			return true;
+		}
+	return false;
 }
 
 void journal_replay(struct front_journal *journal,
-                    void (*handle)(void *context, void *request, size_t size, int slot), void *context)
+                    void (*handle)(void *context, const struct fuse_in_header *request, int slot),
+                    void *context)
 {
-	if (journal->init.size)
-		handle(context, journal->init.request, journal->init.size, -1);
 	for (int i = 0; i < JOURNAL_SLOTS; i++) {
 		struct slot *slot = &journal->slots[i];
 		size_t size = slot->size;
-		AUTO_FREE void *whole = size > sizeof(slot->request) ? mem_zero(1, size) : NULL;
+		AUTO_FREE void *whole = size > sizeof(slot->bytes) ? mem_zero(1, size) : NULL;
 
 		/* The last server may have died between any two steps. */
 		if (!size && slot->taken)
 			slot->taken = false;
 		each_inbox (inbox, journal)
-			if (size && inbox->header.unique == unique_of(slot->request))
+			if (size && inbox->header.unique == slot->unique)
 				inbox->header.len = 0;
 		if (whole)
 			file_read_at(journal->overflow_fd, whole, size, (uint64_t)i * JOURNAL_MAX_REQUEST);
 		if (size)
-			handle(context, whole ? whole : slot->request, size, i);
+			handle(context, whole ? whole : &slot->header, i);
 	}
 	each_inbox (inbox, journal) {
 		if (inbox->header.len)
-			handle(context, inbox->bytes, inbox->header.len, -1);
+			handle(context, &inbox->header, -1);
 		/* Also maps the page: a thread that is being killed can't, and the kernel would fail its
 		 * request. */
 		inbox->header.len = 0;
 	}
 }
 
-bool front_fail(int fd, const void *request, int error)
+unsigned journal_mark(struct front_journal *journal, uint64_t inode, unsigned added)
 {
-	struct fuse_out_header answer = {sizeof(answer), -error, unique_of(request)};
+	_Atomic uint8_t *byte = &journal->marks[inode / 4];
+	unsigned shift = inode % 4 * 2;
 
-	return write(fd, &answer, sizeof(answer)) > 0;
+	return (added ? atomic_fetch_or(byte, added << shift) : *byte) >> shift & 3;
+}
+
+int front_send(int fd, uint64_t unique, int code, const void *head, size_t head_size, const void *data,
+               size_t size)
+{
+	struct fuse_out_header header = {(uint32_t)(sizeof(header) + head_size + size), code, unique};
+	struct iovec parts[] = {{&header, sizeof(header)}, {(void *)head, head_size}, {(void *)data, size}};
+
+	return writev(fd, parts, ARRAY_SIZE(parts)) < 0 ? -errno : 0;
+}
+
+bool front_fail(int fd, const struct fuse_in_header *request, int status)
+{
+	return front_send(fd, request->unique, status, NULL, 0, NULL, 0) == 0;
 }
 
 void front_abandon(struct front_journal *journal, int fd)
 {
 	for (int i = 0; i < JOURNAL_SLOTS; i++)
 		if (journal->slots[i].size)
-			front_fail(fd, journal->slots[i].request, ENOTCONN);
+			front_fail(fd, &journal->slots[i].header, -ENOTCONN);
 	each_inbox (inbox, journal)
 		if (inbox->header.len)
-			front_fail(fd, inbox->bytes, ENOTCONN);
+			front_fail(fd, &inbox->header, -ENOTCONN);
 	fcntl(fd, F_SETFL, O_NONBLOCK);
 	for (int i = 0; i < JOURNAL_SLOTS && journal_read(journal->inboxes, fd); i++)
-		front_fail(fd, journal->inboxes->bytes, ENOTCONN);
+		front_fail(fd, &journal->inboxes->header, -ENOTCONN);
 }

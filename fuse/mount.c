@@ -1,12 +1,14 @@
-/* Mounting, with one sentence for each way in which it fails. */
+/* Mounting, with one sentence for each way in which it fails. This is all that libfuse is used for. */
+#define FUSE_USE_VERSION 35
 #include <errno.h>
 #include <fcntl.h>
+#include <fuse_lowlevel.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "fuse/operations.h"
+#include "fuse/front.h"
 
 /* What libfuse or fusermount3 said, and what to do about it. The first that matches counts. */
 static const struct {
@@ -66,6 +68,7 @@ int front_mount(const char *mount_point, const char *source_name, bool allow_oth
                 const struct front_journal *journal, struct error *error)
 {
 	static struct fuse_session *session; /* never destroyed: that would close the descriptor */
+	static const struct fuse_lowlevel_ops none;
 	AUTO_FREE char *name = mem_printf("fsname=%.200s", source_name), *options = NULL;
 	AUTO_BUFFER struct buffer said = {0};
 
@@ -77,7 +80,7 @@ int front_mount(const char *mount_point, const char *source_name, bool allow_oth
 		char *argv[] = {"mdsfs", "-o", options, NULL};
 		struct fuse_args arguments = FUSE_ARGS_INIT(3, argv);
 
-		session = fuse_session_new(&arguments, &front_operations, sizeof(front_operations), NULL);
+		session = fuse_session_new(&arguments, &none, sizeof(none), NULL);
 		fuse_opt_free_args(&arguments);
 	}
 	if (!session)

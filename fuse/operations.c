@@ -1,92 +1,91 @@
-/* The answers to the kernel's requests. Each handler replies exactly once. readers.c lists those that run on
- * any thread; the rest run on the loop's. */
 #include "fuse/operations.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "abi/walk.h"
 #include "base/bytes.h"
-#include "fuse/journal.h"
 #include "fuse/xattr.h"
 
+#define PROTOCOL_MINOR 31
 /* Nothing changes but by a refresh, which tells the kernel. */
-#define FOR_EVER (365.0 * 24 * 3600)
+#define FOR_EVER (365 * 24 * 3600)
 /* getfattr asks for a value's size and then for the value, and the stats may grow in between. */
 #define STATS_SLACK (6 * KIB)
 
-static struct front *front_of(fuse_req_t request)
+static const struct index *index_of(const struct call *call)
 {
-	return fuse_req_userdata(request);
+	return engine_index(call->front->config.engine);
 }
 
-static const struct index *index_of(fuse_req_t request)
+static int on_init(struct call *call)
 {
-	return engine_index(front_of(request)->config.engine);
+	const struct fuse_init_in *offer = &call->in.init;
+	uint32_t wanted =
+	    FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_ATOMIC_O_TRUNC | FUSE_BIG_WRITES | FUSE_DO_READDIRPLUS |
+	    FUSE_MAX_PAGES |
+	    (call->front->writable ? FUSE_POSIX_LOCKS | FUSE_FLOCK_LOCKS | FUSE_AUTO_INVAL_DATA : 0);
+	struct fuse_init_out out = {.major = FUSE_KERNEL_VERSION,
+	                            .minor = PROTOCOL_MINOR,
+	                            .max_readahead = offer->max_readahead,
+	                            .flags = offer->flags & wanted,
+	                            .max_background = 1024,
+	                            .congestion_threshold = 1024,
+	                            .max_write = MAX_TRANSFER,
+	                            .max_pages = (uint16_t)(MAX_TRANSFER / (unsigned)getpagesize())};
+
+	call->front->config.journal->kernel = *offer;
+	return call_reply(call, &out, offer->minor < 23 ? FUSE_COMPAT_22_INIT_OUT_SIZE : sizeof(out));
 }
 
-static struct fuse_entry_param entry_for(fuse_req_t request, uint32_t node)
+struct fuse_attr front_attributes(const struct front *front, const struct stat *info)
 {
-	struct fuse_entry_param entry = {.attr_timeout = FOR_EVER, .entry_timeout = FOR_EVER};
-	struct stat *info = &entry.attr;
+	return (struct fuse_attr){.ino = info->st_ino,
+	                          .size = info->st_size,
+	                          .blocks = info->st_blocks,
+	                          .atime = info->st_atim.tv_sec,
+	                          .mtime = info->st_mtim.tv_sec,
+	                          .ctime = info->st_ctim.tv_sec,
+	                          .atimensec = info->st_atim.tv_nsec,
+	                          .mtimensec = info->st_mtim.tv_nsec,
+	                          .ctimensec = info->st_ctim.tv_nsec,
+	                          .mode = info->st_mode,
+	                          .nlink = info->st_nlink,
+	                          .uid = front->uid,
+	                          .gid = front->gid,
+	                          .rdev = info->st_rdev,
+	                          .blksize = info->st_blksize};
+}
+
+static struct fuse_entry_out entry_for(const struct call *call, uint32_t node)
+{
+	struct fuse_entry_out entry = {.entry_valid = FOR_EVER, .attr_valid = FOR_EVER};
+	struct stat info;
 
 	if (node == INDEX_NONE)
 		return entry;
-	entry.ino = inode_of(node);
-	index_stat(index_of(request), node, info);
-	info->st_uid = front_of(request)->uid;
-	info->st_gid = front_of(request)->gid;
+	index_stat(index_of(call), node, &info);
+	entry.nodeid = inode_of(node);
+	entry.attr = front_attributes(call->front, &info);
 	/* Python and stdio size their first read by this. From 4 KiB, the kernel takes three READs for a
 	 * photo. */
-	if (S_ISREG(info->st_mode) && (uint64_t)info->st_size > 16 * KIB &&
-	    (uint64_t)info->st_size <= CACHE_WHOLE_MAX)
-		info->st_blksize = 128 * KIB;
+	if (S_ISREG(info.st_mode) && entry.attr.size > 16 * KIB && entry.attr.size <= CACHE_WHOLE_MAX)
+		entry.attr.blksize = 128 * KIB;
 	return entry;
 }
 
-static void on_init(void *context, struct fuse_conn_info *connection)
+static int on_lookup(struct call *call, uint32_t folder)
 {
-	struct front *front = context;
+	size_t length = strlen(call->rest);
+	struct fuse_entry_out entry =
+	    entry_for(call, index_child(index_of(call), folder, call->rest, length));
 
-	connection->want &=
-	    ~(unsigned)(FUSE_CAP_READDIRPLUS_AUTO | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
-	connection->max_write = MIB; /* which sets the size of reads too */
-	connection->max_background = 1024;
-	connection->congestion_threshold = 1024;
-	front->minor = connection->proto_minor;
-	front->kernel_opens_folders = connection->capable & FUSE_CAP_NO_OPENDIR_SUPPORT;
-}
-
-static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
-{
-	struct fuse_entry_param entry =
-	    entry_for(request, index_child(index_of(request), node_of(parent), name, strlen(name)));
-
-	if (strlen(name) > INDEX_MAX_NAME)
-		fuse_reply_err(request, ENAMETOOLONG);
-	else
-		fuse_reply_entry(request, &entry);
-}
-
-static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file UNUSED)
-{
-	struct fuse_entry_param entry = entry_for(request, node_of(inode));
-
-	fuse_reply_attr(request, &entry.attr, FOR_EVER);
-}
-
-static void on_readlink(fuse_req_t request, fuse_ino_t inode UNUSED)
-{
-	fuse_reply_readlink(request, INDEX_BROKEN_TARGET);
-}
-
-static void on_opendir(fuse_req_t request, fuse_ino_t inode UNUSED, struct fuse_file_info *file)
-{
-	file->keep_cache = file->cache_readdir = true;
-	if (front_of(request)->kernel_opens_folders)
-		fuse_reply_err(request, ENOSYS);
-	else
-		fuse_reply_open(request, file);
+	if (length > INDEX_MAX_NAME)
+		return -ENAMETOOLONG;
+	/* The kernel remembers an empty entry, but not an error, and the name may yet be made. */
+	return !entry.nodeid && call->front->writable ? -ENOENT : call_reply(call, &entry, sizeof(entry));
 }
 
 uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset)
@@ -102,219 +101,233 @@ uint64_t place_after(const struct index *index, uint32_t folder, uint64_t offset
 	return WALK_DOTS + (uint64_t)index_rank(index, folder, name, length) + still_there;
 }
 
-static void list_folder(fuse_req_t request, uint32_t folder, size_t size, off_t offset, bool plus)
+bool add_to_listing(const struct call *call, struct buffer *reply, const struct fuse_entry_out *entry,
+                    const char *name, uint32_t length, uint64_t offset)
 {
-	const struct index *index = index_of(request);
-	AUTO_FREE char *reply = mem_alloc(size);
+	struct fuse_dirent item = {entry->attr.ino, offset, length, IFTODT(entry->attr.mode)};
+	size_t plus = call->header.opcode == FUSE_READDIRPLUS ? sizeof(*entry) : 0;
+
+	if (reply->size + plus + FUSE_DIRENT_SIZE(&item) > call->in.read.size)
+		return false;
+	buffer_add(reply, entry, plus);
+	buffer_add(reply, &item, FUSE_NAME_OFFSET);
+	buffer_add(reply, name, length);
+	buffer_add_le(reply, 0, FUSE_DIRENT_ALIGN(length) - length);
+	return true;
+}
+
+static int on_readdir(struct call *call, uint32_t folder)
+{
+	const struct index *index = index_of(call);
+	AUTO_BUFFER struct buffer reply = {0};
 	struct walk_entry child;
-	size_t used = 0;
 
-	for (uint64_t place = place_after(index, folder, (uint64_t)offset);
+	for (uint64_t place = place_after(index, folder, call->in.read.offset);
 	     walk_entry_at(index, folder, place, &child); place++) {
-		struct fuse_entry_param entry = entry_for(request, child.node);
-		off_t next = place < WALK_DOTS ? (off_t)place + 1 : (off_t)child.node + FIRST_CHILD_OFFSET;
-		char name[INDEX_MAX_NAME + 1];
+		struct fuse_entry_out entry = entry_for(call, child.node);
+		uint64_t offset = place < WALK_DOTS ? place + 1 : child.node + FIRST_CHILD_OFFSET;
 
-		*(char *)mempcpy(name, child.name, child.length) = '\0';
-		size_t added =
-		    plus ? fuse_add_direntry_plus(request, reply + used, size - used, name, &entry, next)
-		         : fuse_add_direntry(request, reply + used, size - used, name, &entry.attr, next);
-		if (added > size - used)
+		if (!add_to_listing(call, &reply, &entry, child.name, child.length, offset))
 			break;
-		used += added;
 	}
-	fuse_reply_buf(request, reply, used);
+	return call_reply(call, reply.data, reply.size);
 }
 
-static void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
-                       struct fuse_file_info *file UNUSED)
+static int on_statfs(struct call *call)
 {
-	list_folder(request, node_of(inode), size, offset, false);
+	const struct index_header *header = index_of(call)->header;
+	struct fuse_kstatfs out = {.bsize = 4096, .frsize = 4096, .namelen = INDEX_MAX_NAME};
+
+	out.blocks = divide_up(header->bytes, 4096);
+	out.files = (uint64_t)header->files + header->folders;
+	return call_reply(call, &out, sizeof(out));
 }
 
-static void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
-                           struct fuse_file_info *file UNUSED)
+/* For any thread. */
+static int answer_from_index(struct call *call)
 {
-	list_folder(request, node_of(inode), size, offset, true);
+	uint32_t node = node_of(call->header.nodeid);
+
+	switch (call->header.opcode) {
+	case FUSE_LOOKUP:
+		return on_lookup(call, node);
+	case FUSE_GETATTR:
+		return call_reply(call, &(struct fuse_attr_out){FOR_EVER, .attr = entry_for(call, node).attr},
+		                  sizeof(struct fuse_attr_out));
+	case FUSE_READLINK:
+		return call_reply(call, INDEX_BROKEN_TARGET, strlen(INDEX_BROKEN_TARGET));
+	case FUSE_OPENDIR:
+		call->handle.open_flags = FOPEN_KEEP_CACHE | FOPEN_CACHE_DIR;
+		if (call->front->config.journal->kernel.flags & FUSE_NO_OPENDIR_SUPPORT)
+			return -ENOSYS;
+		return call_reply(call, &call->handle, sizeof(call->handle));
+	case FUSE_READDIR:
+	case FUSE_READDIRPLUS:
+		return on_readdir(call, node);
+	case FUSE_STATFS:
+		return on_statfs(call);
+	case FUSE_IOCTL:
+		return -ENOTTY; /* Python asks of every file that it opens whether it is a terminal */
+	case FUSE_FORGET:
+	case FUSE_BATCH_FORGET:
+	case FUSE_RELEASEDIR:
+		return 0;
+	default:
+		return -ENOSYS;
+	}
 }
 
-size_t front_bytes_to_push(const struct front *front, uint32_t node)
+/* How many bytes an OPEN is to put into the page cache: none of a large file, or after its first open. */
+static size_t bytes_to_push(const struct call *call)
 {
-	uint64_t size = engine_index(front->config.engine)->nodes[node].size;
+	uint64_t inode = call->header.nodeid, size = index_of(call)->nodes[node_of(inode)].size;
 
-	return size > MAX_PUSHED || front->config.journal->opened[node / 8] >> node % 8 & 1 ? 0 : size;
+	return size > MAX_TRANSFER || journal_mark(call->front->config.journal, inode, 0) & JOURNAL_OPENED
+	           ? 0
+	           : size;
 }
 
 /* Storing waits for any page that a READ has locked, and we are the ones who would answer that. So it is safe
  * only while there is no handle, and other opens wait for it. */
-void front_note_opened(struct front *front, uint32_t node, const void *data, size_t size)
+void front_note_opened(struct front *front, uint64_t inode, const void *data, size_t size)
 {
-	pthread_mutex_t *lock = &front->opening[node % ARRAY_SIZE(front->opening)];
-	struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(size);
-	uint8_t bit = (uint8_t)(1 << node % 8);
+	pthread_mutex_t *lock = &front->opening[inode % ARRAY_SIZE(front->opening)];
+	struct fuse_notify_store_out notice = {.nodeid = inode, .size = (uint32_t)size};
 
-	bytes.buf[0].mem = (void *)data;
 	pthread_mutex_lock(lock);
-	if (!(atomic_fetch_or(&front->config.journal->opened[node / 8], bit) & bit) && size)
-		fuse_lowlevel_notify_store(front->session, inode_of(node), 0, &bytes, FUSE_BUF_NO_SPLICE);
+	if (!(journal_mark(front->config.journal, inode, JOURNAL_OPENED) & JOURNAL_OPENED) && size)
+		front_send(front->config.fd, 0, FUSE_NOTIFY_STORE, &notice, sizeof(notice), data, size);
 	pthread_mutex_unlock(lock);
 }
 
-/* Replies with a failure, or has waiting->move reply: on a mover, if there are bytes to copy. */
+/* Replies to a READ or an OPEN, for which the engine has given these. */
+static int give_bytes(struct call *call, const void *data, size_t size)
+{
+	if (call->header.opcode == FUSE_READ)
+		return call_reply(call, data, size);
+	front_note_opened(call->front, call->header.nodeid, data, size);
+	return call_reply(call, &call->handle, sizeof(call->handle));
+}
+
+static void give_result(struct move *move)
+{
+	struct call *call = container_of(move, struct call, move);
+
+	give_bytes(call, call->result.data, call->result.size);
+}
+
+/* Replies, on a mover if there are bytes to copy. */
 static void deliver(void *context, const struct engine_result *result)
 {
-	struct waiting *waiting = context;
+	struct call *call = context;
 
+	call->op = NULL;
 	if (result->status < 0) {
-		waiting->op = NULL;
-		waiting_give_up(waiting, -result->status);
-		return;
-	}
-	waiting->result = *result;
-	bytes_retain(result->holder);
-	if (!result->size) {
-		waiting->move.run(&waiting->move);
-		return;
-	}
-	waiting_keep(waiting);
-	movers_add(waiting->front->config.movers, &waiting->move);
-}
-
-static void give_handle(struct move *move)
-{
-	struct waiting *waiting = container_of(move, struct waiting, move);
-
-	front_note_opened(waiting->front, waiting->node, waiting->result.data, waiting->result.size);
-	fuse_reply_open(waiting->request, &waiting->handle);
-	waiting_end(waiting);
-}
-
-static void defer_if_waiting(struct waiting *waiting, struct engine_op *op)
-{
-	if (op) {
-		waiting->op = op;
-		waiting_defer(waiting);
+		call_give_up(call, result->status);
+	} else if (!result->size) {
+		give_bytes(call, NULL, 0);
+	} else {
+		call->result = *result;
+		bytes_retain(result->holder);
+		call->move.run = give_result;
+		call_keep(call);
+		movers_add(call->front->config.movers, &call->move);
 	}
 }
 
-void answer_open(struct waiting *waiting)
+int answer_by_engine(struct call *call)
 {
-	uint32_t reader = (uint32_t)fuse_req_ctx(waiting->request)->pid, node = waiting->node;
-	bool push = front_bytes_to_push(waiting->front, node);
+	struct engine *engine = call->front->config.engine;
+	const struct fuse_read_in *read = &call->in.read;
+	uint32_t node = node_of(call->header.nodeid), reader = call->header.pid;
+	struct engine_op *op =
+	    call->header.opcode == FUSE_READ
+	        ? engine_read(engine, node, reader, read->offset, read->size, deliver, call)
+	        : engine_open(engine, node, reader, bytes_to_push(call), deliver, call);
 
-	waiting->move.run = give_handle;
-	defer_if_waiting(waiting,
-	                 engine_open(waiting->front->config.engine, node, reader, push, deliver, waiting));
+	if (!op)
+		return CALL_TAKEN;
+	call->op = op;
+	return call_defer(call);
 }
 
-static void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file)
+int answer_value(struct call *call, const void *value, size_t size)
 {
-	if ((file->flags & O_ACCMODE) != O_RDONLY) {
-		fuse_reply_err(request, EROFS);
-		return;
-	}
-	struct waiting *waiting = waiting_new(request, 0);
-	waiting->node = node_of(inode);
-	waiting->handle = (struct fuse_file_info){.keep_cache = true, .noflush = true};
-	answer_open(waiting);
+	bool may_grow = size && call->header.nodeid == FUSE_ROOT_ID && call->header.opcode == FUSE_GETXATTR;
+	struct fuse_getxattr_out needed = {.size = size + (may_grow ? STATS_SLACK : 0)};
+
+	if (!call->in.getxattr.size)
+		return call_reply(call, &needed, sizeof(needed));
+	return size <= call->in.getxattr.size ? call_reply(call, value, size) : -ERANGE;
 }
 
-static void give_bytes(struct move *move)
+static void value_came(void *call, const struct engine_result *result)
 {
-	struct waiting *waiting = container_of(move, struct waiting, move);
-
-	fuse_reply_buf(waiting->request, waiting->result.data, waiting->result.size);
-	waiting_end(waiting);
+	call_finish(call,
+	            result->status < 0 ? result->status : answer_value(call, result->data, result->size));
 }
 
-void answer_read(struct waiting *waiting, off_t offset)
+static int on_getxattr(struct call *call, const char *name)
 {
-	uint32_t reader = (uint32_t)fuse_req_ctx(waiting->request)->pid;
+	const struct front_config *config = &call->front->config;
+	struct xattr_query *query = xattr_get(config->engine, config->socket_path,
+	                                      node_of(call->header.nodeid), name, value_came, call);
 
-	waiting->move.run = give_bytes;
-	defer_if_waiting(waiting, engine_read(waiting->front->config.engine, waiting->node, reader,
-	                                      (uint64_t)offset, waiting->size, deliver, waiting));
+	if (!query)
+		return CALL_TAKEN;
+	call->cancel = xattr_cancel;
+	call->context = query;
+	return call_defer(call);
 }
 
-static void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
-                    struct fuse_file_info *file UNUSED)
+int answer(struct call *call)
 {
-	struct waiting *waiting = waiting_new(request, size);
-
-	waiting->node = node_of(inode);
-	answer_read(waiting, offset);
-}
-
-static void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *file UNUSED)
-{
-	engine_release(front_of(request)->config.engine, node_of(inode));
-	fuse_reply_err(request, 0);
-}
-
-static void value_came(void *context, const struct engine_result *result)
-{
-	struct waiting *waiting = context;
-
-	if (result->status == 0 && waiting->size == 0)
-		fuse_reply_xattr(waiting->request, result->size + (result->size ? waiting->slack : 0));
-	else if (result->status == 0 && result->size <= waiting->size)
-		fuse_reply_buf(waiting->request, result->data, result->size);
-	else
-		fuse_reply_err(waiting->request, result->status < 0 ? -result->status : ERANGE);
-	waiting_end(waiting);
-}
-
-static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t size)
-{
-	const struct front_config *config = &front_of(request)->config;
-	struct waiting *waiting = waiting_new(request, size);
-
-	waiting->slack = inode == FUSE_ROOT_ID && *name ? STATS_SLACK : 0;
-	struct xattr_query *query =
-	    xattr_get(config->engine, config->socket_path, node_of(inode), name, value_came, waiting);
-	if (query) {
-		waiting->cancel = xattr_cancel;
-		waiting->context = query;
-		waiting_defer(waiting);
+	switch (call->header.opcode) {
+	case FUSE_INIT:
+		return on_init(call);
+	case FUSE_INTERRUPT:
+		return call_interrupt(call->front, call->in.interrupt.unique);
+	case FUSE_OPEN:
+		call->handle.open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH;
+		return call->in.open.flags & O_ACCMODE ? -EROFS : answer_by_engine(call);
+	case FUSE_READ:
+		return answer_by_engine(call);
+	case FUSE_RELEASE:
+		engine_release(call->front->config.engine, node_of(call->header.nodeid));
+		return 0;
+	case FUSE_GETXATTR:
+		return on_getxattr(call, call->rest);
+	case FUSE_LISTXATTR:
+		return on_getxattr(call, "");
+	default:
+		return answer_from_index(call);
 	}
 }
 
-static void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t size)
+int answer_at_once(struct call *call, uint8_t buffer[MAX_TRANSFER])
 {
-	on_getxattr(request, inode, "", size);
+	struct engine *engine = call->front->config.engine;
+	const struct fuse_read_in *read = &call->in.read;
+	uint32_t node = node_of(call->header.nodeid), reader = call->header.pid;
+	ssize_t size;
+
+	switch (call->header.opcode) {
+	case FUSE_OPEN:
+		size = (ssize_t)bytes_to_push(call);
+		if (call->in.open.flags & O_ACCMODE ||
+		    !engine_try_open(engine, node, reader, size ? buffer : NULL))
+			return -ENOSYS;
+		call->handle.open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH;
+		return give_bytes(call, buffer, (size_t)size);
+	case FUSE_READ:
+		size = read->size > MAX_TRANSFER
+		           ? -1
+		           : engine_try_read(engine, node, reader, read->offset, read->size, buffer);
+		return size < 0 ? -ENOSYS : give_bytes(call, buffer, (size_t)size);
+	case FUSE_RELEASE:
+		engine_note_release(engine, node);
+		return 0;
+	default:
+		return answer_from_index(call);
+	}
 }
-
-static void on_statfs(fuse_req_t request, fuse_ino_t inode UNUSED)
-{
-	const struct index_header *header = index_of(request)->header;
-	struct statvfs info = {.f_bsize = 4096, .f_frsize = 4096, .f_namemax = INDEX_MAX_NAME};
-
-	info.f_blocks = divide_up(header->bytes, 4096);
-	info.f_files = (fsfilcnt_t)header->files + header->folders;
-	fuse_reply_statfs(request, &info);
-}
-
-/* Python asks of every file that it opens whether it is a terminal. */
-static void on_ioctl(fuse_req_t request, fuse_ino_t inode UNUSED, unsigned command UNUSED,
-                     void *argument UNUSED, struct fuse_file_info *file UNUSED, unsigned flags UNUSED,
-                     const void *in UNUSED, size_t in_size UNUSED, size_t out_size UNUSED)
-{
-	fuse_reply_err(request, ENOTTY);
-}
-
-const struct fuse_lowlevel_ops front_operations = {
-    .init = on_init,
-    .lookup = on_lookup,
-    .getattr = on_getattr,
-    .readlink = on_readlink,
-    .opendir = on_opendir,
-    .readdir = on_readdir,
-    .readdirplus = on_readdirplus,
-    .open = on_open,
-    .read = on_read,
-    .release = on_release,
-    .getxattr = on_getxattr,
-    .listxattr = on_listxattr,
-    .statfs = on_statfs,
-    .ioctl = on_ioctl,
-};

@@ -3,37 +3,37 @@
  * cache can, and passes the rest to the loop. */
 #include <fcntl.h>
 #include <poll.h>
-#include <string.h>
-#include <sys/uio.h>
 
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/thread.h"
-#include "fuse/journal.h"
-#include "fuse/operations.h"
+#include "fuse/write/requests.h"
 
 /* Ends a read(). Nothing else sends it, and by default it is ignored. */
 #define NUDGE SIGURG
-#define MAX_READ MIB
 #define REQUESTS_A_TURN 64 /* of the loop */
-
-_Static_assert(MAX_PUSHED <= MAX_READ, "one buffer serves both");
 
 struct reader {
 	struct front *front;
 	struct inbox *inbox;
 	pthread_t thread;
 	atomic_bool ended;
-	uint8_t buffer[MAX_READ];
+	struct loop_job unmounted;
+	uint8_t buffer[MAX_TRANSFER];
 };
 
-struct passed {
-	struct loop_job job;
-	struct front *front;
-	int slot;
-	size_t size; /* 0: DIR was unmounted */
-	_Alignas(8) char request[];
-};
+static void handle(struct call *call)
+{
+	call_finish(call, call->front->writable ? writable_answer(call) : answer(call));
+}
+
+static void replay(void *front, const struct fuse_in_header *request, int slot)
+{
+	struct call *call = call_new(front, request, slot);
+
+	call->replayed = true;
+	handle(call);
+}
 
 static bool is_unmounted(int error)
 {
@@ -47,7 +47,7 @@ static void read_in_loop(void *context, unsigned events UNUSED)
 	int left = REQUESTS_A_TURN;
 
 	for (; left && journal_read(inbox, front->config.fd); left--) {
-		front_handle(front, inbox->bytes, inbox->header.len, -1);
+		handle(call_new(front, &inbox->header, -1));
 		inbox->header.len = 0;
 	}
 	if (left && is_unmounted(errno)) {
@@ -57,82 +57,42 @@ static void read_in_loop(void *context, unsigned events UNUSED)
 	}
 }
 
-static void take_passed(struct loop_job *job)
+static void take_call(struct loop_job *job)
 {
-	AUTO_FREE struct passed *passed = container_of(job, struct passed, job);
-	struct front *front = passed->front;
+	struct call *call = container_of(job, struct call, job);
+
+	call->front->passed--;
+	handle(call);
+}
+
+static void take_unmounted(struct loop_job *job)
+{
+	struct front *front = container_of(job, struct reader, unmounted)->front;
 
 	front->passed--;
-	if (passed->size)
-		front_handle(front, passed->request, passed->size, passed->slot);
-	else
-		front->config.ended(front->config.context);
+	front->config.ended(front->config.context);
 }
 
-static void pass_to_loop(struct front *front, const void *request, size_t size)
+static void pass_to_loop(struct front *front, struct loop_job *job, void (*take)(struct loop_job *job))
 {
-	struct passed *passed = mem_alloc(sizeof(*passed) + size);
-
-	*passed = (struct passed){{.done = take_passed},
-	                          front,
-	                          size ? journal_keep(front->config.journal, request, size) : -1,
-	                          size};
-	memcpy(passed->request, request, size);
+	job->done = take;
 	front->passed++;
-	loop_post(front->config.loop, &passed->job);
+	loop_post(front->config.loop, job);
 }
 
-/* Returns true, for try_answer. */
-static bool reply(const struct front *front, const struct fuse_in_header *request, void *data, size_t size)
+static void answer_or_pass(struct reader *reader)
 {
-	struct fuse_out_header header = {(uint32_t)(sizeof(header) + size), 0, request->unique};
+	struct front *front = reader->front;
+	struct call *call = call_new(front, &reader->inbox->header, -1);
 
-	/* It fails only if nobody waits for it any more. */
-	(void)!writev(front->config.fd, (struct iovec[]){{&header, sizeof(header)}, {data, size}}, 2);
-	return true;
-}
-
-static bool try_answer(struct front *front, struct fuse_in_header *request, uint8_t *buffer)
-{
-	const struct fuse_open_in *open = (const void *)(request + 1);
-	const struct fuse_read_in *read = (const void *)(request + 1);
-	struct fuse_open_out handle = {.open_flags = FOPEN_KEEP_CACHE};
-	struct engine *engine = front->config.engine;
-	uint32_t node = node_of(request->nodeid);
-	ssize_t size;
-
-	switch (request->opcode) {
-	case FUSE_OPEN:
-		size = (ssize_t)front_bytes_to_push(front, node);
-		if (open->flags & O_ACCMODE ||
-		    !engine_try_open(engine, node, request->pid, size ? buffer : NULL))
-			return false;
-		front_note_opened(front, node, buffer, (size_t)size);
-		return reply(front, request, &handle, sizeof(handle));
-	case FUSE_READ:
-		size = read->size > MAX_READ
-		           ? -1
-		           : engine_try_read(engine, node, request->pid, read->offset, read->size, buffer);
-		return size >= 0 && reply(front, request, buffer, (size_t)size);
-	case FUSE_RELEASE:
-		engine_note_release(engine, node);
-		return reply(front, request, NULL, 0);
-	/* The handlers of these need only the index. */
-	case FUSE_LOOKUP:
-	case FUSE_FORGET:
-	case FUSE_BATCH_FORGET:
-	case FUSE_GETATTR:
-	case FUSE_READLINK:
-	case FUSE_OPENDIR:
-	case FUSE_READDIR:
-	case FUSE_READDIRPLUS:
-	case FUSE_RELEASEDIR:
-	case FUSE_STATFS:
-	case FUSE_IOCTL:
-		front_handle(front, request, request->len, -1);
-		return true;
-	default:
-		return false;
+	pthread_rwlock_rdlock(&front->answering);
+	int status = answer_at_once(call, reader->buffer);
+	pthread_rwlock_unlock(&front->answering);
+	if (status == -ENOSYS) {
+		call_keep(call);
+		pass_to_loop(front, &call->job, take_call);
+	} else {
+		call_finish(call, status);
 	}
 }
 
@@ -140,7 +100,6 @@ static void *run_reader(void *argument)
 {
 	struct reader *reader = argument;
 	struct front *front = reader->front;
-	struct fuse_in_header *request = &reader->inbox->header;
 	sigset_t nudge;
 
 	sigemptyset(&nudge);
@@ -149,14 +108,10 @@ static void *run_reader(void *argument)
 	journal_own(reader->inbox);
 	while (!front->stopping) {
 		if (journal_read(reader->inbox, front->config.fd)) {
-			pthread_rwlock_rdlock(&front->answering);
-			bool answered = try_answer(front, request, reader->buffer);
-			pthread_rwlock_unlock(&front->answering);
-			if (!answered)
-				pass_to_loop(front, request, request->len);
-			request->len = 0;
+			answer_or_pass(reader);
+			reader->inbox->header.len = 0;
 		} else if (is_unmounted(errno)) {
-			pass_to_loop(front, "", 0);
+			pass_to_loop(front, &reader->unmounted, take_unmounted);
 			break;
 		}
 	}
@@ -172,6 +127,7 @@ void readers_start(struct front *front)
 {
 	struct front_journal *journal = front->config.journal;
 
+	journal_replay(journal, replay, front);
 	if (!front->writable && journal->inbox_count > 1) {
 		front->readers = mem_zero(journal->inbox_count, sizeof(struct reader));
 		sigaction(NUDGE, &(struct sigaction){.sa_handler = on_nudge}, NULL);

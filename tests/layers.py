@@ -39,13 +39,14 @@ LAYERS = """
     scan pack engine report
     changes
     fuse/front fuse/xattr
-    fuse/journal fuse/state fuse/absent
-    fuse/waiting fuse/forget
+    fuse/journal fuse/absent fuse/mount
+    fuse/state
+    fuse/call fuse/forget
     fuse/operations
     fuse/write/inodes fuse/write/holds
     fuse/write
-    fuse/write/requests fuse/readers fuse/mount
-    fuse/session
+    fuse/write/requests
+    fuse/readers fuse/session
     daemon
     run
     cmd

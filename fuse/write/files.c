@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <sys/uio.h>
 
-#include "fuse/journal.h"
 #include "fuse/write/task.h"
 
 /* What an open folder has listed. Without it, a new server lists again and goes on from the same offset. */
@@ -14,9 +13,11 @@ struct open_listing {
 	struct layer *layer; /* retained, since the listing's names are in its index */
 };
 
-static uint64_t new_handle(struct writable *writable, int flags, uint64_t kind)
+/* For an OPEN or a CREATE, which has its flags in the same place. */
+static uint64_t new_handle(const struct call *call, uint64_t kind)
 {
-	return ++writable->last_handle << 2 | kind | (flags & O_ACCMODE ? HANDLE_WRITES : 0);
+	return ++call->front->writable->last_handle << 2 | kind |
+	       (call->in.open.flags & O_ACCMODE ? HANDLE_WRITES : 0);
 }
 
 static void pin(struct writable *writable, struct overlay overlay, uint64_t inode)
@@ -39,47 +40,37 @@ static int pin_unless_copied(struct task *task)
 
 static void uncount(void *context)
 {
-	const struct waiting *waiting = context;
-	struct writable *writable = waiting->front->writable;
+	const struct call *call = context;
+	struct writable *writable = call->front->writable;
 
-	writable_count(writable, layer_overlay(writable->layer), inode_of(waiting->node), -1);
+	writable_count(writable, layer_overlay(writable->layer), call->header.nodeid, -1);
 }
 
 /* Counts a handle of a source file, which is then the engine's to open. An earlier server may have counted
  * it. */
-static void count_handle(struct waiting *waiting, struct overlay overlay, uint64_t inode, int flags,
-                         bool replayed)
+static void count_handle(struct call *call, struct overlay overlay)
 {
-	struct writable *writable = waiting->front->writable;
+	struct writable *writable = call->front->writable;
+	uint64_t inode = call->header.nodeid;
 	unsigned count = writable_count(writable, overlay, inode,
-	                                !replayed || !writable_count(writable, overlay, inode, 0));
+	                                !call->replayed || !writable_count(writable, overlay, inode, 0));
 	/* Only a FLUSH says whose locks a close drops, but it would cost each sample a round trip. */
 	bool is_sample = count == 1 && overlay.index->nodes[node_of(inode)].size <= CACHE_WHOLE_MAX;
 
-	waiting->node = node_of(inode);
-	waiting->handle = (struct fuse_file_info){.fh = new_handle(writable, flags, 0),
-	                                          .keep_cache = writable_is_uncopied(writable, inode, false),
-	                                          .noflush = !(flags & O_ACCMODE) && is_sample};
+	call->handle.fh = new_handle(call, 0);
+	call->handle.open_flags = (writable_is_copied(writable, inode) ? 0 : FOPEN_KEEP_CACHE) |
+	                          (is_sample && !(call->in.open.flags & O_ACCMODE) ? FOPEN_NOFLUSH : 0);
+	call->cancel = uncount;
+	call->context = call;
 }
 
-static void open_by_engine(struct waiting *waiting, off_t offset UNUSED)
+int open_unchanged(struct call *call)
 {
-	waiting->cancel = uncount;
-	waiting->context = waiting;
-	answer_open(waiting);
-}
+	struct overlay overlay = layer_overlay(call->front->writable->layer);
 
-static enum task_need need_to_open(fuse_req_t request, fuse_ino_t inode, int flags)
-{
-	struct writable *writable = writable_of(request);
-
-	if (flags & (O_ACCMODE | O_TRUNC) || IF_CHANGED)
-		return flags & (O_ACCMODE | O_TRUNC) ? TASK_CHANGES : TASK_LOOKS;
-	struct waiting *waiting = waiting_new(request, 0);
-	count_handle(waiting, layer_overlay(writable->layer), inode, flags, writable->front->replaying);
-	pin(writable, layer_overlay(writable->layer), inode);
-	open_by_engine(waiting, 0);
-	return TASK_ANSWERED;
+	count_handle(call, overlay);
+	pin(call->front->writable, overlay, call->header.nodeid);
+	return answer_by_engine(call);
 }
 
 /* The kernel doesn't say when a file is mapped, so a handle pins it, unless its opener has promised to say.
@@ -88,198 +79,171 @@ static int open_source(struct task *task, int flags)
 {
 	bool watched = flags & O_ACCMODE && (flags & CHANGES_OPEN_WATCHED) == CHANGES_OPEN_WATCHED;
 
-	count_handle(task->waiting, task->overlay, task->inode, flags, task->replayed);
+	count_handle(task->call, task->overlay);
 	int status = watched ? TASK_OF_SOURCE : pin_unless_copied(task);
 	if (status != TASK_OF_SOURCE)
 		writable_count(task->writable, task->overlay, task->inode, -1);
-	task->then = open_by_engine;
 	return status ? status : TASK_REPEAT;
 }
 
-TASK(open, need_to_open(request, inode, file->flags), (inode, file), fuse_ino_t inode,
-     struct fuse_file_info *file)
+int run_open(struct task *task)
 {
-	bool cuts = file->flags & O_TRUNC, writes = file->flags & (O_ACCMODE | O_TRUNC);
-	int status = task_find(task, inode, &task->entry);
+	int flags = (int)task->call->in.open.flags;
+	bool cuts = flags & O_TRUNC, writes = flags & (O_ACCMODE | O_TRUNC);
+	int status = task_find(task, task->inode, &task->entry);
 
 	task->copy.limit = cuts ? 0 : UINT64_MAX;
-	task->copy.opener = (uint32_t)fuse_req_ctx(task->waiting->request)->pid;
-	if (status < 0 || (!task->entry.own && writes && !overlay_can_wait(file->flags)))
+	task->copy.opener = task->call->header.pid;
+	if (status < 0 || (!task->entry.own && writes && !overlay_can_wait(flags)))
 		return status < 0 ? status : OVERLAY_NEEDS_COPY;
 	if (!task->entry.own && writes && !overlay_is_large(task->overlay.index, task->entry.node) &&
 	    (status = task_install(task), !overlay_is_pinned(status)))
 		return status;
 	if (!task->entry.own)
-		return open_source(task, file->flags);
+		return open_source(task, flags);
 	int fd = task_descriptor(task, writes);
 	if (fd < 0 || (cuts && ftruncate(fd, 0) < 0))
 		return fd == TASK_OF_SOURCE ? -EBUSY : fd < 0 ? fd : -errno;
-	struct inode *record = inodes_get(task->writable->inodes, inode);
+	struct inode *record = inodes_get(task->writable->inodes, task->inode);
 	record->handles++;
 	if (record->paged)
 		task_announce(task, record, true);
 	else if (task->entry.length)
 		overlay_refuse(task->overlay.state, CHANGES_UNPAGED, overlay_relative(&task->entry));
-	if (inode_is_source(inode))
-		front_note_opened(task->writable->front, node_of(inode), NULL, 0);
+	if (inode_is_source(task->inode))
+		front_note_opened(task->writable->front, task->inode, NULL, 0);
 	/* Without the page cache, reads and writes meet those from outside at once, and shared mappings are
 	 * refused. */
-	return TASK_REPLY(
-	    task, open,
-	    &(struct fuse_file_info){.fh = new_handle(task->writable, file->flags, HANDLE_OF_CHANGE),
-	                             .direct_io = !record->paged});
+	struct fuse_open_out out = {new_handle(task->call, HANDLE_OF_CHANGE),
+	                            .open_flags = record->paged ? 0 : FOPEN_DIRECT_IO};
+	return task_reply(task, &out, sizeof(out));
 }
 
-TASK(create, TASK_CHANGES, (parent, name, mode, file), fuse_ino_t parent, const char *name, mode_t mode,
-     struct fuse_file_info *file)
+int run_create(struct task *task)
 {
-	int flags = O_RDWR | O_CREAT | O_CLOEXEC | (task->replayed ? 0 : O_EXCL);
-	int status = task_find_child(task, parent, name, &task->entry);
-	struct fuse_entry_param found;
+	const struct call *call = task->call;
+	int flags = O_RDWR | O_CREAT | O_CLOEXEC | (call->replayed ? 0 : O_EXCL);
+	int status = task_find_child(task, task->inode, call->rest, &task->entry);
+	mode_t mode = call->in.create.mode & ALLPERMS;
+	struct {
+		struct fuse_entry_out found;
+		struct fuse_open_out handle;
+	} out = {.handle.fh = new_handle(call, HANDLE_OF_CHANGE)};
 
 	if (status < 0)
 		return status;
-	AUTO_CLOSE int fd = overlay_open(&task->entry, flags, (mode & ALLPERMS) | S_IRUSR | S_IWUSR);
+	AUTO_CLOSE int fd = overlay_open(&task->entry, flags, mode | S_IRUSR | S_IWUSR);
 	/* Somebody has made it since the kernel looked, so the kernel must look again, and open that. */
-	if (fd == OVERLAY_NEEDS_COPY || (fd == -EEXIST && !(file->flags & O_EXCL)))
+	if (fd == OVERLAY_NEEDS_COPY || (fd == -EEXIST && !(call->in.create.flags & O_EXCL)))
 		return -ESTALE;
-	if (fd < 0 && !(task->replayed && task->entry.own))
+	if (fd < 0 && !(call->replayed && task->entry.own))
 		return fd;
-	fchmod(fd, mode & ALLPERMS);
-	if ((status = task_look_up(task, parent, name, &found)) < 0)
+	fchmod(fd, mode);
+	if ((status = task_look_up(task, &out.found)) < 0)
 		return status;
-	struct inode *inode = inodes_get(task->writable->inodes, found.ino);
+	struct inode *inode = inodes_get(task->writable->inodes, out.found.nodeid);
 	if (inode && !inode->handles++) {
 		inode_set_descriptor(inode, fd, true);
 		inode->paged = true;
 		task_announce(task, inode, true);
 		fd = -1;
 	}
-	return TASK_REPLY(
-	    task, create, &found,
-	    &(struct fuse_file_info){.fh = new_handle(task->writable, file->flags, HANDLE_OF_CHANGE)});
+	return task_reply(task, &out, sizeof(out));
 }
 
-TASK(read, IF_COPIED(inode), (inode, size, offset, file), fuse_ino_t inode, size_t size, off_t offset,
-     struct fuse_file_info *file UNUSED)
+int run_read(struct task *task)
 {
+	const struct fuse_read_in *in = &task->call->in.read;
 	int fd = task_descriptor(task, false);
 	size_t done = 0;
 
-	task->waiting->node = node_of(inode);
-	task->waiting->size = size;
-	task->offset = offset;
-	task->then = answer_read;
 	if (fd < 0)
 		return fd;
-	AUTO_FREE char *bytes = mem_alloc(size);
+	AUTO_FREE char *bytes = mem_alloc(in->size);
 	/* The kernel takes a short read for the end of the file. */
-	for (ssize_t got = 1; got && done < size; done += (size_t)got)
-		if ((got = pread(fd, bytes + done, size - done, offset + (off_t)done)) < 0)
+	for (ssize_t got = 1; got && done < in->size; done += (size_t)got)
+		if ((got = pread(fd, bytes + done, in->size - done, (off_t)(in->offset + done))) < 0)
 			return -errno;
-	return TASK_REPLY(task, buf, bytes, done);
+	return task_reply(task, bytes, done);
 }
 
-TASK(write, TASK_CHANGES, (inode, data, size, offset, file), fuse_ino_t inode UNUSED, const char *data,
-     size_t size, off_t offset, struct fuse_file_info *file)
+int run_write(struct task *task)
 {
+	const struct fuse_write_in *in = &task->call->in.write;
+	bool of_pages = in->write_flags & FUSE_WRITE_CACHE;
 	/* The kernel's idea of the end misses what others have appended. But appending can't be repeated. */
-	bool appends = file->flags & O_APPEND && !task->replayed;
+	bool appends = in->flags & O_APPEND && !task->call->replayed && !of_pages;
 	int fd = task_descriptor(task, true);
 
 	if (fd < 0)
 		return fd;
-	ssize_t written = pwritev2(fd, &(struct iovec){(char *)data, size}, 1, offset,
-	                           appends && !file->writepage ? RWF_APPEND : 0);
-	if (written < 0 || (file->writepage && (size_t)written < size))
+	ssize_t written = pwritev2(fd, &(struct iovec){(char *)task->call->rest, in->size}, 1,
+	                           (off_t)in->offset, appends ? RWF_APPEND : 0);
+	if (written < 0 || (of_pages && (size_t)written < in->size))
 		return written < 0 ? -errno : -ENOSPC;
-	return TASK_REPLY(task, write, (size_t)written);
+	return task_reply(task, &(struct fuse_write_out){.size = written}, sizeof(struct fuse_write_out));
 }
 
-TASK(fallocate, TASK_CHANGES, (inode, mode, offset, length, file), fuse_ino_t inode UNUSED, int mode,
-     off_t offset, off_t length, struct fuse_file_info *file UNUSED)
+int run_fallocate(struct task *task)
 {
+	const struct fuse_fallocate_in *in = &task->call->in.fallocate;
 	int fd = task_descriptor(task, true);
 
-	return fd < 0 ? fd : fallocate(fd, mode, offset, length) < 0 ? -errno : 0;
+	return fd < 0                                                                   ? fd
+	       : fallocate(fd, (int)in->mode, (off_t)in->offset, (off_t)in->length) < 0 ? -errno
+	                                                                                : 0;
 }
 
-TASK(ioctl, command == CHANGES_IOCTL_MAP && file->fh & HANDLE_WRITES ? TASK_LOOKS : TASK_NONE,
-     (inode, command, argument, file, flags, in, in_size, out_size), fuse_ino_t inode,
-     unsigned command UNUSED, void *argument UNUSED, struct fuse_file_info *file UNUSED,
-     unsigned flags UNUSED, const void *in UNUSED, size_t in_size UNUSED, size_t out_size UNUSED)
+int run_map(struct task *task)
 {
 	int status = pin_unless_copied(task);
 
 	if (status == 0 && (status = task_descriptor(task, true)) >= 0 &&
-	    !inodes_get(task->writable->inodes, inode)->paged)
+	    !inodes_get(task->writable->inodes, task->inode)->paged)
 		return overlay_refuse(task->overlay.state, CHANGES_MAPPING, overlay_relative(&task->entry));
-	return status < 0 && status != TASK_OF_SOURCE ? status : TASK_REPLY(task, ioctl, 0, NULL, 0);
+	if (status < 0 && status != TASK_OF_SOURCE)
+		return status;
+	return task_reply(task, &(struct fuse_ioctl_out){0}, sizeof(struct fuse_ioctl_out));
 }
 
-/* A network file system sends what was written at a close, and says only then if that failed. */
+/* Closes the task's descriptor, after syncing it for an FSYNC. */
 static int close_duplicate(struct task *task)
 {
-	int fd = task->fd;
+	int status = 0;
 
-	task->fd = -1;
-	return close(fd) < 0 ? -errno : 0;
+	if (task->call->header.opcode == FUSE_FSYNC &&
+	    (task->call->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC ? fdatasync : fsync)(task->fd) < 0)
+		status = -errno;
+	return close(task->fd) < 0 && status == 0 ? -errno : status;
 }
 
-static int sync_duplicate(struct task *task)
-{
-	return (task->offset ? fdatasync(task->fd) : fsync(task->fd)) < 0 ? -errno : close_duplicate(task);
-}
-
-static int go_on_with_duplicate(struct task *task, int (*slow_part)(struct task *))
+int run_fsync(struct task *task)
 {
 	int fd = task_descriptor(task, false);
 
-	if (fd < 0 || (task->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
-		return fd < 0 ? fd : -errno;
-	task->slow_part = slow_part;
-	return 0;
+	if (fd < 0)
+		return fd == TASK_OF_SOURCE ? 0 : fd;
+	task->slow_part = close_duplicate;
+	return (task->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0 ? -errno : 0;
 }
 
-#define IF_LOCKS_OR(need) (writable_of(request)->holds.any_locks ? TASK_LOOKS : (need))
-
-#define MUST_CLOSE(state, file) ((file)->fh & HANDLE_WRITES && (state)->present && !(state)->local)
-
-TASK(flush, IF_LOCKS_OR(MUST_CLOSE(writable_of(request)->state, file) ? IF_COPIED(inode) : TASK_NONE),
-     (inode, file), fuse_ino_t inode, struct fuse_file_info *file)
+int run_flush(struct task *task)
 {
-	holds_drop(&task->writable->holds, &(struct hold){inode, file->lock_owner, .kind = HOLD_LOCKS});
-	return MUST_CLOSE(task->overlay.state, file) ? go_on_with_duplicate(task, close_duplicate) : 0;
+	const struct fuse_flush_in *in = &task->call->in.flush;
+
+	holds_drop(&task->writable->holds, &(struct hold){task->inode, in->lock_owner, .kind = HOLD_LOCKS});
+	return writable_must_close(task->writable, in->fh) ? run_fsync(task) : 0;
 }
 
-TASK(fsync, IF_COPIED(inode), (inode, data_only, file), fuse_ino_t inode UNUSED, int data_only,
-     struct fuse_file_info *file UNUSED)
+int run_release(struct task *task)
 {
-	task->offset = data_only;
-	return go_on_with_duplicate(task, sync_duplicate);
-}
+	struct inode *record = inodes_get(task->writable->inodes, task->inode);
+	uint64_t handle = task->call->in.release.fh;
 
-static enum task_need need_to_release(fuse_req_t request, fuse_ino_t inode, const struct fuse_file_info *file)
-{
-	struct writable *writable = writable_of(request);
-	enum task_need need = IF_LOCKS_OR(IF_COPIED(inode));
-
-	if (!(file->fh & HANDLE_OF_CHANGE))
-		writable_count(writable, layer_overlay(writable->layer), inode, -1);
-	if (!(file->fh & HANDLE_OF_CHANGE) && need != TASK_NONE)
-		engine_release(writable->front->config.engine, node_of(inode));
-	return need;
-}
-
-TASK(release, need_to_release(request, inode, file), (inode, file), fuse_ino_t inode,
-     struct fuse_file_info *file)
-{
-	struct inode *record = inodes_get(task->writable->inodes, inode);
-
-	if (record && record->handles && file->fh & HANDLE_OF_CHANGE)
+	if (record && record->handles && handle & HANDLE_OF_CHANGE)
 		record->handles--;
-	holds_drop(&task->writable->holds, &(struct hold){inode, .handle = file->fh, .kind = HOLD_LOCKS});
-	if (record && record->real && !task_is_open(task, inode))
+	holds_drop(&task->writable->holds, &(struct hold){task->inode, .handle = handle, .kind = HOLD_LOCKS});
+	if (record && record->real && !task_is_open(task, task->inode))
 		task_announce(task, record, false);
 	return 0;
 }
@@ -326,21 +290,20 @@ static int list_anew(struct task *task, uint64_t handle)
 
 /* The origin's children have the offsets that they have on a mount with no changes, which this may have been
  * when the listing began. */
-static off_t offset_after(const struct index *index, uint32_t origin, const struct overlay_item *item)
+static uint64_t offset_after(const struct index *index, uint32_t origin, const struct overlay_item *item)
 {
 	if (item->position < 2 || item->position >= OVERLAY_FIRST_NEW)
-		return (off_t)item->position + 1;
-	return (off_t)index_child(index, origin, item->name, item->length) + FIRST_CHILD_OFFSET;
+		return item->position + 1;
+	return (uint64_t)index_child(index, origin, item->name, item->length) + FIRST_CHILD_OFFSET;
 }
 
-static int list_folder(struct task *task, size_t size, uint64_t position, uint64_t handle, bool plus)
+int run_readdir(struct task *task)
 {
+	uint64_t position = task->call->in.read.offset, handle = task->call->in.read.fh;
 	int status = position && find_listing(task, handle) ? 0 : list_anew(task, handle);
 	const struct open_listing *open = find_listing(task, handle);
 	const struct index *index = task->overlay.index;
-	AUTO_FREE char *reply = mem_alloc(size);
-	char name[INDEX_MAX_NAME + 1];
-	size_t used = 0;
+	AUTO_BUFFER struct buffer reply = {0};
 
 	if (!open)
 		return status;
@@ -348,44 +311,24 @@ static int list_folder(struct task *task, size_t size, uint64_t position, uint64
 		position = place_after(index, open->origin, position);
 	for (size_t at = overlay_seek(&open->listing, position); at < open->listing.count; at++) {
 		const struct overlay_item *item = &open->listing.items[at];
-		/* With no inode number of its own, an entry is only a name, which the kernel looks up later.
-		 */
-		struct fuse_entry_param entry = {
-		    .attr = {.st_ino = item->inode, .st_mode = DTTOIF(item->type)}};
-		off_t next = offset_after(index, open->origin, item);
+		/* With no `nodeid`, an entry is only a name, which the kernel looks up later. */
+		struct fuse_entry_out entry = {.attr = {.ino = item->inode, .mode = DTTOIF(item->type)}};
 
-		snprintf(name, sizeof(name), "%.*s", item->length, item->name);
-		size_t added =
-		    plus ? fuse_add_direntry_plus(NULL, reply + used, size - used, name, &entry, next)
-		         : fuse_add_direntry(NULL, reply + used, size - used, name, &entry.attr, next);
-		if (added > size - used)
+		if (!add_to_listing(task->call, &reply, &entry, item->name, item->length,
+		                    offset_after(index, open->origin, item)))
 			break;
-		used += added;
 	}
-	return TASK_REPLY(task, buf, reply, used);
+	return task_reply(task, reply.data, reply.size);
 }
 
-TASK(readdir, IF_CHANGED, (inode, size, offset, file), fuse_ino_t inode UNUSED, size_t size, off_t offset,
-     struct fuse_file_info *file)
+int run_releasedir(struct task *task)
 {
-	return list_folder(task, size, (uint64_t)offset, file->fh, false);
+	return drop_listing(find_listing(task, task->call->in.release.fh));
 }
 
-TASK(readdirplus, IF_CHANGED, (inode, size, offset, file), fuse_ino_t inode UNUSED, size_t size, off_t offset,
-     struct fuse_file_info *file)
+int run_fsyncdir(struct task *task)
 {
-	return list_folder(task, size, (uint64_t)offset, file->fh, true);
-}
-
-TASK(releasedir, IF_CHANGED, (inode, file), fuse_ino_t inode UNUSED, struct fuse_file_info *file)
-{
-	return drop_listing(find_listing(task, file->fh));
-}
-
-TASK(fsyncdir, IF_CHANGED, (inode, data_only, file), fuse_ino_t inode, int data_only UNUSED,
-     struct fuse_file_info *file UNUSED)
-{
-	int status = task_find(task, inode, &task->entry);
+	int status = task_find(task, task->inode, &task->entry);
 
 	return status < 0 ? status : overlay_sync(&task->entry);
 }

@@ -21,8 +21,8 @@ static struct inode *adopt(struct task *task, uint32_t node, const struct overla
 {
 	struct inode *inode = inodes_of_node(task->writable->inodes, task->overlay.index, node);
 
+	journal_mark(task->writable->front->config.journal, inode->number, JOURNAL_COPIED);
 	inodes_set(task->writable->inodes, inode, inode->parent, NULL, copy->real.st_ino);
-	writable_is_uncopied(task->writable, inode->number, true);
 	return inode;
 }
 
@@ -227,16 +227,17 @@ int task_descriptor(struct task *task, bool writes)
 	return status;
 }
 
-void task_describe(const struct task *task, uint64_t number, struct stat *attributes)
+struct fuse_attr task_describe(const struct task *task, uint64_t number)
 {
-	overlay_stat(&task->entry, attributes);
+	struct stat info;
+
+	overlay_stat(&task->entry, &info);
 	/* SQLite takes a file whose number has changed for one that was replaced. But links must share one.
 	 */
-	if (inode_is_source(number) && (S_ISDIR(attributes->st_mode) || attributes->st_nlink <= 1))
-		attributes->st_ino = number;
-	attributes->st_uid = task->writable->front->uid;
-	attributes->st_gid = task->writable->front->gid;
+	if (inode_is_source(number) && (S_ISDIR(info.st_mode) || info.st_nlink <= 1))
+		info.st_ino = number;
 	/* Python and stdio size their buffers by this, and each read or write is a round trip. */
-	if (S_ISREG(attributes->st_mode))
-		attributes->st_blksize = 128 * KIB;
+	if (S_ISREG(info.st_mode))
+		info.st_blksize = 128 * KIB;
+	return front_attributes(task->writable->front, &info);
 }

@@ -47,7 +47,7 @@ static void insert(struct inode *inode, void **tree, int (*order)(const void *, 
 	*place = inode;
 }
 
-struct inodes *inodes_new(int fd, void (*loaded)(void *context, const struct inode *inode), void *context)
+struct inodes *inodes_new(int fd)
 {
 	struct inodes *inodes = mem_new(struct inodes);
 	struct inode saved = {.uncounted = true, .fd = -1};
@@ -65,7 +65,6 @@ struct inodes *inodes_new(int fd, void (*loaded)(void *context, const struct ino
 		insert(inode, &inodes->by_number, by_number);
 		if (inode->real && (inode->parent || !inodes_with_real(inodes, inode->real)))
 			insert(inode, &inodes->by_real, by_real);
-		loaded(context, inode);
 	}
 	inodes->places = saved.place;
 	return inodes;

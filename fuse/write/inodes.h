@@ -30,8 +30,8 @@ struct inode {
 
 struct inodes;
 
-/* Loads the records in `fd`, which stays the caller's, and shows each to `loaded`. */
-struct inodes *inodes_new(int fd, void (*loaded)(void *context, const struct inode *inode), void *context);
+/* Loads the records in `fd`, which stays the caller's. */
+struct inodes *inodes_new(int fd);
 void inodes_free(struct inodes *inodes);
 
 static inline bool inode_is_source(uint64_t number)

@@ -5,6 +5,8 @@
 
 #include "fuse/write/task.h"
 
+#define NO_END INT64_MAX /* as the last byte of a range */
+
 static int reopen(int fd, bool writes)
 {
 	int fresh = writes ? proc_reopen(fd, O_RDWR | O_CLOEXEC) : -1;
@@ -47,7 +49,7 @@ int task_move_locks(struct task *task, uint64_t inode, int copy, bool ours)
 /* Whoever held the lock before may have written the file, from outside this mount. */
 static int drop_pages(struct task *task)
 {
-	fuse_lowlevel_notify_inval_inode(task->writable->front->session, task->inode, 0, 0);
+	front_forget_inode(task->writable->front, task->inode, true);
 	return 0;
 }
 
@@ -67,12 +69,12 @@ static int find_place(struct task *task, const struct overlay_lock *lock)
 	return status < 0 ? status : TASK_OF_SOURCE;
 }
 
-static int try_lock(struct task *task, const struct fuse_file_info *file, struct overlay_lock *lock)
+static int try_lock(struct task *task, const struct fuse_lk_in *in, struct overlay_lock *lock)
 {
 	struct changes_state *state = task->overlay.state;
 	struct holds *holds = &task->writable->holds;
 
-	if (lock->range.l_type == F_UNLCK && !holds_find(holds, task->inode, HOLD_LOCKS, file->lock_owner))
+	if (lock->range.l_type == F_UNLCK && !holds_find(holds, task->inode, HOLD_LOCKS, in->owner))
 		return 0;
 	int own = find_place(task, lock);
 	bool of_source = own == TASK_OF_SOURCE, had_copy = task->entry.own;
@@ -81,14 +83,12 @@ static int try_lock(struct task *task, const struct fuse_file_info *file, struct
 	OVERLAY_GUARD(state, of_source && state->present ? F_WRLCK : F_UNLCK);
 	if (guard.fd >= 0 && !had_copy && task_find_open(task) == 0 && task->entry.own)
 		return TASK_REPEAT;
-	const struct hold *hold = holds_find(holds, task->inode, HOLD_LOCKS, file->lock_owner);
+	const struct hold *hold = holds_find(holds, task->inode, HOLD_LOCKS, in->owner);
 	/* A descriptor for writing would make others think that the file may be written. */
 	bool writes = lock->command != OVERLAY_FLOCK || !state->local;
-	lock->range.l_pid = 0;
 	lock->fd = hold
 	               ? hold->fd
-	               : holds_add(holds, (struct hold){task->inode, file->lock_owner, file->fh, HOLD_LOCKS,
-	                                                of_source,
+	               : holds_add(holds, (struct hold){task->inode, in->owner, in->fh, HOLD_LOCKS, of_source,
 	                                                of_source ? open_memory(task) : reopen(own, writes)});
 	if (!of_source && lock->range.l_type != F_UNLCK)
 		task->slow_part = drop_pages;
@@ -98,34 +98,22 @@ static int try_lock(struct task *task, const struct fuse_file_info *file, struct
 	                    : overlay_lock(lock);
 }
 
-static enum task_need need_to_lock(fuse_req_t request, bool exclusive)
+int run_lock(struct task *task)
 {
-	return exclusive && !writable_of(request)->state->failure ? TASK_CHANGES : TASK_LOOKS;
-}
+	const struct fuse_lk_in *in = &task->call->in.lock;
+	uint32_t opcode = task->call->header.opcode;
+	struct overlay_lock lock = {-1,
+	                            opcode == FUSE_GETLK ? F_OFD_GETLK : F_OFD_SETLK,
+	                            {.l_type = (short)in->lk.type, .l_start = (off_t)in->lk.start}};
 
-TASK(getlk, TASK_LOOKS, (inode, file, range), fuse_ino_t inode UNUSED, struct fuse_file_info *file,
-     struct flock *range)
-{
-	struct overlay_lock lock = {-1, F_OFD_GETLK, *range};
-	int status = try_lock(task, file, &lock);
-
-	lock.range.l_pid = 0;
-	return status < 0 ? status : TASK_REPLY(task, lock, &lock.range);
-}
-
-TASK(setlk, need_to_lock(request, range->l_type == F_WRLCK), (inode, file, range, waits),
-     fuse_ino_t inode UNUSED, struct fuse_file_info *file, struct flock *range, int waits)
-{
-	int status = try_lock(task, file, &(struct overlay_lock){-1, F_OFD_SETLK, *range});
-
-	return status == -EAGAIN && waits ? TASK_WAIT : status;
-}
-
-TASK(flock, need_to_lock(request, how &LOCK_EX), (inode, file, how), fuse_ino_t inode UNUSED,
-     struct fuse_file_info *file, int how)
-{
-	int status =
-	    try_lock(task, file, &(struct overlay_lock){-1, OVERLAY_FLOCK, overlay_flock_range(how)});
-
-	return status == -EAGAIN && !(how & LOCK_NB) ? TASK_WAIT : status;
+	if (in->lk_flags & FUSE_LK_FLOCK)
+		lock.command = OVERLAY_FLOCK;
+	if (in->lk.end != NO_END)
+		lock.range.l_len = (off_t)(in->lk.end - in->lk.start + 1);
+	int status = try_lock(task, in, &lock);
+	if (status < 0 || opcode != FUSE_GETLK)
+		return status == -EAGAIN && opcode == FUSE_SETLKW ? TASK_WAIT : status;
+	off_t end = lock.range.l_len ? lock.range.l_start + (lock.range.l_len - 1) : NO_END;
+	struct fuse_file_lock found = {.start = lock.range.l_start, .end = end, .type = lock.range.l_type};
+	return task_reply(task, &found, sizeof(found));
 }

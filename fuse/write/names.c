@@ -1,46 +1,33 @@
 /* Names and attributes. Others change the same folder, so the kernel may remember no answer. */
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
 #include "fuse/write/task.h"
 
 /* The kernel asks before each read, to learn of writes from outside. A file that is pinned has none. */
-#define READERS_SECONDS 0.1
+#define PINNED_VALID (100 * MILLISECOND)
 
-int task_look_up(struct task *task, uint64_t parent, const char *name, struct fuse_entry_param *found)
+int task_look_up(struct task *task, struct fuse_entry_out *found)
 {
-	int status = task_find_child(task, parent, name, &task->entry);
+	const struct call *call = task->call;
+	int status = task_find_child(task, call->header.nodeid, call->rest, &task->entry);
 
 	if (status < 0 || !task->entry.type)
 		return status < 0 ? status : -ENOENT;
-	*found = (struct fuse_entry_param){.ino = task_identify(task, parent, name, &task->entry)};
-	task_describe(task, found->ino, &found->attr);
-	struct inode *inode = inodes_get(task->writable->inodes, found->ino);
+	uint64_t number = task_identify(task, call->header.nodeid, call->rest, &task->entry);
+	struct inode *inode = inodes_get(task->writable->inodes, number);
+	*found = (struct fuse_entry_out){number, .attr = task_describe(task, number)};
 	if (inode)
 		inode->lookups++;
 	return 0;
 }
 
-static int reply_entry(struct task *task, uint64_t parent, const char *name)
+int run_lookup(struct task *task)
 {
-	struct fuse_entry_param found;
-	int status = task_look_up(task, parent, name, &found);
+	struct fuse_entry_out found;
+	int status = task_look_up(task, &found);
 
-	return status < 0 ? status : TASK_REPLY(task, entry, &found);
-}
-
-static enum task_need need_to_look_up(fuse_req_t request, fuse_ino_t parent, const char *name)
-{
-	const struct index *index = layer_overlay(writable_of(request)->layer).index;
-	size_t length = strlen(name);
-
-	if (IF_CHANGED || length > INDEX_MAX_NAME ||
-	    index_child(index, node_of(parent), name, length) != INDEX_NONE)
-		return IF_CHANGED;
-	fuse_reply_err(request, ENOENT); /* which the kernel doesn't remember */
-	return TASK_ANSWERED;
-}
-
-TASK(lookup, need_to_look_up(request, parent, name), (parent, name), fuse_ino_t parent, const char *name)
-{
-	return reply_entry(task, parent, name);
+	return status < 0 ? status : task_reply(task, &found, sizeof(found));
 }
 
 static void forget(struct task *task, uint64_t number, uint64_t lookups)
@@ -57,55 +44,53 @@ static void forget(struct task *task, uint64_t number, uint64_t lookups)
 	inodes_remove(task->writable->inodes, inode);
 }
 
-#define UNLESS_FORGOTTEN(need) ((need) ? TASK_LOOKS : (fuse_reply_none(request), TASK_ANSWERED))
-
-TASK(forget, UNLESS_FORGOTTEN(IF_COPIED(inode)), (inode, lookups), fuse_ino_t inode, uint64_t lookups)
+int run_forget(struct task *task)
 {
-	forget(task, inode, lookups);
-	return TASK_REPLY(task, none);
-}
+	const struct call *call = task->call;
+	const struct fuse_forget_one *each = (const void *)call->rest;
 
-TASK(forget_multi, UNLESS_FORGOTTEN(IF_CHANGED), (count, each), size_t count, struct fuse_forget_data *each)
-{
-	for (size_t i = 0; i < count; i++)
-		forget(task, each[i].ino, each[i].nlookup);
-	return TASK_REPLY(task, none);
+	if (call->header.opcode == FUSE_FORGET)
+		forget(task, task->inode, call->in.forget.nlookup);
+	else
+		for (uint32_t i = 0; i < call->in.batch_forget.count; i++)
+			forget(task, each[i].nodeid, each[i].nlookup);
+	return 0;
 }
 
 /* The kernel doesn't say whether it asks for a path, which it would look up again, or for a descriptor. */
-TASK(getattr, IF_CHANGED, (inode, file), fuse_ino_t inode, struct fuse_file_info *file)
+int run_getattr(struct task *task)
 {
+	const struct fuse_getattr_in *in = &task->call->in.getattr;
+	bool for_read = task->call->header.opcode == FUSE_GETATTR && in->getattr_flags & FUSE_GETATTR_FH;
 	int status = task_find_open(task);
-	bool pinned = !task->entry.own && file && !(file->fh & HANDLE_WRITES);
-	struct stat attributes;
 
 	if (status < 0)
 		return status;
-	task_describe(task, inode, &attributes);
+	struct fuse_attr_out out = {.attr = task_describe(task, task->inode)};
+	if (!task->entry.own && for_read && !(in->fh & HANDLE_WRITES))
+		out.attr_valid_nsec = PINNED_VALID;
 	if (!task->entry.own && !task->entry.length)
-		attributes.st_nlink = 0;
-	return TASK_REPLY(task, attr, &attributes, pinned ? READERS_SECONDS : 0);
+		out.attr.nlink = 0;
+	return task_reply(task, &out, sizeof(out));
 }
 
-static struct timespec time_to_set(int flags, int given, int now, struct timespec time)
+static struct timespec time_to_set(bool given, bool now, uint64_t seconds, uint32_t nanoseconds)
 {
-	return flags & now     ? (struct timespec){0, UTIME_NOW}
-	       : flags & given ? time
-	                       : (struct timespec){0, UTIME_OMIT};
+	return (struct timespec){(time_t)seconds, now ? UTIME_NOW : given ? nanoseconds : UTIME_OMIT};
 }
 
-TASK(setattr, TASK_CHANGES, (inode, wanted, flags, file), fuse_ino_t inode, struct stat *wanted, int flags,
-     struct fuse_file_info *file)
+int run_setattr(struct task *task)
 {
+	const struct fuse_setattr_in *in = &task->call->in.setattr;
 	const struct timespec times[] = {
-	    time_to_set(flags, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
-	    time_to_set(flags, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim)};
-	bool cuts = flags & FUSE_SET_ATTR_SIZE;
-	int status = cuts && !file ? task_find(task, inode, &task->entry) : 0;
+	    time_to_set(in->valid & FATTR_ATIME, in->valid & FATTR_ATIME_NOW, in->atime, in->atimensec),
+	    time_to_set(in->valid & FATTR_MTIME, in->valid & FATTR_MTIME_NOW, in->mtime, in->mtimensec)};
+	bool cuts = in->valid & FATTR_SIZE;
+	int status = cuts && !(in->valid & FATTR_FH) ? task_find(task, task->inode, &task->entry) : 0;
 
-	task->copy.limit = cuts ? (uint64_t)wanted->st_size : UINT64_MAX;
+	task->copy.limit = cuts ? in->size : UINT64_MAX;
 	if (status == 0 && cuts && (status = task_descriptor(task, true)) >= 0)
-		status = ftruncate(status, wanted->st_size) < 0 ? -errno : 0;
+		status = ftruncate(status, (off_t)in->size) < 0 ? -errno : 0;
 	if (status < 0 || (status = task_find_open(task)) < 0)
 		return status;
 	if ((status = task->entry.length ? overlay_own(&task->entry)
@@ -114,79 +99,67 @@ TASK(setattr, TASK_CHANGES, (inode, wanted, flags, file), fuse_ino_t inode, stru
 		return status;
 	const char *path = task->entry.path;
 	int how = task->entry.length ? AT_SYMLINK_NOFOLLOW : 0;
-	if ((flags & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID) &&
-	     fchownat(AT_FDCWD, path, flags & FUSE_SET_ATTR_UID ? wanted->st_uid : (uid_t)-1,
-	              flags & FUSE_SET_ATTR_GID ? wanted->st_gid : (gid_t)-1, how) < 0) ||
-	    (flags & FUSE_SET_ATTR_MODE && chmod(path, wanted->st_mode & ALLPERMS) < 0) ||
+	uid_t user = in->valid & FATTR_UID ? in->uid : (uid_t)-1;
+	gid_t group = in->valid & FATTR_GID ? in->gid : (gid_t)-1;
+	if ((in->valid & (FATTR_UID | FATTR_GID) && fchownat(AT_FDCWD, path, user, group, how) < 0) ||
+	    (in->valid & FATTR_MODE && chmod(path, in->mode & ALLPERMS) < 0) ||
 	    utimensat(AT_FDCWD, path, times, how) < 0)
 		return -errno;
-	return run_getattr(task, inode, NULL);
+	return run_getattr(task);
 }
 
-TASK(readlink, IF_CHANGED, (inode), fuse_ino_t inode)
+int run_readlink(struct task *task)
 {
-	char text[PATH_MAX] = "";
-	int status = task_find(task, inode, &task->entry);
+	char text[PATH_MAX] = INDEX_BROKEN_TARGET;
+	int status = task_find(task, task->inode, &task->entry);
 
-	if (status < 0 || (task->entry.own && readlink(task->entry.path, text, sizeof(text) - 1) < 0))
-		return status < 0 ? status : -errno;
-	return TASK_REPLY(task, readlink, task->entry.own ? text : INDEX_BROKEN_TARGET);
-}
-
-/* 1 if the name is free to be created, at the path of the task's other entry; 0 if an earlier server did it.
- */
-static int prepare_name(struct task *task, uint64_t parent, const char *name)
-{
-	int status = task_find_child(task, parent, name, &task->other);
-
-	if (status == 0 && task->other.type)
-		return task->replayed ? 0 : -EEXIST;
-	status = status < 0 ? status : overlay_prepare(&task->other);
-	return status < 0 ? status : 1;
-}
-
-TASK(mknod, TASK_CHANGES, (parent, name, mode, device), fuse_ino_t parent, const char *name, mode_t mode,
-     dev_t device)
-{
-	const char *path = task->other.path;
-	int status = prepare_name(task, parent, name);
-
-	if (status < 0 ||
-	    (status && (S_ISDIR(mode) ? mkdir(path, mode & ALLPERMS) : mknod(path, mode, device)) < 0))
-		return status < 0 ? status : -errno;
-	chmod(path, mode & ALLPERMS); /* it is the caller's umask that counts */
-	return reply_entry(task, parent, name);
-}
-
-TASK(mkdir, TASK_CHANGES, (parent, name, mode), fuse_ino_t parent, const char *name, mode_t mode)
-{
-	return run_mknod(task, parent, name, mode | S_IFDIR, 0);
-}
-
-TASK(symlink, TASK_CHANGES, (text, parent, name), const char *text, fuse_ino_t parent, const char *name)
-{
-	int status = prepare_name(task, parent, name);
-
-	if (status < 0 || (status && symlink(text, task->other.path) < 0))
-		return status < 0 ? status : -errno;
-	return reply_entry(task, parent, name);
-}
-
-TASK(link, TASK_CHANGES, (inode, parent, name), fuse_ino_t inode, fuse_ino_t parent, const char *name)
-{
-	struct overlay_entry *from = &task->entry;
-
-	task->inode = inode;
-	int status = task_find(task, inode, from);
-	if (status < 0 || (status = overlay_own(from)) < 0 || (status = prepare_name(task, parent, name)) < 0)
+	if (status < 0)
 		return status;
-	if (status && linkat(AT_FDCWD, from->path, AT_FDCWD, task->other.path,
-	                     from->length ? 0 : AT_SYMLINK_FOLLOW) < 0)
-		return -errno;
+	ssize_t length =
+	    task->entry.own ? readlink(task->entry.path, text, sizeof(text) - 1) : (ssize_t)strlen(text);
+	return length < 0 ? -errno : task_reply(task, text, (size_t)length);
+}
+
+/* The system call of a SYMLINK, a MKDIR, a MKNOD, or a LINK to the task's entry. */
+static int make(const struct task *task, const char *path)
+{
+	const struct call *call = task->call;
+	mode_t mode = call->in.mknod.mode;
+
+	if (call->header.opcode == FUSE_SYMLINK)
+		return symlink(call->rest + strlen(call->rest) + 1, path);
+	if (call->header.opcode == FUSE_LINK)
+		return linkat(AT_FDCWD, task->entry.path, AT_FDCWD, path,
+		              task->entry.length ? 0 : AT_SYMLINK_FOLLOW);
+	return call->header.opcode == FUSE_MKDIR ? mkdir(path, mode & ALLPERMS)
+	                                         : mknod(path, mode, call->in.mknod.rdev);
+}
+
+int run_make(struct task *task)
+{
+	const struct call *call = task->call;
+	struct overlay_entry *made = &task->other;
+	int status = task_find_child(task, call->header.nodeid, call->rest, made);
+
+	if (status < 0 || (made->type && !call->replayed))
+		return status < 0 ? status : -EEXIST;
+	if (!made->type && ((status = overlay_prepare(made)) < 0 || make(task, made->path) < 0))
+		return status < 0 ? status : -errno;
+	/* It is the caller's umask that counts. */
+	if (call->header.opcode == FUSE_MKDIR || call->header.opcode == FUSE_MKNOD)
+		chmod(made->path, call->in.mknod.mode & ALLPERMS);
 	/* With a descriptor, the new name is found to be this inode's. */
-	if (from->type == S_IFREG)
+	if (call->header.opcode == FUSE_LINK && task->entry.type == S_IFREG)
 		task_descriptor(task, false);
-	return reply_entry(task, parent, name);
+	return run_lookup(task);
+}
+
+int run_link(struct task *task)
+{
+	task->inode = task->call->in.link.oldnodeid;
+	int status = task_find(task, task->inode, &task->entry);
+
+	return status < 0 || (status = overlay_own(&task->entry)) < 0 ? status : run_make(task);
 }
 
 /* The record of what is about to lose a name, if it is in the changes folder. */
@@ -201,39 +174,34 @@ static struct inode *prepare_removal(struct task *task, uint64_t parent, const c
 	return inode;
 }
 
-static int remove_name(struct task *task, uint64_t parent, const char *name,
-                       int (*removal)(struct overlay_entry *))
+int run_remove(struct task *task)
 {
-	int status = task_find_child(task, parent, name, &task->entry);
+	const struct call *call = task->call;
+	int status = task_find_child(task, task->inode, call->rest, &task->entry);
 
-	if (status < 0 || (!task->entry.type && task->replayed))
+	if (status < 0 || (!task->entry.type && call->replayed))
 		return status;
-	struct inode *inode = prepare_removal(task, parent, name, &task->entry);
-	if ((status = removal(&task->entry)) == 0 && inode)
+	struct inode *inode = prepare_removal(task, task->inode, call->rest, &task->entry);
+	status =
+	    call->header.opcode == FUSE_RMDIR ? overlay_rmdir(&task->entry) : overlay_unlink(&task->entry);
+	if (status == 0 && inode)
 		inodes_set(task->writable->inodes, inode, 0, NULL, inode->real);
 	return status;
 }
 
-TASK(unlink, TASK_CHANGES, (parent, name), fuse_ino_t parent, const char *name)
+int run_rename(struct task *task)
 {
-	return remove_name(task, parent, name, overlay_unlink);
-}
-
-TASK(rmdir, TASK_CHANGES, (parent, name), fuse_ino_t parent, const char *name)
-{
-	return remove_name(task, parent, name, overlay_rmdir);
-}
-
-TASK(rename, TASK_CHANGES, (parent, name, new_parent, new_name, flags), fuse_ino_t parent, const char *name,
-     fuse_ino_t new_parent, const char *new_name, unsigned flags)
-{
+	const struct call *call = task->call;
+	uint64_t parent = task->inode, new_parent = call->in.rename.newdir;
+	const char *name = call->rest, *new_name = name + strlen(name) + 1;
+	unsigned flags = call->header.opcode == FUSE_RENAME2 ? call->in.rename.flags : 0;
 	struct inodes *inodes = task->writable->inodes;
 	struct overlay_entry *from = &task->entry, *to = &task->other;
 	int status = task_find_child(task, parent, name, from);
 
 	if (status < 0 || (status = task_find_child(task, new_parent, new_name, to)) < 0)
 		return status;
-	if (from->type || !task->replayed) {
+	if (from->type || !call->replayed) {
 		if (from->own && to->own && from->real.st_ino == to->real.st_ino && !flags)
 			return 0;
 		if (from->type)
@@ -253,7 +221,7 @@ TASK(rename, TASK_CHANGES, (parent, name, new_parent, new_name, flags), fuse_ino
 }
 
 /* Each process with the preload library asks, so a mount with no changes must not wait for their disk. */
-TASK(statfs, TASK_LOOKS, (inode), fuse_ino_t inode UNUSED)
+int run_statfs(struct task *task)
 {
 	const struct changes_state *state = task->overlay.state;
 	struct statvfs info;
@@ -261,6 +229,7 @@ TASK(statfs, TASK_LOOKS, (inode), fuse_ino_t inode UNUSED)
 	if (!state->present || statvfs(state->folder, &info) < 0)
 		info = (struct statvfs){4096, 4096, state->disk_blocks, state->disk_free,
 		                        .f_bavail = state->disk_free};
-	info.f_namemax = INDEX_MAX_NAME;
-	return TASK_REPLY(task, statfs, &info);
+	struct fuse_kstatfs out = {info.f_blocks, info.f_bfree, info.f_bavail,  info.f_files,
+	                           info.f_ffree,  info.f_bsize, INDEX_MAX_NAME, .frsize = info.f_frsize};
+	return task_reply(task, &out, sizeof(out));
 }

@@ -1,24 +1,13 @@
-/* What a writable mount's requests share, and the answers that never need a task. */
+/* What a writable mount's requests share, and which of them need a task. */
 #include "fuse/write/requests.h"
 
 #include "base/clock.h"
-#include "fuse/journal.h"
 #include "fuse/write/task.h"
 
-bool writable_is_uncopied(struct writable *writable, uint64_t inode, bool copied)
+bool writable_is_copied(const struct writable *writable, uint64_t inode)
 {
-	struct buffer *bits = &writable->copied;
-
-	if (!inode_is_source(inode))
-		return false;
-	pthread_mutex_lock(&writable->lock);
-	while (copied && inode / 8 >= bits->size)
-		buffer_add_le(bits, 0, 8);
-	if (copied)
-		((uint8_t *)bits->data)[inode / 8] |= (uint8_t)(1 << inode % 8);
-	copied = inode / 8 < bits->size && (uint8_t)bits->data[inode / 8] >> inode % 8 & 1;
-	pthread_mutex_unlock(&writable->lock);
-	return !copied;
+	return !inode_is_source(inode) ||
+	       journal_mark(writable->front->config.journal, inode, 0) & JOURNAL_COPIED;
 }
 
 /* When the table is full, the preload library sees the file as another job does. */
@@ -46,50 +35,96 @@ unsigned writable_count(struct writable *writable, struct overlay overlay, uint6
 	return (unsigned)count;
 }
 
-static void on_init(void *context, struct fuse_conn_info *connection)
+/* The read-only answer will do for a name while there are no changes, and for bytes until they are copied. */
+int writable_answer(struct call *call)
 {
-	front_operations.init(context, connection);
-	connection->want &= ~(unsigned)FUSE_CAP_HANDLE_KILLPRIV;
-	connection->want |= connection->capable & FUSE_CAP_AUTO_INVAL_DATA;
-}
+	struct writable *writable = call->front->writable;
+	uint64_t inode = call->header.nodeid;
+	bool changed = writable->state->present, copied = writable_is_copied(writable, inode);
+	bool locked = writable->holds.any_locks;
 
-static void on_opendir(fuse_req_t request, fuse_ino_t inode UNUSED, struct fuse_file_info *file)
-{
-	file->fh = ++writable_of(request)->last_handle;
-	file->keep_cache = file->cache_readdir = !writable_of(request)->state->present;
-	fuse_reply_open(request, file);
-}
+	switch (call->header.opcode) {
+	case FUSE_LOOKUP:
+		return changed ? task_start(call, run_lookup) : answer(call);
+	case FUSE_FORGET:
+		return copied ? task_start(call, run_forget) : 0;
+	case FUSE_BATCH_FORGET:
+		return changed ? task_start(call, run_forget) : 0;
+	case FUSE_GETATTR:
+		return changed ? task_start(call, run_getattr) : answer(call);
+	case FUSE_SETATTR:
+		return task_start_change(call, run_setattr);
+	case FUSE_GETXATTR:
+		return copied ? -ENODATA : answer(call);
+	case FUSE_LISTXATTR:
+		return copied ? answer_value(call, NULL, 0) : answer(call);
+	case FUSE_READLINK:
+		return changed ? task_start(call, run_readlink) : answer(call);
+	case FUSE_MKNOD:
+	case FUSE_MKDIR:
+	case FUSE_SYMLINK:
+		return task_start_change(call, run_make);
+	case FUSE_LINK:
+		return task_start_change(call, run_link);
+	case FUSE_UNLINK:
+	case FUSE_RMDIR:
+		return task_start_change(call, run_remove);
+	case FUSE_RENAME:
+	case FUSE_RENAME2:
+		return task_start_change(call, run_rename);
+	case FUSE_STATFS:
+		return task_start(call, run_statfs);
 
-static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t size)
-{
-	if (writable_is_uncopied(writable_of(request), inode, false))
-		front_operations.getxattr(request, inode, name, size);
-	else
-		fuse_reply_err(request, ENODATA);
-}
+	case FUSE_OPEN:
+		if (call->in.open.flags & (O_ACCMODE | O_TRUNC))
+			return task_start_change(call, run_open);
+		return changed ? task_start(call, run_open) : open_unchanged(call);
+	case FUSE_CREATE:
+		return task_start_change(call, run_create);
+	case FUSE_READ:
+		return copied ? task_start(call, run_read) : answer(call);
+	case FUSE_WRITE:
+		return task_start_change(call, run_write);
+	case FUSE_FALLOCATE:
+		return task_start_change(call, run_fallocate);
+	case FUSE_IOCTL:
+		if (call->in.ioctl.cmd == CHANGES_IOCTL_MAP && call->in.ioctl.fh & HANDLE_WRITES)
+			return task_start(call, run_map);
+		return answer(call);
+	case FUSE_GETLK:
+	case FUSE_SETLK:
+	case FUSE_SETLKW:
+		if (call->header.opcode != FUSE_GETLK && call->in.lock.lk.type == F_WRLCK &&
+		    !writable->state->failure)
+			return task_start_change(call, run_lock);
+		return task_start(call, run_lock);
+	case FUSE_FLUSH:
+		return locked || (copied && writable_must_close(writable, call->in.flush.fh))
+		           ? task_start(call, run_flush)
+		           : 0;
+	case FUSE_FSYNC:
+		return copied ? task_start(call, run_fsync) : 0;
+	case FUSE_RELEASE:
+		if (!(call->in.release.fh & HANDLE_OF_CHANGE)) {
+			writable_count(writable, layer_overlay(writable->layer), inode, -1);
+			engine_release(call->front->config.engine, node_of(inode));
+		}
+		return locked || copied ? task_start(call, run_release) : 0;
 
-static void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t size)
-{
-	if (writable_is_uncopied(writable_of(request), inode, false))
-		front_operations.listxattr(request, inode, size);
-	else if (size)
-		fuse_reply_buf(request, NULL, 0);
-	else
-		fuse_reply_xattr(request, 0);
-}
-
-struct fuse_lowlevel_ops writable_operations(void)
-{
-	task_operations.init = on_init;
-	task_operations.opendir = on_opendir;
-	task_operations.getxattr = on_getxattr;
-	task_operations.listxattr = on_listxattr;
-	return task_operations;
-}
-
-static void note_loaded(void *writable, const struct inode *inode)
-{
-	writable_is_uncopied(writable, inode->number, inode->type == S_IFREG);
+	case FUSE_OPENDIR:
+		call->handle.fh = ++writable->last_handle << 2;
+		call->handle.open_flags = changed ? 0 : FOPEN_KEEP_CACHE | FOPEN_CACHE_DIR;
+		return call_reply(call, &call->handle, sizeof(call->handle));
+	case FUSE_READDIR:
+	case FUSE_READDIRPLUS:
+		return changed ? task_start(call, run_readdir) : answer(call);
+	case FUSE_FSYNCDIR:
+		return changed ? task_start(call, run_fsyncdir) : 0;
+	case FUSE_RELEASEDIR:
+		return changed ? task_start(call, run_releasedir) : 0;
+	default:
+		return answer(call);
+	}
 }
 
 struct writable *writable_new(struct front *front)
@@ -104,7 +139,7 @@ struct writable *writable_new(struct front *front)
 	list_init(&writable->queue);
 	list_init(&writable->listings);
 	holds_load(&writable->holds, front->config.journal->holds_sockets);
-	writable->inodes = inodes_new(front->config.journal->inodes_fd, note_loaded, writable);
+	writable->inodes = inodes_new(front->config.journal->inodes_fd);
 	return writable;
 }
 
@@ -120,6 +155,5 @@ void writable_free(struct writable *writable)
 	inodes_free(writable->inodes);
 	holds_drop(&writable->holds, NULL);
 	buffer_free(&writable->holds.all);
-	buffer_free(&writable->copied);
 	free(writable);
 }

@@ -3,12 +3,8 @@
 
 #include "base/clock.h"
 #include "changes/notice.h"
-#include "fuse/journal.h"
 
 #define PAUSE (4 * MILLISECOND)
-
-struct fuse_lowlevel_ops task_operations;
-__thread struct task *task_running;
 
 static void run_next(struct writable *writable);
 
@@ -18,38 +14,35 @@ static void task_free(void *context)
 
 	loop_timer_stop(task->writable->front->config.loop, &task->pause);
 	list_remove(&task->wait.link);
-	file_close_variable(&task->fd);
 	layer_release(task->writable->layer);
 	free(task);
 }
 
 /* Whoever hears the reply must not find the file still open here. */
-fuse_req_t task_request(struct task *task)
+static void close_unless_open(struct task *task)
 {
 	struct inode *inode = inodes_get(task->writable->inodes, task->inode);
 
 	if (inode && inode->fd >= 0 && !task_is_open(task, task->inode))
 		inode_set_descriptor(inode, -1, false);
-	return task->waiting->request;
 }
 
-static void reply(struct task *task)
+int task_reply(struct task *task, const void *data, size_t size)
 {
-	if (task->status != TASK_REPLIED)
-		fuse_reply_err(task->waiting->request, -task->status);
-	waiting_end(task->waiting);
-	task->waiting = NULL;
+	close_unless_open(task);
+	call_reply(task->call, data, size);
+	task->call = NULL;
+	return CALL_TAKEN;
 }
 
 static void wait_over(struct layer_wait *wait, int status)
 {
 	struct task *task = container_of(wait, struct task, wait);
 
-	task->waiting->cancel = NULL;
-	waiting_keep(task->waiting);
-	task->status = status;
+	task->call->cancel = NULL;
+	call_keep(task->call);
 	if (status < 0) {
-		reply(task);
+		call_finish(task->call, status);
 		task_free(task);
 		return;
 	}
@@ -61,15 +54,15 @@ static void pause_over(struct loop_timer *timer)
 {
 	struct task *task = container_of(timer, struct task, pause);
 
-	wait_over(&task->wait, waiting_is_interrupted(task->waiting) ? -EINTR : 0);
+	wait_over(&task->wait, call_is_interrupted(task->call) ? -EINTR : 0);
 }
 
 /* A task that waits has changed nothing yet, so a signal may end it. */
 static void let_wait(struct task *task)
 {
-	task->waiting->cancel = task_free;
-	task->waiting->context = task;
-	waiting_defer(task->waiting);
+	task->call->cancel = task_free;
+	task->call->context = task;
+	call_defer(task->call);
 }
 
 static void work(struct task *task, void (*run)(struct loop_job *), void (*done)(struct loop_job *))
@@ -83,8 +76,7 @@ static void run_slow_part(struct loop_job *job)
 {
 	struct task *task = container_of(job, struct task, job);
 
-	task->status = task->slow_part(task);
-	reply(task);
+	call_finish(task->call, task->slow_part(task));
 }
 
 static void slow_part_done(struct loop_job *job)
@@ -97,24 +89,23 @@ static void slow_part_done(struct loop_job *job)
 
 static void run_task(struct loop_job *job)
 {
-	struct task *task = task_running = container_of(job, struct task, job);
+	struct task *task = container_of(job, struct task, job);
+	int status;
 
 	do {
-		task->status = -EIO;
-		fuse_session_process_buf(task->writable->front->session,
-		                         &(struct fuse_buf){.size = task->size, .mem = task->request});
-		if (task->status == OVERLAY_NEEDS_COPY)
-			task->status = task_install(task);
-	} while (task->status == TASK_REPEAT);
-	task_running = NULL;
-	task->status = overlay_explain(task->overlay, task->entry.covered, task->status);
-	if (task->status == TASK_OF_SOURCE && !task->then)
-		task->status = 0;
-	if (task->status != TASK_REPLIED)
-		task_request(task);
-	if (task->status != TASK_WAIT && task->status != OVERLAY_NEEDS_COPY &&
-	    task->status != TASK_OF_SOURCE && (task->status != 0 || !task->slow_part))
-		reply(task);
+		status = task->run(task);
+		if (status == OVERLAY_NEEDS_COPY)
+			status = task_install(task);
+	} while (status == TASK_REPEAT);
+	task->status = status = overlay_explain(task->overlay, task->entry.covered, status);
+	if (!task->call)
+		return;
+	close_unless_open(task);
+	if (status == TASK_WAIT || status == OVERLAY_NEEDS_COPY || status == TASK_OF_SOURCE ||
+	    (status == 0 && task->slow_part))
+		return;
+	call_finish(task->call, status);
+	task->call = NULL;
 }
 
 static void task_done(struct loop_job *job)
@@ -136,11 +127,11 @@ static void task_done(struct loop_job *job)
 		task->copy.relative = overlay_relative(&task->entry);
 		layer_copy(writable->layer, &task->copy, &task->wait);
 		let_wait(task);
-	} else if (task->status == 0 && task->waiting) {
+	} else if (task->status == 0 && task->call) {
 		work(task, run_slow_part, slow_part_done);
 	} else {
 		if (task->status == TASK_OF_SOURCE)
-			task->then(task->waiting, task->offset);
+			answer_by_engine(task->call);
 		task_free(task);
 	}
 	writable->running = false;
@@ -150,7 +141,7 @@ static void task_done(struct loop_job *job)
 /* Most requests only look at a name. On a local disk that takes less time than waking a thread. */
 static bool is_quick(const struct task *task)
 {
-	uint32_t opcode = ((const struct fuse_in_header *)task->request)->opcode;
+	uint32_t opcode = task->call->header.opcode;
 
 	return task->overlay.state->local && (opcode == FUSE_LOOKUP || opcode == FUSE_GETATTR);
 }
@@ -174,34 +165,36 @@ static void run_next(struct writable *writable)
 	work(task, run_task, task_done);
 }
 
-bool task_start(fuse_req_t request, enum task_need need, bool has_read_only_answer)
+static struct task *task_new(struct call *call, task_handler *run)
 {
-	if (need == TASK_NONE && !has_read_only_answer)
-		fuse_reply_err(request, 0);
-	if (need < TASK_LOOKS)
-		return need == TASK_ANSWERED || !has_read_only_answer;
-	struct writable *writable = writable_of(request);
-	const struct fuse_in_header *header = front_request();
-	struct task *task = mem_alloc(sizeof(*task) + header->len);
-	*task = (struct task){.writable = writable,
-	                      .waiting = waiting_new(request, 0),
-	                      .inode = header->nodeid,
-	                      .replayed = writable->front->replaying,
+	struct task *task = mem_alloc(sizeof(*task));
+
+	*task = (struct task){.writable = call->front->writable,
+	                      .call = call,
+	                      .run = run,
+	                      .inode = call->header.nodeid,
 	                      .entry.path = task->paths[0],
 	                      .other.path = task->paths[1],
 	                      .copy.limit = UINT64_MAX,
-	                      .fd = -1,
 	                      .wait.done = wait_over,
-	                      .pause.fire = pause_over,
-	                      .size = header->len};
-	memcpy(task->request, header, task->size);
+	                      .pause.fire = pause_over};
 	list_init(&task->wait.link);
-	layer_retain(writable->layer);
-	if (need == TASK_CHANGES && !writable->state->begun) {
-		layer_begin(writable->layer, &task->wait);
-		let_wait(task);
-	} else {
-		wait_over(&task->wait, 0);
-	}
-	return true;
+	layer_retain(task->writable->layer);
+	return task;
+}
+
+int task_start(struct call *call, task_handler *run)
+{
+	wait_over(&task_new(call, run)->wait, 0);
+	return CALL_TAKEN;
+}
+
+int task_start_change(struct call *call, task_handler *run)
+{
+	if (call->front->writable->state->begun)
+		return task_start(call, run);
+	struct task *task = task_new(call, run);
+	layer_begin(task->writable->layer, &task->wait);
+	let_wait(task);
+	return CALL_TAKEN;
 }

@@ -1,14 +1,11 @@
 /* Requests that need the changes folder, which may be slow, on a writable mount.
  *
- * Such a request's handler is called at least twice. On the loop's thread it only makes a *task*, which has a
- * copy of the request. That is given to libfuse again, on a pool thread unless it is quick, and the handler
- * does the work; and once more after each wait. Tasks run one at a time, in order of arrival, so the inodes
- * need no lock, and what a new server replays comes before anything that it reads later. A replayed task may
- * have taken effect already.
+ * Such a call becomes a *task*, whose handler runs on a pool thread unless it is quick, and once more after
+ * each wait. Tasks run one at a time, in order of arrival, so the inodes need no lock, and what a new server
+ * replays comes before anything that it reads later.
  */
 #pragma once
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -23,36 +20,33 @@
 #define HANDLE_OF_CHANGE 1 /* it was in the changes folder when it was opened */
 #define HANDLE_WRITES 2
 
-/* A task gives 0 or -errno, which is then the reply; or OVERLAY_NEEDS_COPY for its entry; or one of these. */
-#define TASK_REPLIED 1
+/* A handler gives what call.h says; or OVERLAY_NEEDS_COPY for its entry; or one of these. */
 #define TASK_REPEAT (-ERESTART)
 #define TASK_WAIT (-EALREADY)     /* and repeat in a moment, unless a signal comes */
-#define TASK_OF_SOURCE (-EREMOTE) /* the engine has the bytes; with no `then`, that is success */
+#define TASK_OF_SOURCE (-EREMOTE) /* the engine has the bytes, and is to answer */
+
+struct task;
+typedef int task_handler(struct task *task);
 
 struct task {
 	struct writable *writable;
-	struct waiting *waiting; /* NULL once it has replied */
+	struct call *call; /* NULL once it has replied */
+	task_handler *run;
 	struct overlay overlay;
 	uint64_t inode; /* that the request is about */
-	bool replayed;
 	int status;
 	struct overlay_entry entry, other;
 	struct layer_copy copy; /* its limit and opener are for the handler to set */
 
-	/* What is left to do after a success: on a pool thread, without holding up other tasks; or, for
-	 * TASK_OF_SOURCE, on the loop's, taking `waiting` over. */
-	int (*slow_part)(struct task *task);
-	void (*then)(struct waiting *waiting, off_t offset);
-	int fd; /* for those; closed at the end, unless -1 */
-	off_t offset;
+	/* What is left to do after a success, on a pool thread, without holding up other tasks. */
+	task_handler *slow_part;
+	int fd; /* for that */
 
 	struct list link;
 	struct loop_job job;
 	struct layer_wait wait;
 	struct loop_timer pause;
 	char paths[2][PATH_MAX];
-	size_t size;
-	uint64_t request[];
 };
 
 struct writable {
@@ -60,8 +54,7 @@ struct writable {
 	struct layer *layer;
 	struct changes_state *state;
 	_Atomic uint64_t last_handle;
-	pthread_mutex_t lock; /* guards `copied`, and changes to changes_state.held */
-	struct buffer copied; /* a bit for each node that has had a copy */
+	pthread_mutex_t lock; /* guards changes to changes_state.held */
 
 	/* The running task's. */
 	struct inodes *inodes;
@@ -75,58 +68,37 @@ struct writable {
 	uint64_t refusals_told;
 };
 
-static inline struct writable *writable_of(fuse_req_t request)
-{
-	return ((struct front *)fuse_req_userdata(request))->writable;
-}
-
-/* Any thread may call these two. Whether an inode's bytes are certainly the source's; `copied` ends that. */
-bool writable_is_uncopied(struct writable *writable, uint64_t inode, bool copied);
+/* Any thread may call these two. Whether an inode's bytes may be other than the source's. */
+bool writable_is_copied(const struct writable *writable, uint64_t inode);
 /* Changes a count in changes_state.held, and returns it. A source's inode loses its pin with its last handle.
  */
 unsigned writable_count(struct writable *writable, struct overlay overlay, uint64_t number, int change);
 void writable_free_listings(struct writable *writable);
 
-enum task_need {
-	TASK_NONE,     /* the read-only answer will do, or else a plain success */
-	TASK_ANSWERED, /* already */
-	TASK_LOOKS,
-	TASK_CHANGES,
-};
+/* A network file system sends what was written at a close, and says only then if that failed. */
+static inline bool writable_must_close(const struct writable *writable, uint64_t handle)
+{
+	return handle & HANDLE_WRITES && writable->state->present && !writable->state->local;
+}
 
-#define IF_CHANGED (writable_of(request)->state->present ? TASK_LOOKS : TASK_NONE)
-#define IF_COPIED(inode) (writable_is_uncopied(writable_of(request), inode, false) ? TASK_NONE : TASK_LOOKS)
+/* For the loop's thread. Both return CALL_TAKEN. The second is for a task that changes something, and waits
+ * until that may be done. */
+int task_start(struct call *call, task_handler *run);
+int task_start_change(struct call *call, task_handler *run);
+/* For the loop's thread: answers an OPEN for reading while there are no changes, which takes no task. */
+int open_unchanged(struct call *call);
 
-extern struct fuse_lowlevel_ops task_operations;
-extern __thread struct task *task_running;
-
-/* Starts the definition of a handler's work, which has `task` beside libfuse's parameters, and enters the
- * handler in task_operations. `need` is evaluated on the loop's thread, and may use `request`. */
-#define TASK_ARGUMENTS(...) __VA_ARGS__
-#define TASK(name, need, arguments, ...)                                                                     \
-	static int run_##name(struct task *task, __VA_ARGS__);                                               \
-	static void on_##name(fuse_req_t request, __VA_ARGS__)                                               \
-	{                                                                                                    \
-		if (task_running) {                                                                          \
-			fuse_reply_none(request); /* the one that the loop was given gets the reply */       \
-			task_running->status = run_##name(task_running, TASK_ARGUMENTS arguments);           \
-		} else if (!task_start(request, need, front_operations.name)) {                              \
-			front_operations.name(request, TASK_ARGUMENTS arguments);                            \
-		}                                                                                            \
-	}                                                                                                    \
-	__attribute__((constructor)) static void enter_##name(void)                                          \
-	{                                                                                                    \
-		task_operations.name = on_##name;                                                            \
-	}                                                                                                    \
-	static int run_##name(struct task *task, __VA_ARGS__)
-
-/* False if the request is left to the read-only answer. */
-bool task_start(fuse_req_t request, enum task_need need, bool has_read_only_answer);
+/* The handlers, in names.c, files.c and locks.c. requests.c says which gets what. */
+task_handler run_lookup, run_forget, run_getattr, run_setattr, run_readlink, run_make, run_link, run_remove,
+    run_rename, run_statfs;
+task_handler run_open, run_create, run_read, run_write, run_fallocate, run_map, run_flush, run_fsync,
+    run_release, run_readdir, run_releasedir, run_fsyncdir;
+task_handler run_lock;
 
 /* The rest is for a running task. */
 
-#define TASK_REPLY(task, kind, ...) (fuse_reply_##kind(task_request(task), ##__VA_ARGS__), TASK_REPLIED)
-fuse_req_t task_request(struct task *task);
+/* In place of call_reply. */
+int task_reply(struct task *task, const void *data, size_t size);
 
 /* Where an inode is. It is stale, and gives -ESTALE, when its name leads to something else: the kernel then
  * looks the path up again. */
@@ -138,9 +110,10 @@ int task_find_open(struct task *task);
 /* The inode number for what a name leads to, which exists. */
 uint64_t task_identify(struct task *task, uint64_t parent, const char *name,
                        const struct overlay_entry *entry);
-/* Looks a name up, with the task's entry, for a reply. */
-int task_look_up(struct task *task, uint64_t parent, const char *name, struct fuse_entry_param *found);
-void task_describe(const struct task *task, uint64_t inode, struct stat *attributes);
+/* Looks the call's name up, with the task's entry, for a reply. */
+int task_look_up(struct task *task, struct fuse_entry_out *found);
+/* Of the task's entry. */
+struct fuse_attr task_describe(const struct task *task, uint64_t inode);
 /* Keeps a file that is open within the next server's reach, whatever becomes of the entry's name. */
 void task_keep_file(struct task *task, const struct inode *inode, const struct overlay_entry *entry);
 /* Whether the kernel has a handle of an inode. */

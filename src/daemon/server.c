@@ -326,7 +326,7 @@ static int start(struct server *server, struct error *error)
 		    state->fuse_fd, state->journal, server->loop,  server->engine, state->runtime.socket_path,
 		    front_ended,    server,         server->layer, server->movers};
 
-		status = front_start(&front, &server->front, error);
+		server->front = front_start(&front);
 	}
 	if (status < 0)
 		return status;

@@ -1,4 +1,4 @@
-"""Every request of the kernel's gets an answer, whichever libfuse and kernel there are."""
+"""Every request of the kernel's gets an answer, whichever kernel there is."""
 
 import harness
 import pytest
@@ -25,9 +25,9 @@ def test_a_time_of_birth_can_be_asked_for(mount, tree, options):
 
 
 @MODES
-def test_what_libfuse_drops_or_nobody_knows_is_failed(mount, tree, tmp_path, options):
-    shim = tmp_path / "mute-libfuse.so"
-    harness.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", shim, PROGRAMS / "mute-libfuse.c")
+def test_a_refused_reply_and_an_unknown_request_are_failed(mount, tree, tmp_path, options):
+    shim = tmp_path / "odd-kernel.so"
+    harness.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", shim, PROGRAMS / "odd-kernel.c")
     m = mount(tree, *options, env={"LD_PRELOAD": shim})
 
     def complaint(*command):
