@@ -1,4 +1,4 @@
-/* In place of the FUSE front end, in a build without it. */
+/* In place of mount.c, in a build without libfuse. */
 #include <errno.h>
 
 #include "fuse/front.h"
@@ -12,26 +12,4 @@ int front_mount(const char *mount_point, const char *source_name UNUSED, bool al
                 bool writable UNUSED, const struct front_journal *journal UNUSED, struct error *error)
 {
 	return front_check(mount_point, error);
-}
-
-struct front *front_start(const struct front_config *config UNUSED)
-{
-	return NULL;
-}
-
-void front_stop(struct front *front UNUSED)
-{
-}
-
-void front_pause(struct front *front UNUSED, bool paused UNUSED)
-{
-}
-
-void front_forget(struct front *front UNUSED, int index_fd UNUSED, void (*done)(void *context), void *context)
-{
-	done(context);
-}
-
-void front_forget_attributes(struct front *front UNUSED, const struct index *index UNUSED)
-{
 }

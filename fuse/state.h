@@ -17,6 +17,7 @@ struct front {
 	uid_t uid;
 	gid_t gid;
 	pthread_mutex_t opening[64]; /* each guards the first opens of every 64th node */
+	atomic_uint jobs;            /* passed to the loop or to its pool, and not done yet */
 
 	/* Who reads the requests: the loop, through `watch`, or threads. */
 	struct loop_watch *watch;
@@ -24,13 +25,7 @@ struct front {
 	unsigned reader_count;
 	pthread_rwlock_t answering; /* held by those threads, and for writing while the index is replaced */
 	atomic_bool stopping;
-	atomic_uint passed; /* by them, and not yet taken by the loop */
 };
-
-/* Takes up the last server's requests, and starts reading more; and ends that, turning the loop until it has
- * taken what was passed to it. */
-void readers_start(struct front *front);
-void readers_stop(struct front *front);
 
 /* From any thread: makes the kernel forget an inode's attributes, and its pages too if asked. False if it
  * knows no such inode. */

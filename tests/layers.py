@@ -46,7 +46,7 @@ LAYERS = """
     fuse/write/inodes fuse/write/holds
     fuse/write
     fuse/write/requests
-    fuse/readers fuse/session
+    fuse/session
     daemon
     run
     cmd

@@ -143,12 +143,6 @@ struct writable *writable_new(struct front *front)
 	return writable;
 }
 
-void writable_drain(struct writable *writable)
-{
-	while (writable->jobs)
-		loop_run_once(writable->front->config.loop);
-}
-
 void writable_free(struct writable *writable)
 {
 	writable_free_listings(writable);

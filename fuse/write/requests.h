@@ -6,6 +6,5 @@
 struct writable *writable_new(struct front *front);
 /* In place of answer(). */
 int writable_answer(struct call *call);
-/* Turns the loop until no task is running. */
-void writable_drain(struct writable *writable);
+/* No task may be left. */
 void writable_free(struct writable *writable);

@@ -67,7 +67,7 @@ static void let_wait(struct task *task)
 
 static void work(struct task *task, void (*run)(struct loop_job *), void (*done)(struct loop_job *))
 {
-	task->writable->jobs++;
+	task->writable->front->jobs++;
 	task->job = (struct loop_job){.run = run, .done = done};
 	loop_work(task->writable->front->config.loop, &task->job);
 }
@@ -83,7 +83,7 @@ static void slow_part_done(struct loop_job *job)
 {
 	struct task *task = container_of(job, struct task, job);
 
-	task->writable->jobs--;
+	task->writable->front->jobs--;
 	task_free(task);
 }
 
@@ -114,7 +114,7 @@ static void task_done(struct loop_job *job)
 	struct writable *writable = task->writable;
 	uint64_t refusals = writable->state->refusals[CHANGES_NEEDS_COPY].count;
 
-	writable->jobs--;
+	writable->front->jobs--;
 	if (task->status < 0 && refusals != writable->refusals_told) {
 		writable->refusals_told = refusals;
 		changes_tell_refusal(layer_shared(writable->layer), CHANGES_NEEDS_COPY);

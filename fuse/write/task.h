@@ -64,7 +64,6 @@ struct writable {
 	/* The loop's. */
 	struct list queue;
 	bool running;
-	unsigned jobs;
 	uint64_t refusals_told;
 };
 
