@@ -145,9 +145,10 @@ int run_make(struct task *task)
 		return status < 0 ? status : -EEXIST;
 	if (!made->type && ((status = overlay_prepare(made)) < 0 || make(task, made->path) < 0))
 		return status < 0 ? status : -errno;
-	/* It is the caller's umask that counts. */
-	if (call->header.opcode == FUSE_MKDIR || call->header.opcode == FUSE_MKNOD)
-		chmod(made->path, call->in.mknod.mode & ALLPERMS);
+	/* It is the caller's umask that counts. A folder keeps the set-group-ID bit that it has inherited. */
+	if ((call->header.opcode == FUSE_MKDIR || call->header.opcode == FUSE_MKNOD) &&
+	    overlay_reload(made) == 0)
+		chmod(made->path, (call->in.mknod.mode & ALLPERMS) | (made->real.st_mode & S_ISGID));
 	/* With a descriptor, the new name is found to be this inode's. */
 	if (call->header.opcode == FUSE_LINK && task->entry.type == S_IFREG)
 		task_descriptor(task, false);

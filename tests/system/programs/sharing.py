@@ -11,6 +11,7 @@ import mmap
 import os
 import shutil
 import signal
+import stat
 import struct
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from pathlib import Path
 
 CASES = []
 LARGE = (64 << 20) + 1  # the least that isn't copied when it is opened
+AT_FDCWD, NOREPLACE = -100, 1
 libc = ctypes.CDLL(None, use_errno=True)
 libc.fopen.restype = libc.mmap.restype = ctypes.c_void_p
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -336,6 +338,33 @@ def a_reader_follows_a_file_that_is_written_and_renamed_and_never_reads_a_lost_o
             assert removed.read() == b"new\n"
         except OSError as error:
             assert error.errno == errno.EBADF and sys.argv[3] != "fuse"
+
+
+@case
+def rare_calls_keep_their_arguments(name):
+    with open(name, "r+b") as file:
+        os.posix_fallocate(file.fileno(), 4000, 1000)
+        os.fdatasync(file)
+    os.chown(name, -1, os.getegid())
+    os.utime(name, ns=(1_000_000_002, 3_000_000_004))
+    info = os.stat(name)
+    assert (info.st_size, info.st_atime_ns, info.st_mtime_ns) == (5000, 1_000_000_002, 3_000_000_004)
+    assert not [each for each in os.listxattr(name) if each.startswith("user.")]
+    os.mkfifo(f"{name}.fifo", 0o640)
+    for target, result in (name, -1), (f"{name}.free", 0):
+        assert (
+            libc.renameat2(AT_FDCWD, f"{name}.fifo".encode(), AT_FDCWD, target.encode(), NOREPLACE) == result
+        )
+    assert os.stat(f"{name}.free").st_mode == stat.S_IFIFO | 0o640
+    assert os.statvfs(name).f_namemax == 255
+
+
+@case
+def a_new_folder_inherits_set_group_id(name):
+    os.mkdir(f"{name}.folder")
+    os.chmod(f"{name}.folder", 0o2775)
+    os.mkdir(f"{name}.folder/inner", 0o700)
+    assert stat.S_IMODE(os.stat(f"{name}.folder/inner").st_mode) == 0o2700
 
 
 @case
