@@ -4,14 +4,15 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "abi/walk.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/mem.h"
+#include "fuse/state.h"
 
 #define SAVED_SIZE offsetof(struct inode, place)
 /* Divides a page, so that a kill can't cut a record in two. */
 #define STRIDE 512
-#define ROOT (INDEX_ROOT + 1)
 
 _Static_assert(SAVED_SIZE <= STRIDE, "a record fits its place");
 
@@ -130,14 +131,12 @@ struct inode *inodes_add(struct inodes *inodes, uint64_t number, mode_t type)
 
 struct inode *inodes_of_node(struct inodes *inodes, const struct index *index, uint32_t node)
 {
-	struct inode *inode = inodes_get(inodes, node + ROOT);
-	struct stat info;
+	struct inode *inode = inodes_get(inodes, inode_of(node));
 
 	if (inode)
 		return inode;
-	index_stat(index, node, &info);
-	inode = inodes_add(inodes, node + ROOT, info.st_mode & S_IFMT);
-	inode->parent = index->nodes[node].parent + ROOT;
+	inode = inodes_add(inodes, inode_of(node), walk_type(index, node));
+	inode->parent = inode_of(index->nodes[node].parent);
 	memcpy(inode->name, index_name(index, node), index->nodes[node].name_length);
 	return inode;
 }
@@ -169,18 +168,18 @@ const char *inodes_path(const struct inodes *inodes, const struct index *index, 
 {
 	char *start = buffer + PATH_MAX - 1;
 
-	for (*start = '\0'; number != ROOT;) {
+	for (*start = '\0'; number != FUSE_ROOT_ID;) {
 		const struct inode *inode = inodes_get(inodes, number);
-		uint32_t node = (uint32_t)(number - ROOT);
+		uint32_t node = node_of(number);
 
-		if (inode ? !inode->parent : number - ROOT >= index->count)
+		if (inode ? !inode->parent : number - FUSE_ROOT_ID >= index->count)
 			return NULL;
 		size_t length = inode ? strlen(inode->name) : index->nodes[node].name_length;
 		if (length >= (size_t)(start - buffer))
 			return NULL;
 		start = memcpy(start - length, inode ? inode->name : index_name(index, node), length);
 		*--start = '/';
-		number = inode ? inode->parent : (uint64_t)index->nodes[node].parent + ROOT;
+		number = inode ? inode->parent : inode_of(index->nodes[node].parent);
 	}
 	return start;
 }
