@@ -11,7 +11,7 @@ static int stat_outside(struct target *target, struct stat *out)
 {
 	if (target_stat_outside(target, out) < 0)
 		return -1;
-	swap_keep_identity(&out->st_dev, &out->st_ino);
+	swap_keep_identity(target->view, target->folder, target->path, out);
 	return target_uncover(target, out) ? hook_result(target_stat(target, out)) : 0;
 }
 
@@ -39,7 +39,7 @@ HOOK64(int, fstat, int fd, struct stat *out)
 		index_stat(&view->client.index, node, out);
 		view_claim(view, out);
 	} else if (result == 0 && (!view || (result = kernel_fstat(fd, out)) == 0)) {
-		swap_keep_identity(&out->st_dev, &out->st_ino);
+		swap_keep_identity(NULL, fd, "", out);
 	}
 	return result;
 }
@@ -92,7 +92,7 @@ static int amend_statx(struct target *target, struct statx *out)
 	                    .st_ino = out->stx_ino,
 	                    .st_dev = makedev(out->stx_dev_major, out->stx_dev_minor)};
 
-	swap_keep_identity(&real.st_dev, &real.st_ino);
+	swap_keep_identity(target->view, target->folder, target->path, &real);
 	out->stx_ino = real.st_ino;
 	out->stx_dev_major = major(real.st_dev);
 	out->stx_dev_minor = minor(real.st_dev);

@@ -10,7 +10,7 @@
 #include "preload/rehearsal.h"
 #include "preload/request.h"
 
-#define MAX_IDENTITIES 64
+#define MAX_IDENTITIES 1024
 #define CLAIMED 62 /* as an open file's F_SETSIG */
 
 struct swap {
@@ -20,10 +20,11 @@ struct swap {
 	int how;
 };
 
-/* Of the latest files that were swapped for writing. Only added to, under the guard. */
+/* By the descriptor that was open, so that one lasts at least as long as that. Written under the guard. */
 static struct {
 	dev_t device, shown_device;
 	_Atomic ino_t inode;
+	uint64_t identity;
 	uint32_t node;
 } identities[MAX_IDENTITIES];
 static _Atomic uint64_t identity_count;
@@ -44,25 +45,31 @@ __attribute__((constructor)) static void start_marking(void)
 	pthread_atfork(NULL, NULL, descriptor_note_fork);
 }
 
-void swap_keep_identity(dev_t *device, ino_t *inode)
+void swap_keep_identity(const struct view *view, int folder, const char *path, struct stat *real)
 {
-	for (uint64_t i = 0; i < min_u64(identity_count, MAX_IDENTITIES); i++) {
-		if (identities[i].inode == *inode && identities[i].device == *device) {
-			*device = identities[i].shown_device;
-			*inode = (ino_t)identities[i].node + 1;
+	KEEP_ERRNO;
+
+	if (view)
+		swap_catch_up(view, 0);
+	for (uint64_t i = 0; i < identity_count; i++) {
+		if (identities[i].inode == real->st_ino && identities[i].device == real->st_dev &&
+		    identities[i].identity == overlay_identity(folder, path ? path : "", AT_EMPTY_PATH)) {
+			real->st_dev = identities[i].shown_device;
+			real->st_ino = (ino_t)identities[i].node + 1;
 			return;
 		}
 	}
 }
 
-static void note_identity(const struct swap *swap, int copy)
+static void note_identity(const struct swap *swap, int fd)
 {
 	struct stat real = {0};
 
-	kernel_fstat(copy, &real);
-	identities[identity_count % MAX_IDENTITIES] =
-	    (__typeof__(*identities)){real.st_dev, swap->view->device, real.st_ino, swap->node};
-	identity_count++;
+	stat(swap->copy, &real);
+	identities[fd % MAX_IDENTITIES] =
+	    (__typeof__(*identities)){real.st_dev, swap->view->device, real.st_ino,
+	                              overlay_identity(AT_FDCWD, swap->copy, 0), swap->node};
+	identity_count = max_u64(identity_count, fd % MAX_IDENTITIES + 1);
 }
 
 static int recognise(void *context UNUSED, int folder, const struct proc_name *record)
@@ -115,8 +122,6 @@ static int swap_descriptor(const struct swap *swap, int fd)
 
 	if (fresh < 0)
 		return -errno;
-	if (swap->copy && descriptor_may_write(fd))
-		note_identity(swap, fresh);
 	kernel_seek(fresh, kernel_seek(fd, 0, SEEK_CUR), SEEK_SET);
 	swap_each_descriptor (other, swap->view, swap->node)
 		if (other != fd && share_open_file(fd, other))
@@ -208,6 +213,8 @@ OWN_FRAME static int follow(const struct view *view, uint32_t node, const char *
 	int status = our_copy ? 0 : overlay_find_copy(&entry, view_overlay(view), path, node);
 
 	swap_each_descriptor (fd, view, node) {
+		if (status == 0)
+			note_identity(&swap, fd);
 		if (status == -ESTALE || fcntl(fd, F_GETSIG) == CLAIMED) {
 			int unreadable = kernel_open(AT_FDCWD, status < 0 ? PROC_LINK(fd) : swap.copy,
 			                             O_PATH | O_CLOEXEC, 0);

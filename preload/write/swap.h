@@ -61,8 +61,10 @@ static inline bool swap_before_use(int fd)
 /* After the kernel has refused to write: true if the call should be made again. If the file can't be copied,
  * sets errno. */
 bool swap_for_write(int fd, uint64_t limit);
-/* Such a file keeps its device and inode numbers in this process, or SQLite would take it for another. */
-void swap_keep_identity(dev_t *device, ino_t *inode);
+/* Amends the kernel's stat of a path. A file that was open when it was copied keeps its device and inode
+ * numbers in this process, or SQLite would take it for another. `view` is of a mount that the path led to, or
+ * NULL. */
+void swap_keep_identity(const struct view *view, int folder, const char *path, struct stat *real);
 
 /* Evaluates `call`, and once more if it failed only because the file had yet to be copied. */
 #define SWAP_RETRY(fd, limit, call)                                                                          \

@@ -241,12 +241,11 @@ static int move(const char *from, const char *to, unsigned flags)
 	return status < 0 ? status : OVERLAY_CALL(unlinkat, AT_FDCWD, from, 0);
 }
 
-/* Inode numbers are used again. */
-static uint64_t identity_of(const char *path)
+uint64_t overlay_identity(int folder, const char *path, int flags)
 {
 	struct statx info = {0};
 
-	syscall(SYS_statx, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &info);
+	syscall(SYS_statx, folder, path, flags, STATX_INO | STATX_BTIME, &info);
 	return info.stx_ino ^ (uint64_t)info.stx_btime.tv_nsec << 32;
 }
 
@@ -265,7 +264,7 @@ __attribute__((noinline)) static void leave_trail(const struct overlay_entry *en
 
 	if (!overlay_is_copy(entry))
 		return;
-	stpcpy(digits_hex64(text, identity_of(entry->path)), new_path);
+	stpcpy(digits_hex64(text, overlay_identity(AT_FDCWD, entry->path, AT_SYMLINK_NOFOLLOW)), new_path);
 	overlay_set_link(entry->overlay.state, trail_of(entry->overlay, entry->covered, trail), text);
 }
 
@@ -281,7 +280,10 @@ int overlay_find_copy(struct overlay_entry *entry, struct overlay overlay, char 
 		return overlay_find_node(entry, overlay, path, node) == 0 && entry->own ? 0 : -ENOENT;
 	path[length] = '\0';
 	uint64_t identity = strtoull(path, &rest, 16);
-	return overlay_find(entry, overlay, path, rest) == 0 && identity_of(path) == identity ? 0 : -ESTALE;
+	return overlay_find(entry, overlay, path, rest) == 0 &&
+	               overlay_identity(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW) == identity
+	           ? 0
+	           : -ESTALE;
 }
 
 void overlay_ready_path(struct overlay overlay, uint32_t node, uint64_t size, char path[OVERLAY_WORK_PATH])

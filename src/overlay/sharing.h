@@ -75,6 +75,8 @@ int overlay_install(struct overlay_entry *entry, uint64_t limit, const struct ov
  * OVERLAY_FINGERPRINT, and whose text is the suffix for its marker. */
 void overlay_ready_path(struct overlay overlay, uint32_t node, uint64_t size, char path[OVERLAY_WORK_PATH]);
 #define OVERLAY_FINGERPRINT ".f"
+/* Tells a file from a later one with the same inode number. The arguments are fstatat's. */
+uint64_t overlay_identity(int folder, const char *path, int flags);
 /* Finds the copy that a source file's users must follow. -ENOENT if there is none, and -ESTALE if it is lost.
  */
 int overlay_find_copy(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX],

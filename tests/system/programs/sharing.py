@@ -511,6 +511,30 @@ def so_does_closing_one_that_is_inherited_or_of_a_file_that_is_copied_late(name)
     in_child(lock_and_close)()
 
 
+@case
+def an_open_file_keeps_its_number(name):
+    with open(name, "rb") as first, open(f"{name}.removed", "rb") as second:
+        for file in first, second:
+            before = os.fstat(file.fileno())
+            assert not is_busy(overwrite, file.name)
+            with open(file.name, "rb") as later:
+                for now in os.fstat(later.fileno()), os.stat(file.name), os.fstat(file.fileno()):
+                    assert os.path.samestat(before, now)
+        os.rename(name, f"{name}.moved")
+        assert os.path.samestat(os.fstat(first.fileno()), os.stat(f"{name}.moved"))
+
+
+@case
+def so_does_one_that_is_asked_about_by_name_first_and_no_later_file_gets_it(name):
+    with open(name, "rb") as file:
+        before = os.fstat(file.fileno())
+        assert not is_busy(overwrite, name) and os.path.samestat(before, os.stat(name))
+    os.remove(name)
+    time.sleep(0.02)  # a tick of the clock that gives files their times
+    Path(f"{name}.new").touch()
+    assert not os.path.samestat(before, os.stat(f"{name}.new"))
+
+
 def fails(cause, function, *arguments):
     try:
         function(*arguments)
