@@ -146,8 +146,8 @@ static int swap_descriptors(const struct swap *swap)
 		if (status == 0 && (swap->copy || descriptor_may_write(fd)))
 			status = overlay_save_locks(&locks, fd);
 	swap_each_descriptor (fd, swap->view, swap->node) {
-		bool due = descriptor_may_write(fd) ||
-		           (swap->copy && (locks.count || !(swap_claims(fd) & ~swap->how)));
+		bool due =
+		    swap->copy ? locks.count || !(swap_claims(fd) & ~swap->how) : descriptor_may_write(fd);
 
 		if (status == 0 && due && !swap->copy)
 			overlay_pin(state, subject, fd, OVERLAY_PIN_PAGES, 0);
