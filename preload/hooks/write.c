@@ -118,35 +118,6 @@ FORWARD(int, lremovexattr, (const char *path, const char *name),
 FORWARD(int, fremovexattr, (int fd, const char *name),
         BY_DESCRIPTOR(fd, hook_result(refuse_xattr(&target)), NEXT(fremovexattr)(fd, name)));
 
-/* EXDEV makes mv, and tools that link when they can, copy instead. */
-static int check_move(struct target *from, struct target *to)
-{
-	KEEP_ERRNO;
-
-	/* One of the two may have been found, and the other lie behind a link. */
-	errno = ENOENT;
-	target_reconsider(from);
-	target_reconsider(to);
-	if (from->inside && from->error && !from->creatable)
-		return -from->error;
-	if (to->inside && to->error && !to->creatable)
-		return -to->error;
-	if (from->inside && from->error)
-		return -from->error;
-	return from->inside && to->inside && from->view->mount == to->view->mount ? 0 : -EXDEV;
-}
-
-static int link_inside(struct target *from, struct target *to, int status, int flags)
-{
-	if (!from->inside && status == -EXDEV && view_changes(to->view)->writable)
-		status = 0;
-	if (status == 0 && !to->error)
-		status = view_changes(to->view)->writable ? -EEXIST : -EROFS;
-	if (status == 0 && from->inside && target_type(from) == S_IFDIR)
-		status = -EPERM;
-	return status < 0 ? status : change_link(from, to, flags);
-}
-
 /* Links, or else renames. */
 static int move(bool links, int old_at, const char *old, int new_at, const char *new, int flags);
 
@@ -165,10 +136,7 @@ static int move(bool links, int old_at, const char *old, int new_at, const char 
 	struct target from, to;
 
 	target_find_entry(&from, old_at, old,
-	                  !links                      ? NOFOLLOW
-	                  : flags & AT_SYMLINK_FOLLOW ? flags
-	                                              : flags | NOFOLLOW,
-	                  false);
+	                  (links ? flags : 0) | (links && flags & AT_SYMLINK_FOLLOW ? 0 : NOFOLLOW), false);
 	target_find_entry(&to, new_at, new, NOFOLLOW, true);
 	while (!from.inside && !to.inside) {
 		int result =
@@ -178,10 +146,8 @@ static int move(bool links, int old_at, const char *old, int new_at, const char 
 			return result;
 		errno = errno_before;
 	}
-	int status = check_move(&from, &to);
-	if (links)
-		return hook_result(link_inside(&from, &to, status, flags));
-	return hook_result(status < 0 ? status : change_rename(&from, &to, (unsigned)flags));
+	return hook_result(links ? change_link(&from, &to, flags)
+	                         : change_rename(&from, &to, (unsigned)flags));
 }
 
 /* If libc filled in our copy of a template, the name that it chose goes back into the caller's. */

@@ -99,19 +99,17 @@ static int open_entry(struct target *target, int flags, mode_t mode)
 	/* gVisor lists no locks, so there none could move to a copy. */
 	bool can_wait =
 	    entry->type == S_IFREG && !entry->own && overlay_can_wait(flags) && proc_lists_locks();
-	int fd;
+	bool for_kernel = target_is_for_kernel(target);
+	int fd = OVERLAY_PINNED;
 
-	if (can_wait && (target_is_for_kernel(target) || overlay_is_large(entry->overlay.index, entry->node)))
-		return open_uncopied(target, flags & ~O_CREAT);
-	if (target_is_for_kernel(target))
-		return open_buffer(target, target_name(target), flags, mode);
-	while ((fd = open_own(target->view, entry, flags, mode)) == OVERLAY_NEEDS_COPY &&
-	       (fd = swap_copy(target->view, entry, flags & O_TRUNC ? 0 : UINT64_MAX, true)) == 0)
-		continue;
+	if (!for_kernel && !(can_wait && overlay_is_large(entry->overlay.index, entry->node)))
+		while ((fd = open_own(target->view, entry, flags, mode)) == OVERLAY_NEEDS_COPY &&
+		       (fd = swap_copy(target->view, entry, flags & O_TRUNC ? 0 : UINT64_MAX, true)) == 0)
+			continue;
 	if (can_wait && overlay_is_pinned(fd))
 		return open_uncopied(target, flags & ~O_CREAT);
 	/* FUSE may have opened it during the copy. */
-	if (overlay_is_pinned(fd) && target_is_for_kernel(target))
+	if (overlay_is_pinned(fd) && (for_kernel || target_is_for_kernel(target)))
 		return open_buffer(target, target_name(target), flags, mode);
 	return descriptor_note_foreign(overlay_explain(entry->overlay, entry->covered, fd));
 }
@@ -200,10 +198,24 @@ static int begin_both(struct target *from, struct target *to)
 	return target_name(from) < 0 || target_name(to) < 0 ? -ENAMETOOLONG : 1;
 }
 
+/* EXDEV makes mv, and tools that link when they can, copy instead. */
+static int check_move(struct target *from, struct target *to)
+{
+	/* One of the two may have been found, and the other lie behind a link. */
+	errno = ENOENT;
+	target_reconsider(from);
+	target_reconsider(to);
+	if (to->inside && to->error && !to->creatable && !(from->inside && from->error && !from->creatable))
+		return -to->error;
+	if (from->inside && from->error)
+		return -from->error;
+	return from->inside && to->inside && from->view->mount == to->view->mount ? 0 : -EXDEV;
+}
+
 int change_rename(struct target *from, struct target *to, unsigned flags)
 {
 	KEEP_ERRNO;
-	int status = begin_both(from, to);
+	int status = check_move(from, to) ?: begin_both(from, to);
 
 	if (status >= 0 && (ends_in_dots(from->given) || ends_in_dots(to->given)))
 		return -EBUSY;
@@ -219,8 +231,13 @@ int change_rename(struct target *from, struct target *to, unsigned flags)
 int change_link(struct target *from, struct target *to, int flags)
 {
 	KEEP_ERRNO;
-	int status = from->inside ? begin_both(from, to) : 0;
+	int status = check_move(from, to);
 
+	if (status < 0 && (from->inside || status != -EXDEV || !view_changes(to->view)->writable))
+		return status;
+	if (!to->error)
+		return view_changes(to->view)->writable ? -EEXIST : -EROFS;
+	status = !from->inside ? 0 : target_type(from) == S_IFDIR ? -EPERM : begin_both(from, to);
 	if (status == 0 && (!from->inside || (status = change_prepare(from, UINT64_MAX)) == 0))
 		status = change_prepare_new(to);
 	return status < 0 ? status

@@ -21,6 +21,7 @@ int change_open(struct target *target, int flags, mode_t mode);
 
 /* `flags` are unlinkat's. */
 int change_remove(struct target *target, int flags);
+/* Of these two's targets, one may be outside. */
 int change_rename(struct target *from, struct target *to, unsigned flags);
-/* `from` may be outside, as a file from O_TMPFILE is; the kernel knows whether that can be linked. */
+/* The kernel knows whether one from outside can be linked, as a file from O_TMPFILE can. */
 int change_link(struct target *from, struct target *to, int flags);
