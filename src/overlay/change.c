@@ -86,21 +86,11 @@ void overlay_version(const struct index *index, uint32_t node, char text[OVERLAY
 		snprintf(text, OVERLAY_VERSION_SIZE, "%s", record->kind == INDEX_FOLDER ? "folder" : "link");
 }
 
-static int make_folder_of(char *path)
-{
-	char *slash = strrchr(path, '/');
-
-	*slash = '\0';
-	int status = unless_there(make_folder(path));
-	*slash = '/';
-	return status;
-}
-
-static int add_link(char *path, const char *text)
+static int add_link(const char *path, const char *text)
 {
 	int status = OVERLAY_CALL(symlinkat, text, AT_FDCWD, path);
 
-	return status != -ENOENT || (status = make_folder_of(path)) < 0
+	return status != -ENOENT || (status = unless_there(make_folder(OVERLAY_FOLDER_OF(path)))) < 0
 	           ? status
 	           : OVERLAY_CALL(symlinkat, text, AT_FDCWD, path);
 }
@@ -111,7 +101,7 @@ static char *work_path(const struct changes_state *state, const char *kind, uint
 	return digits_hex64(stpcpy(stpcpy(stpcpy(path, state->folder), "/" CHANGES_WORK "/"), kind), number);
 }
 
-int overlay_set_link(const struct changes_state *state, char *path, const char *text)
+int overlay_set_link(const struct changes_state *state, const char *path, const char *text)
 {
 	char temporary[OVERLAY_WORK_PATH];
 	struct timespec now;
@@ -331,16 +321,6 @@ int overlay_install(struct overlay_entry *entry, uint64_t limit, const struct ov
 	return note_version(entry, suffix, status) < 0 ? status : overlay_reload(entry);
 }
 
-/* For a name that goes by a marker alone, which the kernel doesn't count as a change to its folder. */
-static void touch_folder_of(char *path)
-{
-	char *slash = strrchr(path, '/');
-
-	*slash = '\0';
-	syscall(SYS_utimensat, AT_FDCWD, path, NULL, 0);
-	*slash = '/';
-}
-
 int overlay_unlink(struct overlay_entry *entry)
 {
 	STEADY(entry, F_RDLCK);
@@ -349,8 +329,9 @@ int overlay_unlink(struct overlay_entry *entry)
 		return status < 0 ? status : entry->type ? -EISDIR : -ENOENT;
 	leave_trail(entry, "");
 	status = mark(entry, CHANGES_UNCOPIED);
+	/* The kernel doesn't count a marker as a change to the name's folder. */
 	if (!entry->own && status == 0)
-		touch_folder_of(entry->path);
+		syscall(SYS_utimensat, AT_FDCWD, OVERLAY_FOLDER_OF(entry->path), NULL, 0);
 	if (!entry->own)
 		return status == -EEXIST ? -ENOENT : status;
 	return unless_there(status) < 0 ? status : OVERLAY_CALL(unlinkat, AT_FDCWD, entry->path, 0);
@@ -360,11 +341,10 @@ static int check_empty(const struct overlay_entry *folder)
 {
 	struct overlay_listing listing;
 	int status = overlay_list(folder, &listing);
+	size_t count = listing.count;
 
-	if (status == 0 && overlay_seek(&listing, 2) < listing.count)
-		status = -ENOTEMPTY;
 	overlay_listing_free(&listing);
-	return status;
+	return count > WALK_DOTS ? -ENOTEMPTY : status;
 }
 
 /* With a `context`, only what has a reserved name. */
@@ -397,7 +377,7 @@ static int hide_folder(struct overlay_entry *folder)
 	if (status < 0)
 		return status;
 	make_markers_folder(folder->path);
-	make_folder_of(marker);
+	make_folder(OVERLAY_FOLDER_OF(marker));
 	return move(OVERLAY_INSIDE(folder, CHANGES_HIDDEN), marker, 0);
 }
 

@@ -37,12 +37,10 @@ static int look_for_own(struct overlay_entry *entry)
 /* 1 if the entry has a marker, 0 if not, or -errno. */
 static int is_hidden(const struct overlay_entry *entry)
 {
-	char *marker = OVERLAY_ASIDE(entry, CHANGES_HIDDEN), *slash = strrchr(marker, '/');
+	char *marker = OVERLAY_ASIDE(entry, CHANGES_HIDDEN);
 	struct stat unused;
+	int status = entry->overlay.state->remote ? look(entry, OVERLAY_FOLDER_OF(marker), &unused) : 0;
 
-	*slash = '\0';
-	int status = entry->overlay.state->remote ? look(entry, marker, &unused) : 0;
-	*slash = '/';
 	if (status == 0)
 		status = look(entry, marker, &unused);
 	return status == 0 ? 1 : status == -ENOENT ? 0 : status;
@@ -80,21 +78,6 @@ static int look_at_changes(struct overlay_entry *entry)
 	return entry->own ? 0 : look_for_own(entry);
 }
 
-int overlay_root(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX])
-{
-	size_t length = (size_t)(stpcpy(stpcpy(path, overlay.state->folder), "/" CHANGES_FILES) - path);
-
-	*entry = (struct overlay_entry){.overlay = overlay,
-	                                .path = path,
-	                                .root_length = length,
-	                                .length = length,
-	                                .type = S_IFDIR,
-	                                .node = INDEX_ROOT,
-	                                .covered = INDEX_NONE,
-	                                .parent = INDEX_NONE};
-	return look_for_own(entry);
-}
-
 int overlay_step(struct overlay_entry *entry, const char *name, size_t length)
 {
 	const struct index *index = entry->overlay.index;
@@ -127,7 +110,10 @@ int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[
 	char copy[PATH_MAX];
 
 	relative = memcpy(copy, relative, strlen(relative) + 1);
-	int status = overlay_root(entry, overlay, path);
+	size_t root = (size_t)(stpcpy(stpcpy(path, overlay.state->folder), "/" CHANGES_FILES) - path);
+	*entry = (struct overlay_entry){
+	    overlay, path, root, root, S_IFDIR, INDEX_ROOT, .covered = INDEX_NONE, .parent = INDEX_NONE};
+	int status = look_for_own(entry);
 	while (status == 0 && *(relative += strspn(relative, "/"))) {
 		size_t length = strcspn(relative, "/");
 

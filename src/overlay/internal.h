@@ -16,8 +16,10 @@
 		call_result < 0 ? -errno : (int)call_result;                                                 \
 	})
 
-/* Paths that last until the caller returns: of a reserved name in a folder, and of the link that a reserved
- * folder has for an entry. They take no more stack than they need, for threads that have little. */
+/* Paths that last until the caller returns: of a path's folder, of a reserved name in a folder, and of the
+ * link that a reserved folder has for an entry. They take no more stack than they need, for threads that have
+ * little. */
+#define OVERLAY_FOLDER_OF(path) strndupa(path, (size_t)(strrchr(path, '/') - (path)))
 #define OVERLAY_INSIDE(folder, name)                                                                         \
 	overlay_insert(alloca((folder)->length + 32), (folder)->path, (folder)->length, name)
 #define OVERLAY_ASIDE(entry, name)                                                                           \

@@ -91,18 +91,6 @@ static int by_position(const void *a, const void *b)
 	return (first->position > second->position) - (first->position < second->position);
 }
 
-/* Drops what is hidden, and sorts what was added after the first `fixed`. */
-static void finish(struct overlay_listing *listing, size_t fixed)
-{
-	size_t kept = 0;
-
-	qsort(listing->items + fixed, listing->count - fixed, sizeof(*listing->items), by_position);
-	for (size_t at = 0; at < listing->count; at++)
-		if (listing->items[at].inode)
-			listing->items[kept++] = listing->items[at];
-	listing->count = kept;
-}
-
 int overlay_list(const struct overlay_entry *folder, struct overlay_listing *listing)
 {
 	*listing = (struct overlay_listing){0};
@@ -123,9 +111,13 @@ int overlay_list(const struct overlay_entry *folder, struct overlay_listing *lis
 		status = proc_each_name(AT_FDCWD, OVERLAY_INSIDE(folder, CHANGES_HIDDEN), hide, &merge);
 	if (folder->own && status == 0)
 		status = proc_each_name(AT_FDCWD, folder->path, add_own, &merge);
-	if (status == 0)
-		finish(listing, WALK_DOTS + children);
-	else
+	size_t count = listing->count, fixed = WALK_DOTS + children;
+	qsort(listing->items + fixed, count - fixed, sizeof(*listing->items), by_position);
+	/* What is hidden has lost its inode number. */
+	for (size_t at = listing->count = 0; at < count; at++)
+		if (listing->items[at].inode)
+			listing->items[listing->count++] = listing->items[at];
+	if (status < 0)
 		overlay_listing_free(listing);
 	return status;
 }
@@ -176,7 +168,7 @@ static int search_in(void *context, int folder UNUSED, const struct proc_name *r
 
 int overlay_locate(struct overlay_entry *entry, uint64_t inode)
 {
-	int status = overlay_root(entry, entry->overlay, entry->path);
+	int status = overlay_find(entry, entry->overlay, entry->path, "");
 
 	return status < 0 ? status : search_in(&(struct search){entry, inode}, -1, NULL) ? 0 : -ENOENT;
 }

@@ -43,10 +43,9 @@ struct overlay_entry {
 	struct stat real;
 };
 
-int overlay_root(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX]);
 /* Moves to a child, which may be missing. The name isn't "." or "..". */
 int overlay_step(struct overlay_entry *entry, const char *name, size_t length);
-/* overlay_root, and a step for each name. Follows no link. `relative` may lie in `path`. */
+/* A step for each name, from the root. Follows no link. `relative` may lie in `path`. */
 int overlay_find(struct overlay_entry *entry, struct overlay overlay, char path[PATH_MAX],
                  const char *relative);
 /* Finds a file of the source, or its copy, in its folder, wherever that is. -ESTALE if it has left that. */
@@ -114,6 +113,6 @@ uint32_t overlay_base(const struct index *index, uint32_t folder, const char *na
 /* The text of the link in CHANGES_BESIDE that records it. */
 void overlay_base_version(const struct index *index, uint32_t base, char text[OVERLAY_MARKER_SIZE]);
 /* Makes a link, or replaces it in one step. */
-int overlay_set_link(const struct changes_state *state, char *path, const char *text);
+int overlay_set_link(const struct changes_state *state, const char *path, const char *text);
 /* rmdir, for a real folder that may hold reserved names. */
 int overlay_remove_holder(const char *path);

@@ -183,12 +183,12 @@ static bool is_hinted(uint64_t subject, const struct overlay_guard *guard, bool 
 	return hints[1] || (hints[0] && !only_exclusive);
 }
 
-static unsigned find_pins(uint64_t subject, const struct overlay_guard *guard, bool only_exclusive)
+static unsigned find_pins(uint64_t subject)
 {
 	struct pins pins = {subject, 0};
 
 	/* Twice, since a list of several pages may skip a line when another lock goes. */
-	for (int pass = 0; pass < 2 && is_hinted(subject, guard, only_exclusive); pass++)
+	for (int pass = 0; pass < 2; pass++)
 		proc_each_lock(PROC_ALL_LOCKS, note_pin, &pins);
 	return pins.kinds;
 }
@@ -196,12 +196,13 @@ static unsigned find_pins(uint64_t subject, const struct overlay_guard *guard, b
 int overlay_check_pins(struct overlay overlay, uint32_t node, const struct overlay_guard *guard)
 {
 	uint64_t subject = overlay_subject(overlay, node);
-	unsigned kinds = find_pins(subject, guard, false), others = kinds % OWN(1U);
 
+	if (!is_hinted(subject, guard, false))
+		return 0;
+	unsigned kinds = find_pins(subject), others = kinds % OWN(1U);
 	if (others == 1U << OVERLAY_PIN_RANGE && !(kinds & OWN(others)))
 		return OVERLAY_LOCKED;
-	return others || (is_hinted(subject, guard, false) && !proc_lists_locks() &&
-	                  overlay_is_used_by_another(overlay.index, node))
+	return others || (!proc_lists_locks() && overlay_is_used_by_another(overlay.index, node))
 	           ? OVERLAY_PINNED
 	           : 0;
 }
@@ -210,7 +211,6 @@ int overlay_check_pins(struct overlay overlay, uint32_t node, const struct overl
 struct question {
 	uint64_t subject;
 	struct overlay_lock *asked;
-	struct stat own;
 	const struct proc_lock *pin; /* on another form */
 };
 
@@ -229,22 +229,16 @@ static int answer_if_in_the_way(void *context, const struct proc_lock *held)
 	return 1;
 }
 
+/* Only shared locks are taken on a file with no copy, and each form of it that has one has a pin. */
 static int look_beside_pin(void *context, const struct proc_lock *pin)
 {
 	struct question *question = context;
+	struct stat own;
 
 	question->pin = pin;
-	return is_pin(pin, question->subject, OVERLAY_PIN_RANGE) && pin->inode != question->own.st_ino &&
+	return is_pin(pin, question->subject, OVERLAY_PIN_RANGE) &&
+	       OVERLAY_CALL(fstat, question->asked->fd, &own) == 0 && pin->inode != own.st_ino &&
 	       proc_each_lock(PROC_ALL_LOCKS, answer_if_in_the_way, question);
-}
-
-/* Only shared locks are taken on a file with no copy, and each form of it that has one has a pin. */
-static bool find_shared_lock(uint64_t subject, struct overlay_lock *asked)
-{
-	struct question question = {.subject = subject, .asked = asked};
-
-	syscall(SYS_fstat, asked->fd, &question.own);
-	return proc_each_lock(PROC_ALL_LOCKS, look_beside_pin, &question);
 }
 
 int overlay_lock_source(struct changes_state *state, uint64_t subject, struct overlay_lock *lock,
@@ -263,7 +257,9 @@ int overlay_lock_source(struct changes_state *state, uint64_t subject, struct ov
 		overlay_unpin(subject, lock->fd, OVERLAY_PIN_SHARED);
 		overlay_unpin(subject, lock->fd, OVERLAY_PIN_EXCLUSIVE);
 	}
-	unsigned found = whole && takes && guard ? find_pins(subject, guard, kind == OVERLAY_PIN_SHARED) : 0;
+	unsigned found = whole && takes && guard && is_hinted(subject, guard, kind == OVERLAY_PIN_SHARED)
+	                     ? find_pins(subject)
+	                     : 0;
 	unsigned rivals = 1U << OVERLAY_PIN_EXCLUSIVE | (kind == OVERLAY_PIN_EXCLUSIVE) << OVERLAY_PIN_SHARED;
 	/* As in the kernel, a flock that can't be changed is lost. */
 	if ((found &= rivals | OWN(rivals)))
@@ -273,7 +269,10 @@ int overlay_lock_source(struct changes_state *state, uint64_t subject, struct ov
 		return found ? -EAGAIN : status;
 	if (lock->command == F_GETLK || lock->command == F_OFD_GETLK) {
 		found = cut.range.l_type != F_UNLCK ||
-		        (lock->range.l_type == F_WRLCK && find_shared_lock(subject, &cut));
+		        (lock->range.l_type == F_WRLCK &&
+		         (!guard || guard->fd < 0 || is_hinted(subject, guard, false)) &&
+		         proc_each_lock(PROC_ALL_LOCKS, look_beside_pin,
+		                        &(struct question){subject, &cut, NULL}));
 		lock->range.l_type = F_UNLCK;
 		lock->range = found ? as_asked(cut.range) : lock->range;
 	} else if (takes)
