@@ -4,11 +4,6 @@
 #include "preload/rehearsal.h"
 #include "preload/write/swap.h"
 
-static int kernel_result(long result)
-{
-	return result < 0 ? -errno : (int)result;
-}
-
 /* Gives the target an entry, which one found before the first change lacks. */
 static int begin(struct target *target)
 {
@@ -62,9 +57,9 @@ int change_prepare(struct target *target, uint64_t limit)
 /* What the target's buffer names, if `status` is from putting that there. */
 static int open_buffer(const struct target *target, int status, int flags, mode_t mode)
 {
-	return status < 0 ? status
-	                  : descriptor_note_foreign(
-	                        kernel_result(kernel_open(AT_FDCWD, target->buffer, flags, mode)));
+	return status < 0
+	           ? status
+	           : descriptor_note_foreign(OVERLAY_CALL(openat, AT_FDCWD, target->buffer, flags, mode));
 }
 
 static int open_uncopied(struct target *target, int flags)
@@ -184,7 +179,7 @@ int change_remove(struct target *target, int flags)
 	if (!target_is_for_kernel(target))
 		return flags ? overlay_rmdir(&target->entry) : overlay_unlink(&target->entry);
 	status = target_name(target);
-	return status < 0 ? status : kernel_result(KERNEL(int, unlinkat, AT_FDCWD, target->buffer, flags));
+	return status < 0 ? status : OVERLAY_CALL(unlinkat, AT_FDCWD, target->buffer, flags);
 }
 
 /* Begins both. 1 if they are left to FUSE, and then their paths are the program's. */
@@ -205,6 +200,7 @@ static int check_move(struct target *from, struct target *to)
 	errno = ENOENT;
 	target_reconsider(from);
 	target_reconsider(to);
+	/* As in the kernel, both ways are followed before either last name is looked for. */
 	if (to->inside && to->error && !to->creatable && !(from->inside && from->error && !from->creatable))
 		return -to->error;
 	if (from->inside && from->error)
@@ -220,7 +216,7 @@ int change_rename(struct target *from, struct target *to, unsigned flags)
 	if (status >= 0 && (ends_in_dots(from->given) || ends_in_dots(to->given)))
 		return -EBUSY;
 	if (status > 0)
-		return kernel_result(KERNEL(int, renameat2, AT_FDCWD, from->path, AT_FDCWD, to->path, flags));
+		return OVERLAY_CALL(renameat2, AT_FDCWD, from->path, AT_FDCWD, to->path, flags);
 	while (status == 0 &&
 	       (status = overlay_rename(&from->entry, &to->entry, flags)) == OVERLAY_NEEDS_COPY)
 		if ((status = copy(from, UINT64_MAX)) == 0)
@@ -241,6 +237,5 @@ int change_link(struct target *from, struct target *to, int flags)
 	if (status == 0 && (!from->inside || (status = change_prepare(from, UINT64_MAX)) == 0))
 		status = change_prepare_new(to);
 	return status < 0 ? status
-	                  : kernel_result(
-	                        KERNEL(int, linkat, from->folder, from->path, to->folder, to->path, flags));
+	                  : OVERLAY_CALL(linkat, from->folder, from->path, to->folder, to->path, flags);
 }

@@ -3,18 +3,9 @@
 
 #include <alloca.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "abi/walk.h"
 #include "overlay/sharing.h"
-
-/* A system call that gives -errno. */
-#define OVERLAY_CALL(name, ...)                                                                              \
-	({                                                                                                   \
-		long call_result = syscall(SYS_##name, __VA_ARGS__);                                         \
-		call_result < 0 ? -errno : (int)call_result;                                                 \
-	})
 
 /* Paths that last until the caller returns: of a path's folder, of a reserved name in a folder, and of the
  * link that a reserved folder has for an entry. They take no more stack than they need, for threads that have

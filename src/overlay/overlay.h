@@ -8,6 +8,8 @@
 #pragma once
 
 #include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "abi/changes.h"
 #include "abi/index.h"
@@ -22,6 +24,13 @@
 #define OVERLAY_OWN_INODE (UINT64_C(1) << 62)
 /* In a listing, the origin's children are at 2 plus their ranks, and new names at this plus their hashes. */
 #define OVERLAY_FIRST_NEW (UINT64_C(1) << 61)
+
+/* A system call that gives -errno. */
+#define OVERLAY_CALL(name, ...)                                                                              \
+	({                                                                                                   \
+		long call_result = syscall(SYS_##name, __VA_ARGS__);                                         \
+		call_result < 0 ? -errno : (int)call_result;                                                 \
+	})
 
 struct overlay {
 	const struct index *index;
