@@ -72,13 +72,13 @@ int descriptor_forget(int fd)
 	return set(fd, UNKNOWN);
 }
 
-void descriptor_forget_range(unsigned first, unsigned last)
+void descriptor_forget_range(unsigned first, unsigned last, int (*before)(int fd))
 {
 	sample_make_all_real(); /* they may be staying open */
 	/* A vfork's child would make its parent's other threads lose sight of theirs. */
 	unsigned used = hook_owns_memory() ? table_used : 0;
 	for (unsigned fd = first; fd <= last && fd < used; fd++)
-		descriptor_forget((int)fd);
+		descriptor_forget(before ? before((int)fd) : (int)fd);
 }
 
 void descriptor_note_fork(void)

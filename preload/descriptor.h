@@ -21,7 +21,8 @@ int descriptor_note_stand_in(int fd, const struct view *view, uint32_t node, boo
 int descriptor_note_foreign(int fd);
 int descriptor_note_copy(int fd, int original);
 int descriptor_forget(int fd);
-void descriptor_forget_range(unsigned first, unsigned last);
+/* Each goes through `before` first, unless that is NULL. */
+void descriptor_forget_range(unsigned first, unsigned last, int (*before)(int fd));
 /* In the child, all are inherited. */
 void descriptor_note_fork(void);
 

@@ -10,13 +10,13 @@ FORWARD(int, close, (int fd), NEXT_OR_KERNEL(int, close, descriptor_forget(shari
 
 HOOK(int, close_range, unsigned first, unsigned last, int flags)
 {
-	descriptor_forget_range(first, last);
+	descriptor_forget_range(first, last, flags ? NULL : sharing_before_closing);
 	return NEXT(close_range)(first, last, flags);
 }
 
 HOOK(void, closefrom, int first)
 {
-	descriptor_forget_range(first < 0 ? 0 : (unsigned)first, UINT_MAX);
+	descriptor_forget_range(first < 0 ? 0 : (unsigned)first, UINT_MAX, sharing_before_closing);
 	NEXT(closefrom)(first);
 }
 

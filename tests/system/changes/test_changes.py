@@ -122,6 +122,18 @@ def test_a_refused_write_is_explained_even_when_quiet(dataset):
     assert f"run: mdsfs changes copy {dataset.root}/ds/large\n" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("script", "cure"),
+    [
+        ("exec < four; (echo x >> four; cat); cat", "run: mdsfs changes copy "),
+        ("mkdir gone; cd gone; rmdir ../gone; ls ..", "or give an absolute path"),
+    ],
+)
+def test_a_job_that_fails_of_another_refusal_is_told_the_cure(dataset, script, cure):
+    result = dataset.shell(script, "--quiet", check=False)
+    assert result.returncode and cure in result.stderr and result.stdout.count("4444") <= 1
+
+
 def test_changes_are_announced_listed_exported_and_discarded(dataset, tmp_path):
     script = (
         "echo x > a/new; echo y >> four; rm c/three; mv a/b moved; mkdir empty; ln -s four link; : > t; rm t"

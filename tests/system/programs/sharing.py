@@ -499,6 +499,18 @@ def closing_any_descriptor_drops_a_lock(name):
 
 
 @case
+def so_does_closing_a_range_or_copying_a_descriptor_over_one(name):
+    for path, close in (
+        (name, lambda fd: os.closerange(fd, fd + 1)),
+        (f"{name}.removed", lambda fd: os.dup2(2, fd)),
+    ):
+        locked, other = os.open(path, os.O_RDONLY), os.open(path, os.O_RDONLY)
+        fcntl.lockf(locked, fcntl.LOCK_SH)
+        close(other)
+        assert not is_refused(path, fcntl.lockf)
+
+
+@case
 def so_does_closing_one_that_is_inherited_or_of_a_file_that_is_copied_late(name):
     def lock_and_close():
         writer = os.open(name, os.O_RDWR)
