@@ -58,6 +58,7 @@ int proc_each_line(const char *process, const char *file, int (*visit)(void *con
 			status = visit(context, line);
 		}
 		memmove(text, line, size = (size_t)(last - line));
+		size = size < sizeof(text) ? size : size / 2;
 	}
 	syscall(SYS_close, fd);
 	return status;

@@ -39,7 +39,7 @@ struct proc_name {
 int proc_each_name(int base, const char *path,
                    int (*visit)(void *context, int folder, const struct proc_name *), void *context);
 
-/* Of /proc/PROCESS/FILE. One that can't be read has none. */
+/* Of /proc/PROCESS/FILE. One that can't be read has none. A line longer than any path loses its middle. */
 int proc_each_line(const char *process, const char *file, int (*visit)(void *context, char *line),
                    void *context);
 
