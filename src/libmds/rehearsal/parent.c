@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <linux/rseq.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -16,16 +17,24 @@
 #include <asm/prctl.h>
 #define GET_STORAGE(pointer) KERNEL(arch_prctl, ARCH_GET_FS, (long)&(pointer))
 #define SET_STORAGE(pointer) KERNEL(arch_prctl, ARCH_SET_FS, pointer)
+#define RSEQ_SIGNATURE 0x53053053
 #elif defined(__AARCH64EL__)
 #define GET_STORAGE(pointer) __asm__ volatile("mrs %0, tpidr_el0" : "=r"(pointer))
 #define SET_STORAGE(pointer) __asm__ volatile("msr tpidr_el0, %0" : : "r"(pointer) : "memory")
+#define RSEQ_SIGNATURE 0xd428bc00
 #else /* where the child fails to be cut off, and ends */
 #define GET_STORAGE(pointer) (void)(pointer)
 #define SET_STORAGE(pointer) (void)(pointer)
+#define RSEQ_SIGNATURE 0
 #endif
 
 #define FRAME_ROOM 4096 /* below which the caller's stack is free, while it waits */
 
+/* Since 2.35, glibc asks the kernel to keep a thread's processor number here in its storage. */
+extern const ptrdiff_t rseq_offset __asm__("__rseq_offset") __attribute__((weak));
+extern const unsigned rseq_size __asm__("__rseq_size") __attribute__((weak));
+
+static uint64_t (*spare_memory)(void);
 static ucontext_t caller, borrowed, own;
 static long callers_storage, own_storage;
 static _Atomic int is_lent;
@@ -33,7 +42,6 @@ static pid_t forked;
 
 static void fork_as_caller(void)
 {
-	GET_STORAGE(own_storage);
 	SET_STORAGE(callers_storage);
 	if ((forked = fork()) == 0)
 		setcontext(&caller);
@@ -47,15 +55,24 @@ static void *be_parent(void *ending)
 	sigset_t wanted = {{1UL << (SIGCHLD - 1)}};
 	int status = 0;
 
+	GET_STORAGE(own_storage);
+	/* A child would inherit that request, and crash once libc had freed this thread's storage there. */
+	if (&rseq_size)
+		KERNEL(rseq, own_storage + rseq_offset, (long)max_u64(rseq_size, sizeof(struct rseq)),
+		       RSEQ_FLAG_UNREGISTER, RSEQ_SIGNATURE);
 	while (!is_lent)
 		sched_yield();
-	swapcontext(&own, &borrowed);
+	forked = -ENOMEM;
+	if (spare_memory())
+		swapcontext(&own, &borrowed);
 	pid_t child = forked;
 	is_lent = false;
 	KERNEL(futex, (long)&is_lent, FUTEX_WAKE_PRIVATE, 1);
-	/* Another child's signal comes here only while the script blocks it, and is passed on. */
+	/* No signal comes if the script ignores it, or in gVisor. Another child's comes here only while the
+	 * script blocks it, and is passed on. */
 	while (child > 0 && waitpid(child, &status, WNOHANG) == 0)
-		if (sigtimedwait(&wanted, &info, &(struct timespec){10, 0}) > 0 && info.si_pid != child &&
+		if (sigtimedwait(&wanted, &info, &(struct timespec){.tv_nsec = 100000000}) > 0 &&
+		    info.si_pid != child &&
 		    KERNEL(rt_sigqueueinfo, KERNEL(gettid, 0), SIGCHLD, (long)&info) == 0)
 			usleep(10000);
 	*(_Atomic int *)ending = WEXITSTATUS(status);
@@ -65,10 +82,11 @@ static void *be_parent(void *ending)
 	return NULL;
 }
 
-pid_t mds_parent_fork(_Atomic int *ending)
+pid_t mds_parent_fork(_Atomic int *ending, uint64_t (*memory_to_spare)(void))
 {
 	pthread_t parent;
 
+	spare_memory = memory_to_spare;
 	if ((forked = -pthread_create(&parent, NULL, be_parent, ending)) < 0)
 		return forked;
 	pthread_detach(parent);

@@ -7,8 +7,10 @@
  */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
 /* For one thread at a time, with signals blocked. Returns as fork does, or -errno. `ending` later gets the
- * child's exit status, or 0 if that isn't known. */
-pid_t mds_parent_fork(_Atomic int *ending);
+ * child's exit status, or 0 if that isn't known. `memory_to_spare` needs more stack than the caller may have,
+ * so our thread asks it; none is -ENOMEM. */
+pid_t mds_parent_fork(_Atomic int *ending, uint64_t (*memory_to_spare)(void));

@@ -70,12 +70,12 @@ int mds_sandbox_fork(void *spared, _Atomic int *ending)
 	pid_t parent = getpid();
 	sigset_t all, before;
 
-	if (!PyOS_BeforeFork || (!is_inside && !memory_to_spare()))
-		return PyOS_BeforeFork ? -ENOMEM : -ENOSYS;
+	if (!PyOS_BeforeFork)
+		return -ENOSYS;
 	PyOS_BeforeFork();
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	pid_t pid = ending ? mds_parent_fork(ending) : mds_calls_fork();
+	pid_t pid = ending ? mds_parent_fork(ending, memory_to_spare) : mds_calls_fork();
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 		if (getppid() != parent || !enter(spared))

@@ -186,22 +186,26 @@ def test_a_rehearsal_gives_the_trace_of_any_sample(tmp_path, front_end, fuse):
 def test_the_script_does_not_notice_that_a_fork_has_ended(tmp_path):
     library = tmp_path / "handlers.so"
     harness.run("cc", "-shared", "-fPIC", "-pthread", "-o", library, PROGRAMS / "hook/fork-handlers.c")
-    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", library)
+    kernel = "gvisor" if harness.places.IN_GVISOR else "linux"
+    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", library, kernel)
 
 
 SHORT_OF_MEMORY = """
-import os, signal, sys
-from mdsfs._hook import sandbox
+import signal, sys, time
+from mdsfs._hook.channel import Channel
 
 def report(available):
     with open(sys.argv[1], "r+") as meminfo:
         meminfo.write(f"MemTotal: {8 << 20} kB\\nMemAvailable: {available:9} kB\\n")
 
 report(4 << 20)
-child = sandbox.fork([]) or signal.pause()
+child = Channel()
+child.fork(False) and signal.pause()
 report(1000)
-print(sandbox.REASONS[os.WEXITSTATUS(os.waitpid(child, 0)[1])])
-sandbox.fork([])
+while child.is_running():
+    time.sleep(0.01)
+print(child.exit_reason())
+Channel().fork(False)
 """
 
 

@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.001
 PATIENCE_SECONDS = 1.0
 
 # libmds writes each when its predictor has ended, which may be after the interpreter has.
-_endings: list[ctypes.c_int] = []
+_endings: dict[int, ctypes.c_int] = {}
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_endings))
 
 
@@ -70,7 +70,9 @@ class Channel:
     def fork(self, is_patient: bool) -> bool:
         """True in the predictor. Its parent goes on once the first batch is provided for, or it has ended."""
         until, began = time.monotonic() + is_patient * PATIENCE_SECONDS, time.thread_time()
-        _endings[:] = [each for each in _endings if each.value < 0] + [self._ending]
+        for ended in [each for each in _endings.copy().values() if each.value >= 0]:
+            _endings.pop(id(ended), None)  # another thread may be forking too
+        _endings[id(self._ending)] = self._ending
         shared = ctypes.c_char.from_buffer(self._memory)
         if not sandbox.fork(self._pids, ctypes.addressof(shared), ctypes.addressof(self._ending)):
             return True

@@ -198,7 +198,7 @@ class Watch:
 
     def _drop_predictor(self, with_files: bool) -> None:
         channel, self._channel = self._channel, None
-        if channel:
+        if channel and self.is_ours():
             channel.stop()
             # The ranges always go: only the predictor could tell the mount that they have been read.
             for name in [self._name + RANGES] + [self._name] * with_files:

@@ -151,7 +151,7 @@ class Observer:
 
     def fork(self, *arguments):
         pid = self.real_fork(*arguments)
-        self.children.append(channel._endings[-1])
+        self.children.append([*channel._endings.values()][-1])
         self.forks += 1
         if pid and self.signal:
             signal.raise_signal(self.signal)
