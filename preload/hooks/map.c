@@ -4,6 +4,7 @@
 #include "preload/mapping.h"
 #include "preload/region.h"
 #include "preload/write/sharing.h"
+#include "preload/write/swap.h"
 
 HOOK64(void *, mmap, void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
@@ -16,7 +17,12 @@ HOOK64(void *, mmap, void *address, size_t length, int protection, int flags, in
 	void *start = flags & MAP_FIXED && region_overlaps(address, length)
 	                  ? mapping_map(NULL, 0, address, length, protection, flags, fd, offset)
 	                  : NEXT_OR_KERNEL(void *, mmap, address, length, protection, flags, fd, offset);
-
+	int fresh = start == MAP_FAILED ? swap_reopen_unplaced(fd, false) : -1;
+	if (fresh >= 0) {
+		start = hook_mmap(address, length, protection, flags, fresh, offset);
+		kernel_close(descriptor_forget(fresh));
+		return start;
+	}
 	/* The kernel has checked the arguments by the time it finds that a folder can't be mapped. gVisor
 	 * hasn't checked the descriptor's access. */
 	const struct view *view =

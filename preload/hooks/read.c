@@ -45,12 +45,21 @@ static ssize_t read_at_position(int fd, const struct view *view, uint32_t node, 
 	return length;
 }
 
-/* After the kernel's EISDIR. */
-static ssize_t read_stand_in(int fd, const struct iovec *parts, int count, off_t offset, int errno_before)
+/* After the kernel has refused. */
+static ssize_t read_refused(int fd, const struct iovec *parts, int count, off_t offset, int errno_before)
 {
 	uint32_t node;
 	ssize_t length;
 
+	if (errno != EISDIR) {
+		int fresh = offset < 0 ? -1 : swap_reopen_unplaced(fd, false);
+
+		if (fresh < 0)
+			return -1;
+		length = syscall(SYS_preadv, fresh, parts, count, offset, 0L);
+		kernel_close(fresh);
+		return length;
+	}
 	errno = errno_before;
 	if (sample_read(fd, parts, count, offset, &length))
 		return length;
@@ -98,8 +107,7 @@ static void ask_for_no_more(int fd, off_t offset, uint64_t size)
 		const int errno_before = errno;                                                              \
 		swap_before_use(fd);                                                                         \
 		ssize_t length = sample_note_read(fd, call);                                                 \
-		length >= 0 || errno != EISDIR ? length                                                      \
-		                               : read_stand_in(fd, parts, count, offset, errno_before);      \
+		length >= 0 ? length : read_refused(fd, parts, count, offset, errno_before);                 \
 	})
 /* Only here is the size known beforehand: a vector's address may be bad, which is for the kernel to say. */
 #define READ_ONE(offset, call)                                                                               \
@@ -135,8 +143,13 @@ HOOK64(off_t, lseek, int fd, off_t offset, int whence)
 	const struct view *view =
 	    needs_size && mounts.any_without_fuse ? descriptor_find(fd, NULL, &node) : NULL;
 
-	if (!view || view_is_folder(view, node))
-		return NEXT_OR_KERNEL(off_t, lseek, fd, offset, whence);
+	if (!view || view_is_folder(view, node)) {
+		off_t position = NEXT_OR_KERNEL(off_t, lseek, fd, offset, whence);
+
+		return position < 0 && whence != SEEK_CUR && swap_reopen_unplaced(fd, true) >= 0
+		           ? kernel_seek(fd, offset, whence)
+		           : position;
+	}
 	off_t size = (off_t)view_node(view, node)->size;
 	if (whence != SEEK_END)
 		return offset < 0 || offset >= size

@@ -26,6 +26,7 @@ static struct {
 	_Atomic ino_t inode;
 	uint64_t identity;
 	uint32_t node;
+	int flags; /* that the copy is opened with */
 } identities[MAX_IDENTITIES];
 static _Atomic uint64_t identity_count;
 
@@ -61,14 +62,21 @@ void swap_keep_identity(const struct view *view, int folder, const char *path, s
 	}
 }
 
+static int flags_for(const struct swap *swap, int fd)
+{
+	int flags = (fcntl(fd, F_GETFL) & (DESCRIPTOR_CARRIED_FLAGS | DESCRIPTOR_WRITE_ONLY)) | O_CLOEXEC;
+
+	return swap->copy ? descriptor_amend_flags(fd, flags) : flags;
+}
+
 static void note_identity(const struct swap *swap, int fd)
 {
 	struct stat real = {0};
 
 	stat(swap->copy, &real);
-	identities[fd % MAX_IDENTITIES] =
-	    (__typeof__(*identities)){real.st_dev, swap->view->device, real.st_ino,
-	                              overlay_identity(AT_FDCWD, swap->copy, 0), swap->node};
+	identities[fd % MAX_IDENTITIES] = (__typeof__(*identities)){
+	    real.st_dev, swap->view->device, real.st_ino, overlay_identity(AT_FDCWD, swap->copy, 0),
+	    swap->node,  flags_for(swap, fd)};
 	identity_count = max_u64(identity_count, fd % MAX_IDENTITIES + 1);
 }
 
@@ -116,9 +124,8 @@ static void replace(int fd, int fresh, bool foreign)
 /* With its duplicates. */
 static int swap_descriptor(const struct swap *swap, int fd)
 {
-	int flags = (fcntl(fd, F_GETFL) & (DESCRIPTOR_CARRIED_FLAGS | DESCRIPTOR_WRITE_ONLY)) | O_CLOEXEC;
-	int fresh = swap->copy ? kernel_open(AT_FDCWD, swap->copy, descriptor_amend_flags(fd, flags), 0)
-	                       : proc_reopen(fd, flags);
+	int flags = flags_for(swap, fd);
+	int fresh = swap->copy ? kernel_open(AT_FDCWD, swap->copy, flags, 0) : proc_reopen(fd, flags);
 
 	if (fresh < 0)
 		return -errno;
@@ -227,6 +234,24 @@ OWN_FRAME static int follow(const struct view *view, uint32_t node, const char *
 		}
 	}
 	return status < 0 || (status = swap_mappings(&swap)) < 0 ? status : swap_descriptors(&swap);
+}
+
+int swap_reopen_unplaced(int fd, bool for_good)
+{
+	KEEP_ERRNO;
+	struct stat real;
+
+	if (errno != EBADF || !identity_count || kernel_fstat(fd, &real) < 0 ||
+	    !(fcntl(fd, F_GETFL) & O_PATH))
+		return -1;
+	const __auto_type known = &identities[fd % MAX_IDENTITIES];
+	int fresh =
+	    known->inode == real.st_ino && known->device == real.st_dev ? proc_reopen(fd, known->flags) : -1;
+	if (fresh < 0 || !for_good)
+		return fresh;
+	replace(fd, fresh, true);
+	kernel_close(fresh);
+	return fd;
 }
 
 /* The number in the lock file that each copy changes. */

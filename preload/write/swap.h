@@ -4,7 +4,7 @@
  *
  * An open file that processes share has one position, which only one of them can take to the copy. So an
  * inherited descriptor stays behind until its process *claims* it, by using one. Whoever comes second can't
- * know the position, and is refused its reads.
+ * know the position, and is *unplaced*: it is refused the calls that go by that.
  *
  * With no FUSE, a file that is open for writing and has no copy yet has a stand-in, which the kernel refuses
  * to write. So the first write comes to a hook, and has the copy made.
@@ -58,6 +58,9 @@ static inline bool swap_before_use(int fd)
 	return view && view_changes(view)->present && swap_catch_up(view, swap_claims(fd));
 }
 
+/* After a call that names its position has failed: a new open file for an unplaced descriptor, which takes
+ * that one's number or is the caller's to close. Negative for any other. */
+int swap_reopen_unplaced(int fd, bool for_good);
 /* After the kernel has refused to write: true if the call should be made again. If the file can't be copied,
  * sets errno. */
 bool swap_for_write(int fd, uint64_t limit);

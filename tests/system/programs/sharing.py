@@ -458,7 +458,9 @@ def running_readers_that_share_a_position_never_get_the_same_bytes(name):
     fd = os.open(name, os.O_RDONLY)
     assert os.read(fd, 1) == b"\0"
     in_child(write_and_read)()
+    assert os.pread(fd, 3, 0) == mmap.mmap(fd, 3, prot=mmap.PROT_READ)[:] == b"new"
     assert read_or_refusal(fd, 2) in (b"\5\6", None)
+    assert os.lseek(fd, 1, os.SEEK_SET) == 1 and os.read(fd, 2) == b"ew"
     assert os.fstat(fd).st_size == os.stat(name).st_size
 
 
