@@ -119,10 +119,18 @@ int call_defer(struct call *call)
 	return CALL_TAKEN;
 }
 
-/* The journal notes it for a call that is deferred later, or by the next server. One that is found nowhere
- * may still be with the thread that read it, and -EAGAIN has the kernel tell us again. */
-int call_interrupt(struct front *front, uint64_t unique)
+static void ask_again(struct loop_timer *timer)
 {
+	call_finish(container_of(timer, struct call, interrupt), -EAGAIN);
+}
+
+/* The journal notes it for a call that is deferred later, or by the next server. One that is found nowhere
+ * may be with the thread that read it, for as long as a disk takes. -EAGAIN has the kernel tell us again, at
+ * once and ahead of any request, so that answer waits. */
+int call_interrupt(struct call *notice)
+{
+	struct front *front = notice->front;
+	uint64_t unique = notice->in.interrupt.unique;
 	bool noted = journal_interrupt(front->config.journal, unique);
 
 	list_for_each (link, &front->deferred) {
@@ -133,5 +141,10 @@ int call_interrupt(struct front *front, uint64_t unique)
 			return 0;
 		}
 	}
-	return noted ? 0 : -EAGAIN;
+	if (noted)
+		return 0;
+	call_defer(notice);
+	notice->interrupt.fire = ask_again;
+	loop_timer_start(front->config.loop, &notice->interrupt, INTERRUPT_GRACE / 10);
+	return CALL_TAKEN;
 }

@@ -72,4 +72,4 @@ bool call_is_interrupted(const struct call *call);
 /* Cancels what it waits for, and fails it with -errno. */
 void call_give_up(struct call *call, int status);
 /* Answers FUSE_INTERRUPT. */
-int call_interrupt(struct front *front, uint64_t unique);
+int call_interrupt(struct call *notice);

@@ -286,7 +286,7 @@ int answer(struct call *call)
 	case FUSE_INIT:
 		return on_init(call);
 	case FUSE_INTERRUPT:
-		return call_interrupt(call->front, call->in.interrupt.unique);
+		return call_interrupt(call);
 	case FUSE_OPEN:
 		call->handle.open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH;
 		return call->in.open.flags & O_ACCMODE ? -EROFS : answer_by_engine(call);

@@ -1,5 +1,7 @@
 """Every request of the kernel's gets an answer, whichever kernel there is."""
 
+import sys
+
 import harness
 import pytest
 from harness import PROGRAMS
@@ -24,10 +26,26 @@ def test_a_time_of_birth_can_be_asked_for(mount, tree, options):
     assert "no answer" not in m.log()
 
 
-@MODES
-def test_a_refused_reply_and_an_unknown_request_are_failed(mount, tree, tmp_path, options):
+@pytest.fixture
+def shim(tmp_path):
     shim = tmp_path / "odd-kernel.so"
     harness.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", shim, PROGRAMS / "odd-kernel.c")
+    return shim
+
+
+def test_an_interrupt_of_a_busy_thread_is_repeated_slowly(mount, tree, shim):
+    (tree / "slow").write_bytes(b"12345")
+    m = mount(tree, "--threads=2", env={"LD_PRELOAD": shim})
+    script = """import os, signal, sys
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+print(os.stat(sys.argv[1]).st_size)"""
+    assert harness.run(sys.executable, "-c", script, m.dir / "slow", timeout=30).stdout == "5\n"
+    assert 1 <= m.log().count("interrupt\n") < 100
+
+
+@MODES
+def test_a_refused_reply_and_an_unknown_request_are_failed(mount, tree, shim, options):
     m = mount(tree, *options, env={"LD_PRELOAD": shim})
 
     def complaint(*command):

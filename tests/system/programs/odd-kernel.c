@@ -1,7 +1,9 @@
 /* Preloaded into a mount, this stands for a kernel that we have never seen. It refuses the proper reply to
- * every FUSE_READLINK, and its FUSE_STATFS has a number that means nothing yet. */
+ * every FUSE_READLINK, and its FUSE_STATFS has a number that means nothing yet. A FUSE_LOOKUP of "slow"
+ * keeps its thread for a second, and each FUSE_INTERRUPT is logged. */
 #include <errno.h>
 #include <linux/fuse.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -27,8 +29,12 @@ ssize_t read(int fd, void *data, size_t size)
 	ssize_t length = syscall(SYS_read, fd, data, size);
 	struct fuse_in_header *request = data;
 
-	if (length != sizeof(*request) || request->len != length)
+	if (length < (ssize_t)sizeof(*request) || request->len != length)
 		return length;
+	if (request->opcode == FUSE_LOOKUP && strcmp((char *)(request + 1), "slow") == 0)
+		sleep(1);
+	if (request->opcode == FUSE_INTERRUPT)
+		syscall(SYS_write, STDERR_FILENO, "interrupt\n", strlen("interrupt\n"));
 	if (request->opcode == FUSE_READLINK)
 		last_readlink = request->unique;
 	if (request->opcode == FUSE_STATFS)
