@@ -33,9 +33,12 @@ static int on_init(struct call *call)
 	                            .flags = offer->flags & wanted,
 	                            .max_background = 1024,
 	                            .congestion_threshold = 1024,
-	                            .max_write = MAX_TRANSFER,
-	                            .max_pages = (uint16_t)(MAX_TRANSFER / (unsigned)getpagesize())};
+	                            .max_write = MAX_TRANSFER};
+	uint16_t max_pages = (uint16_t)(MAX_TRANSFER / (unsigned)getpagesize());
 
+	/* That field has no name before Linux 4.20. */
+	memcpy((char *)&out + offsetof(struct fuse_init_out, time_gran) + sizeof(out.time_gran), &max_pages,
+	       sizeof(max_pages));
 	call->front->config.journal->kernel = *offer;
 	return call_reply(call, &out, offer->minor < 23 ? FUSE_COMPAT_22_INIT_OUT_SIZE : sizeof(out));
 }

@@ -6,9 +6,12 @@
 
 #include "fuse/journal.h"
 
-#ifndef FOPEN_NOFLUSH /* from Linux 5.16; earlier ones ignore it */
+/* Linux 4.18's header lacks these. One that has them spells them the same, so repeating them is no error. */
+#define FOPEN_CACHE_DIR (1 << 3)
 #define FOPEN_NOFLUSH (1 << 5)
-#endif
+#define FUSE_FSYNC_FDATASYNC (1 << 0)
+#define FUSE_MAX_PAGES (1 << 22)
+#define FUSE_NO_OPENDIR_SUPPORT (1 << 24)
 
 struct front {
 	struct front_config config;
