@@ -142,6 +142,9 @@ static void start_reading(struct front *front)
 	}
 	if (front->reader_count)
 		return;
+	/* As journal_replay maps the first page. Half of a WRITE would be failed, and then replayed. */
+	if (front->writable)
+		memset(journal->inboxes->bytes, 0, sizeof(journal->inboxes->bytes));
 	fcntl(front->config.fd, F_SETFL, O_NONBLOCK);
 	journal_own(journal->inboxes);
 	front->watch = loop_watch_add(front->config.loop, front->config.fd, POLLIN, read_in_loop, front);

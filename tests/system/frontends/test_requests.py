@@ -1,6 +1,10 @@
 """Every request of the kernel's gets an answer, whichever kernel there is."""
 
+import os
+import signal
 import sys
+import threading
+from pathlib import Path
 
 import harness
 import pytest
@@ -56,3 +60,32 @@ def test_a_refused_reply_and_an_unknown_request_are_failed(mount, tree, shim, op
     assert (m.dir / "file").read_bytes() == b"content\n"
     harness.wait_for(lambda: "kind 5 got no answer" in m.log())
     assert m.log().count("no answer") == 1
+
+
+def test_a_server_killed_as_it_takes_a_large_write_loses_none_of_it(mount, tree):
+    m = mount(tree, "--writable", may_restart=True)
+
+    def kill_as_it_maps_pages(server):
+        def shared_pages():
+            return int(Path(f"/proc/{server}/statm").read_text().split()[2])
+
+        before = shared_pages()
+        ready.set()
+        while shared_pages() < before + 20 and not written.is_set():
+            pass
+        os.kill(server, signal.SIGKILL)
+
+    with open(m.dir / "new", "wb", buffering=0) as file:
+        for _ in range(4):
+            data = os.urandom(1 << 20)
+            os.pwrite(file.fileno(), b"x", 0)
+            ready, written = threading.Event(), threading.Event()
+            killer = threading.Thread(target=kill_as_it_maps_pages, args=[m.stats()["pid"]])
+            killer.start()
+            ready.wait()
+            try:
+                assert os.pwrite(file.fileno(), data, 0) == len(data)
+            finally:
+                written.set()
+                killer.join()
+            assert (m.dir / "new").read_bytes() == data
