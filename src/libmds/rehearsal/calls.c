@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -12,7 +11,6 @@
 #include <unistd.h>
 
 #include "abi/environment.h"
-#include "abi/rehearsal.h"
 #include "libmds/rehearsal/reads.h"
 #include "libmds/rehearsal/trace.h"
 #include "libmds/rehearsal/trap.h"
@@ -121,8 +119,8 @@ static long mask_signals(const struct call *call)
 	return result;
 }
 
-/* These may wait, or be made by a thread that has the trace's lock, so they don't take it. */
-static long guard(const struct call *call)
+/* Those named here may wait, or be made by a thread that has the trace's lock, so they don't take it. */
+static long on_call(const struct call *call)
 {
 	const long *a = call->arguments;
 	int type = (int)a[1] & ~(SOCK_CLOEXEC | SOCK_NONBLOCK), first = (int)a[0];
@@ -156,19 +154,12 @@ static long guard(const struct call *call)
 	case SYS_rt_sigprocmask:
 		return mask_signals(call);
 	default:
-		return REHEARSAL_CARRY_ON;
-	}
-}
-
-static long on_call(const struct call *call)
-{
-	long result = guard(call);
-
-	if (result == REHEARSAL_CARRY_ON && call->number != SYS_clone && mds_trace_lock()) {
-		result = mds_reads_handle(call);
+		if (!mds_trace_lock())
+			return REHEARSAL_CARRY_ON;
+		long result = mds_reads_handle(call);
 		mds_trace_unlock();
+		return result;
 	}
-	return result == REHEARSAL_CARRY_ON ? mds_trap_pass(call) : result;
 }
 
 int mds_calls_confine(void)

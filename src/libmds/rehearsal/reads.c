@@ -6,7 +6,6 @@
 #include <sys/uio.h>
 
 #include "abi/object.h"
-#include "abi/rehearsal.h"
 #include "libmds/rehearsal/mapping.h"
 #include "libmds/rehearsal/trace.h"
 
@@ -15,7 +14,7 @@
 
 static int open_in_mount(const struct file *file, int flags, int64_t depth)
 {
-	enum rehearsal_mode mode = mds_trace_mode();
+	enum rehearsal_mode mode = mds_trace_mode;
 
 	if (!file || mode == REHEARSAL_OFF)
 		return REHEARSAL_CARRY_ON;
@@ -40,7 +39,7 @@ int mds_rehearsal_open(const char *path, int flags)
 	int result = REHEARSAL_CARRY_ON;
 	int64_t depth = mds_trace_depth((uintptr_t)__builtin_frame_address(0));
 
-	if (mds_trace_mode() == REHEARSAL_OFF || flags & O_PATH || !mds_trace_lock())
+	if (mds_trace_mode == REHEARSAL_OFF || flags & O_PATH || !mds_trace_lock())
 		return result;
 	if (stat(path, &info) == 0)
 		result = open_in_mount(mds_file_new(path, &info), flags, depth);
@@ -63,9 +62,8 @@ static long open_file(int folder, const char *path, int flags, int64_t depth)
 		return mds_file_blank(0, flags);
 	if (!mds_file_is_harmless(&info))
 		return -EACCES;
-	int result = mds_trace_mode() == REHEARSAL_OFF
-	                 ? REHEARSAL_CARRY_ON
-	                 : open_in_mount(mds_file_find(folder, path, &info), flags, depth);
+	const struct file *file = mds_trace_mode == REHEARSAL_OFF ? NULL : mds_file_find(folder, path, &info);
+	int result = open_in_mount(file, flags, depth);
 	/* Many a library that only reads asks to write too. */
 	return result == REHEARSAL_CARRY_ON
 	           ? KERNEL(openat, folder, (long)path, flags & ~(O_ACCMODE | O_CREAT))
@@ -138,8 +136,6 @@ long mds_reads_handle(const struct call *call)
 		return mds_mapping_fill(p[0], p[1], depth) ? 0 : -EFAULT;
 	case SYS_munmap:
 		mds_mapping_forget(p[0], (size_t)a[1]);
-		return REHEARSAL_CARRY_ON;
-	default:
-		return REHEARSAL_CARRY_ON;
 	}
+	return REHEARSAL_CARRY_ON;
 }

@@ -4,5 +4,5 @@
 
 #include "libmds/rehearsal/trap.h"
 
-/* Needs the trace's lock. Returns its result, -errno, or REHEARSAL_CARRY_ON to have it made as it is. */
+/* Needs the trace's lock. Returns as a trap_handler does. */
 long mds_reads_handle(const struct call *call);

@@ -7,7 +7,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "abi/rehearsal.h"
 #include "base/cgroup.h"
 #include "libmds/rehearsal/calls.h"
 #include "libmds/rehearsal/inherited.h"
@@ -36,13 +35,12 @@ static uint64_t memory_to_spare(void)
 	return minus_u64(memory.headroom, RESERVE(memory.limit));
 }
 
-static void *watch_memory(void *unused)
+static void *watch_memory(void *context UNUSED)
 {
 	for (uint64_t spare; (spare = memory_to_spare());)
 		usleep(
 		    (useconds_t)clamp_u64(spare / BYTES_A_MICROSECOND, MIN_MICROSECONDS, MAX_MICROSECONDS));
 	_exit(ENOMEM);
-	return unused;
 }
 
 static bool enter(void *spared)

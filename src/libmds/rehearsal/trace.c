@@ -34,8 +34,8 @@ static struct {
 	struct rehearsal_access accesses[MAX_ACCESSES];
 } * shared;
 
+_Atomic enum rehearsal_mode mds_trace_mode;
 static struct {
-	_Atomic enum rehearsal_mode mode;
 	pthread_t thread;
 	uintptr_t stack;
 	bool must_stop, must_linger, has_stragglers;
@@ -70,11 +70,6 @@ bool mds_trace_prepare(void)
 	return shared != MAP_FAILED;
 }
 
-enum rehearsal_mode mds_trace_mode(void)
-{
-	return rehearsal.mode;
-}
-
 /* Neighbouring pages get neighbouring slots, so no range pushes out part of itself. */
 static uint64_t tag_of(uint64_t key, uint64_t offset)
 {
@@ -92,7 +87,7 @@ static bool is_allowed(const struct file *file, uint64_t offset, uint64_t length
 	for (uint64_t tag = tag_of(file->key, offset);
 	     length && tag <= tag_of(file->key, offset + length - 1); tag++)
 		if (shared->allowed[tag % ALLOWED_SLOTS] != tag)
-			return rehearsal.mode == REHEARSAL_WAIT;
+			return mds_trace_mode == REHEARSAL_WAIT;
 	return true;
 }
 
@@ -100,7 +95,7 @@ void mds_rehearsal_begin(enum rehearsal_mode mode, int64_t last_depth, size_t la
 {
 	mds_trace_lock();
 	mds_mapping_reset();
-	rehearsal.mode = mode;
+	mds_trace_mode = mode;
 	rehearsal.thread = pthread_self();
 	rehearsal.stack = (uintptr_t)__builtin_frame_address(0);
 	rehearsal.last_depth = last_depth;
@@ -114,7 +109,7 @@ bool mds_rehearsal_end(const struct rehearsal_access **accesses, size_t *count)
 {
 	mds_trace_lock();
 	mds_mapping_reset();
-	rehearsal.mode = REHEARSAL_OFF;
+	mds_trace_mode = REHEARSAL_OFF;
 	*accesses = shared->accesses;
 	*count = shared->count;
 	/* Other threads may still be reading, which the next sample mustn't be blamed for. */
@@ -183,7 +178,7 @@ enum rehearsal_outcome mds_trace_note(const struct file *file, uint64_t offset, 
 	const struct rehearsal_access *miss = miss_before(file, depth);
 	bool is_same_copy = is_page && miss && miss->depth == depth;
 
-	if (rehearsal.mode == REHEARSAL_OFF)
+	if (mds_trace_mode == REHEARSAL_OFF)
 		return outcome;
 	if (outcome == ACCESS_MISS && !miss) {
 		rehearsal.miss_count++;

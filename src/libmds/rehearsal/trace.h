@@ -12,7 +12,7 @@ void mds_trace_unlock(void);
 
 /* In each new process of the sandbox. The first shares the trace and what is allowed with its children. */
 bool mds_trace_prepare(void);
-enum rehearsal_mode mds_trace_mode(void);
+extern _Atomic enum rehearsal_mode mds_trace_mode;
 
 /* Of this thread's stack, as in rehearsal_access. */
 int64_t mds_trace_depth(uintptr_t stack);

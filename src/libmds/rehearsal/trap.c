@@ -79,7 +79,9 @@ static void on_signal(int signal, siginfo_t *info, void *context)
 		call.number = info->si_syscall;
 		for (size_t i = 0; i < ARRAY_SIZE(call.arguments); i++)
 			call.arguments[i] = (long)ARGUMENT(*machine, i);
-		RESULT(*machine) = (__typeof__(RESULT(*machine)))handle(&call);
+		long result = handle(&call);
+		result = result == REHEARSAL_CARRY_ON ? mds_trap_pass(&call) : result;
+		RESULT(*machine) = (__typeof__(RESULT(*machine)))result;
 	}
 	errno = saved;
 }

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "abi/rehearsal.h"
 #include "base/macros.h"
 
 struct call {
@@ -15,8 +16,9 @@ struct call {
 	void *context; /* the signal handler's */
 };
 
-/* Returns the call's result or -errno. It runs in a signal handler, on the caller's stack, and may be nested.
- * The caller may be malloc, so it must not allocate, nor use this library's thread-local storage, which does.
+/* Returns the call's result, -errno, or REHEARSAL_CARRY_ON to have it made as it is. It runs in a signal
+ * handler, on the caller's stack, and may be nested. The caller may be malloc, so it must not allocate, nor
+ * use this library's thread-local storage, which does.
  */
 typedef long trap_handler(const struct call *call);
 
