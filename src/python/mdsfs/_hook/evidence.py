@@ -6,11 +6,12 @@ import contextlib
 import itertools
 import os
 import re
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from .._libmds import Folder
 from .._mounts import Mounts
+from .._search.opens import mounted
 from .._search.sequences import Reader
 from .holdings import held_by
 
@@ -20,9 +21,7 @@ _MAX_PATHS = 256
 def mount_points() -> list[str]:
     """Those that `mdsfs run` named, or else all that the kernel has."""
     named = [value for name, value in os.environ.items() if re.fullmatch(r"MDSFS_MOUNT_\d+", name)]
-    with open("/proc/self/mounts", "rb") as table:
-        escaped = re.findall(rb"^\S+ (\S+) fuse\.mdsfs ", table.read(), re.MULTILINE)
-    return named or [os.fsdecode(point.decode("unicode_escape").encode("latin-1")) for point in escaped]
+    return named or list(mounted())
 
 
 def mounts_named_by(dataset: Any, *holders: Any) -> dict[str, Folder]:
@@ -41,8 +40,7 @@ def mounts_named_by(dataset: Any, *holders: Any) -> dict[str, Folder]:
 
 def holds_a_file(points: list[str]) -> bool:
     """Whether this process has one of theirs open or mapped, as a library that keeps no path may."""
-    with open("/proc/self/maps", "rb") as maps:
-        paths = [os.fsdecode(maps.read())]
+    paths = [os.fsdecode(Path("/proc/self/maps").read_bytes())]
     for fd in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             paths.append(" " + os.readlink(f"/proc/self/fd/{fd}"))

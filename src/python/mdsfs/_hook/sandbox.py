@@ -62,6 +62,7 @@ def is_from_signal_handler(error: BaseException) -> bool:
 
 def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
     """As os.fork, given mds_sandbox_fork's addresses. The result goes into `pids` before a handler can raise."""
+    global is_inside
     # It keeps the interpreter's lock. Unlike os.fork, it runs no Python in the child until that is cut off.
     real_fork = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2)(("mds_sandbox_fork", library()))
     state = random.getstate()
@@ -80,26 +81,22 @@ def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
         raise OSError(REASONS.get(cause, f"can't fork: {os.strerror(cause)}"))
     if pids[-1] == 0:
         try:
+            is_inside = True
             random.setstate(state)  # the module seeds itself anew in a child
-            _enter()
+            gc.freeze()  # collecting the parent's garbage would only touch its pages
+            sys.settrace(None)
+            sys.setprofile(None)
+            _kept.extend((sys.stdout, sys.stderr))
+            sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")
+            _release_locks()
+            return 0
         except BaseException:
             os._exit(0)
-    for each in dropped if pids[-1] else ():
+    for each in dropped:
         if isinstance(each.exc_value, KeyboardInterrupt) or is_from_signal_handler(each.exc_value):
             raise each.exc_value
         report(each)
     return pids[-1]
-
-
-def _enter() -> None:
-    global is_inside
-    is_inside = True
-    gc.freeze()  # collecting the parent's garbage would only touch its pages
-    sys.settrace(None)
-    sys.setprofile(None)
-    _kept.extend((sys.stdout, sys.stderr))
-    sys.stdout = sys.stderr = open(os.devnull, "w", errors="replace")
-    _release_locks()
 
 
 def _release_locks() -> None:

@@ -81,12 +81,21 @@ class Log:
         ]
 
 
-def _mounted_sockets() -> list[str]:
-    sockets = []
+def mounted() -> dict[str, list[bytes]]:
+    """Anybody's mount points, each with its options."""
+    points = {}
     for fields in map(bytes.split, _read("/proc/self/mounts").splitlines()):
-        if fields[2] == b"fuse.mdsfs" and b"user_id=%d" % os.getuid() in fields[3].split(b","):
+        if fields[2] == b"fuse.mdsfs":
             first, *escaped = fields[1].split(b"\\")
             point = first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in escaped)
+            points[os.fsdecode(point)] = fields[3].split(b",")
+    return points
+
+
+def _mounted_sockets() -> list[str]:
+    sockets = []
+    for point, options in mounted().items():
+        if b"user_id=%d" % os.getuid() in options:
             try:
                 sockets.append(os.fsdecode(os.getxattr(point, "user.mdsfs.control")))
             except OSError:
