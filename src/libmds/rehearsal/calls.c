@@ -35,7 +35,7 @@ static const int allowed[] = {
 	SYS_sched_yield, SYS_sched_getaffinity, SYS_sched_getparam, SYS_sched_getscheduler, SYS_getpriority,
 	SYS_sched_get_priority_min, SYS_sched_get_priority_max, SYS_getcpu, SYS_getrusage, SYS_times, SYS_sysinfo,
 	SYS_uname, SYS_getrandom, SYS_getpid, SYS_getppid, SYS_gettid, SYS_getuid, SYS_geteuid, SYS_getgid,
-	SYS_getegid, SYS_getgroups, SYS_wait4, SYS_exit, SYS_exit_group,
+	SYS_getegid, SYS_getgroups, SYS_wait4, SYS_exit,
 #ifdef SYS_open
 	SYS_stat, SYS_lstat, SYS_access, SYS_readlink, SYS_dup2, SYS_pipe, SYS_poll, SYS_select, SYS_epoll_create,
 	SYS_epoll_wait, SYS_alarm, SYS_pause, SYS_time, SYS_arch_prctl,
@@ -57,7 +57,7 @@ static const int feigned[] = {
 static const int caught[] = {
 	SYS_openat, SYS_mkdirat, SYS_mmap, SYS_fcntl, SYS_ioctl, SYS_socket, SYS_socketpair, SYS_connect, SYS_clone,
 	SYS_kill, SYS_tgkill, SYS_prlimit64, SYS_rt_sigaction, SYS_rt_sigprocmask,
-	SYS_read, SYS_pread64, SYS_readv, SYS_preadv, SYS_preadv2, SYS_munmap,
+	SYS_read, SYS_pread64, SYS_readv, SYS_preadv, SYS_preadv2, SYS_munmap, SYS_exit_group,
 #ifdef SYS_open
 	SYS_open,
 #endif
@@ -67,6 +67,7 @@ static const int caught[] = {
 
 static bool is_forking;
 static pid_t child;
+static void (*before_exit)(void);
 
 static long allow_if(bool is_harmless)
 {
@@ -146,6 +147,9 @@ static long on_call(const struct call *call)
 	case SYS_kill:
 	case SYS_tgkill:
 		return allow_if(first > 0 && (first == getpid() || first == child));
+	case SYS_exit_group:
+		before_exit();
+		return mds_trap_pass(call);
 	case SYS_prlimit64:
 		return allow_if(first == 0);
 	case SYS_rt_sigaction:
@@ -162,8 +166,9 @@ static long on_call(const struct call *call)
 	}
 }
 
-int mds_calls_confine(void)
+int mds_calls_confine(void (*at_exit)(void))
 {
+	before_exit = at_exit;
 	return mds_trap_install(allowed, caught, feigned, on_call);
 }
 

@@ -1,16 +1,17 @@
 #include "libmds/rehearsal/sandbox.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/cgroup.h"
 #include "libmds/rehearsal/calls.h"
 #include "libmds/rehearsal/inherited.h"
-#include "libmds/rehearsal/parent.h"
 #include "libmds/rehearsal/trace.h"
 #include "libmds/rehearsal/trap.h"
 
@@ -27,6 +28,7 @@ __attribute__((weak)) void PyOS_BeforeFork(void), PyOS_AfterFork_Parent(void), P
 #define MAX_MICROSECONDS 500000
 
 static bool is_inside;
+static _Atomic int64_t *ending; /* its low half comes first */
 
 static uint64_t memory_to_spare(void)
 {
@@ -35,17 +37,46 @@ static uint64_t memory_to_spare(void)
 	return minus_u64(memory.headroom, RESERVE(memory.limit));
 }
 
-static void *watch_memory(void *context UNUSED)
+static void *measure(void *spare)
 {
-	for (uint64_t spare; (spare = memory_to_spare());)
-		usleep(
-		    (useconds_t)clamp_u64(spare / BYTES_A_MICROSECOND, MIN_MICROSECONDS, MAX_MICROSECONDS));
-	_exit(ENOMEM);
+	*(uint64_t *)spare = memory_to_spare();
+	return NULL;
+}
+
+/* The process gives up its memory, threads and child, and stays for its parent to end. Not on a confined
+ * thread. */
+static _Noreturn void retire(int64_t status)
+{
+	*ending = status;
+	prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
+	KERNEL(execve, (long)"/bin/sleep", (long)(const char *[]){"sleep", "2000000000", NULL});
+	_exit(0);
+}
+
+static void *watch(void *context UNUSED)
+{
+	for (uint64_t spare; *ending < 0 && (spare = memory_to_spare());) {
+		uint64_t pause = clamp_u64(spare / BYTES_A_MICROSECOND, MIN_MICROSECONDS, MAX_MICROSECONDS);
+
+		KERNEL(futex, (long)ending, FUTEX_WAIT, UINT32_MAX,
+		       (long)&(struct timespec){0, (long)pause * 1000});
+	}
+	retire(*ending < 0 ? ENOMEM : *ending);
+}
+
+static void before_exit(void)
+{
+	while (ending) {
+		*ending = 0;
+		KERNEL(futex, (long)ending, FUTEX_WAKE, 1);
+		pause();
+	}
 }
 
 static bool enter(void *spared)
 {
-	pthread_t watch;
+	static const uint64_t faults = 1 << SIGALRM | 1 << SIGABRT | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGILL;
+	pthread_t thread;
 
 	if (is_inside)
 		return mds_trace_prepare() && mds_inherited_watch();
@@ -53,31 +84,41 @@ static bool enter(void *spared)
 	if (mdsfs_preload_rehearse)
 		mdsfs_preload_rehearse(mds_rehearsal_open);
 	for (int number = 1; number < NSIG; number++)
-		signal(number, number == SIGPIPE ? SIG_IGN : SIG_DFL);
+		signal(number, number == SIGPIPE                     ? SIG_IGN
+		               : number < 64 && faults >> number & 1 ? _exit
+		                                                     : SIG_DFL);
 	/* To be the first that the kernel kills. Being cut off takes care of the descriptor. */
 	KERNEL(write, open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), (long)"1000", 4);
 	/* A crash is an expected way to fail. Where cores go to a program, no limit on their size holds. */
 	prctl(PR_SET_DUMPABLE, 0L);
 	/* The filter is this thread's and its descendants', so it leaves the watch alone. */
 	return mds_inherited_cut_off(spared) && mds_file_prepare() && mds_trace_prepare() &&
-	       pthread_create(&watch, NULL, watch_memory, NULL) == 0 && mds_calls_confine() == 0;
+	       pthread_create(&thread, NULL, watch, NULL) == 0 && mds_calls_confine(before_exit) == 0;
 }
 
-int mds_sandbox_fork(void *spared, _Atomic int *ending)
+int mds_sandbox_fork(void *spared, _Atomic int64_t *own_ending)
 {
 	pid_t parent = getpid();
+	uint64_t spare = is_inside;
+	pthread_t thread;
 	sigset_t all, before;
 
-	if (!PyOS_BeforeFork)
-		return -ENOSYS;
+	/* The caller's stack may be too small for that. */
+	if (!is_inside && pthread_create(&thread, NULL, measure, &spare) == 0)
+		pthread_join(thread, NULL);
+	if (!PyOS_BeforeFork || !spare)
+		return PyOS_BeforeFork ? -ENOMEM : -ENOSYS;
 	PyOS_BeforeFork();
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
-	pid_t pid = ending ? mds_parent_fork(ending, memory_to_spare) : mds_calls_fork();
+	pid_t pid = mds_calls_fork();
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-		if (getppid() != parent || !enter(spared))
-			_exit(ENOSYS);
+		ending = own_ending;
+		if (getppid() != parent)
+			_exit(0);
+		if (!enter(spared))
+			ending ? retire(ENOSYS) : _exit(0);
 		KERNEL(rt_sigprocmask, SIG_SETMASK, (long)&(uint64_t){0}, 0, sizeof(uint64_t));
 		PyOS_AfterFork_Child();
 		return 0;
@@ -85,4 +126,22 @@ int mds_sandbox_fork(void *spared, _Atomic int *ending)
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	PyOS_AfterFork_Parent();
 	return pid;
+}
+
+void mds_sandbox_end(pid_t pid)
+{
+	struct sigaction scripts, quiet = {.sa_handler = SIG_DFL};
+	siginfo_t other = {0};
+
+	sigaction(SIGCHLD, NULL, &scripts);
+	sigaction(SIGCHLD, scripts.sa_handler == SIG_IGN ? NULL : &quiet, NULL);
+	kill(pid, SIGKILL);
+	while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+		continue;
+	sigaction(SIGCHLD, scripts.sa_handler == SIG_IGN ? NULL : &quiet,
+	          NULL); /* drops one that is blocked */
+	sigaction(SIGCHLD, &scripts, NULL);
+	/* That of one of the script's own children may have gone with it. */
+	if (waitid(P_ALL, 0, &other, WEXITED | WNOHANG | WNOWAIT) == 0 && other.si_pid)
+		kill(getpid(), SIGCHLD);
 }

@@ -2,12 +2,20 @@
  * alone.
  *
  * It has its own descriptors and memory, and may make only the system calls that calls.c lists. It gets none
- * of its parent's signal handlers, dumps no core, and ends with its parent. Its exit status is ENOMEM if
- * memory has run short, and ENOSYS if it couldn't be cut off.
+ * of its parent's signal handlers, dumps no core, and ends with the thread that forked it.
+ *
+ * SIGCHLD would run the script's handler, and make a call fail with EINTR. So where the process would exit or
+ * crash, it *retires*: it becomes an idle `sleep`, until its parent ends it with the signal turned off.
  */
 #pragma once
 
+#include <stdint.h>
+#include <sys/types.h>
+
 /* As os.fork, for a thread that has Python's lock, but returns -errno: -ENOMEM if memory is short already.
- * The mapping at `spared` stays shared. `ending` is parent.h's. A process in the sandbox may call this too,
- * with none, for a child that keeps its pipes and has its reads watched. */
-int mds_sandbox_fork(void *spared, _Atomic int *ending);
+ * The mapping at `spared` stays shared. `ending` lies in that, and is -1 until the child retires: then ENOMEM
+ * if memory ran short, ENOSYS if it couldn't be cut off, or 0. A process in the sandbox may call this too,
+ * with NULLs, for a child that keeps its pipes, has its reads watched, and exits as usual. */
+int mds_sandbox_fork(void *spared, _Atomic int64_t *ending);
+/* Kills a child and reaps it. Also with Python's lock, so that no thread sets a handler meanwhile. */
+void mds_sandbox_end(pid_t pid);

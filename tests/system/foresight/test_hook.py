@@ -129,10 +129,10 @@ def test_the_other_shapes_of_loader(tmp_path, mount, fuse):
     assert mounts[1].stats()["ranks"][0]["batches"] > 0
 
 
-# An unmodified script, but for staying until the predictor has ended, however busy the machine is. It loads
+# An unmodified script, but for staying until the predictor has retired, however busy the machine is. It loads
 # on a thread, and its sampler needs OpenMP's threads, which a forked child lacks.
 TRAIN = """
-import atexit, concurrent.futures, contextlib, os, sys, torch, torchvision
+import atexit, concurrent.futures, os, sys, threading, time, torch, torchvision
 atexit.register(lambda: open("exits", "a").write("x"))
 torch.set_num_threads(2)
 dataset = torchvision.datasets.ImageFolder(sys.argv[1], torchvision.transforms.ToTensor())
@@ -145,8 +145,9 @@ def train():
     torch.zeros(100_000).sum()
     for step, batch in enumerate(torch.utils.data.DataLoader(dataset, 4, sampler=order())):
         if step == 0 and sys.argv[2] == "hooked":
-            with contextlib.suppress(ChildProcessError):  # the hook has seen it end
-                os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+            for child in open(f"/proc/self/task/{threading.get_native_id()}/children").read().split():
+                while open(f"/proc/{child}/comm").read() != "sleep\\n":
+                    time.sleep(0.01)
     return step
 
 step = concurrent.futures.ThreadPoolExecutor().submit(train).result()

@@ -184,10 +184,7 @@ def test_a_rehearsal_gives_the_trace_of_any_sample(tmp_path, front_end, fuse):
 
 @pytest.mark.gvisor
 def test_the_script_does_not_notice_that_a_fork_has_ended(tmp_path):
-    library = tmp_path / "handlers.so"
-    harness.run("cc", "-shared", "-fPIC", "-pthread", "-o", library, PROGRAMS / "hook/fork-handlers.c")
-    kernel = "gvisor" if harness.places.IN_GVISOR else "linux"
-    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", library, kernel)
+    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", cwd=tmp_path)
 
 
 SHORT_OF_MEMORY = """
@@ -198,6 +195,7 @@ def report(available):
     with open(sys.argv[1], "r+") as meminfo:
         meminfo.write(f"MemTotal: {8 << 20} kB\\nMemAvailable: {available:9} kB\\n")
 
+signal.signal(signal.SIGCHLD, lambda *_: sys.exit("it was signalled"))
 report(4 << 20)
 child = Channel()
 child.fork(False) and signal.pause()

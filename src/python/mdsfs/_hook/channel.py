@@ -1,18 +1,16 @@
 """The predictor as the training process sees it, and the memory that the two share.
 
-The memory holds a log of the predictor's messages, a ring with a fingerprint of each predicted batch, and five
+The memory holds a log of the predictor's messages, a ring with a fingerprint of each predicted batch, and six
 counters. Each word has one writer, and neither side ever waits for a lock. It takes no descriptor, so there is
 none for loader workers to inherit.
 """
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import mmap
 import os
 import pickle
-import signal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -20,16 +18,13 @@ from typing import Any
 from . import sandbox
 
 RING = 1 << 20
-DRAWN, PREDICTED, IS_READY, IS_IDLE, LOGGED = range(RING, RING + 5)  # places among the words
+DRAWN, PREDICTED, IS_READY, IS_IDLE, ENDING, LOGGED = range(RING, RING + 6)  # places among the words
 _LOG_SIZE = 4 << 20
 _POLL_SECONDS = 0.001
+_ONLY_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 # How long a pass's first batch may be held back. Ranges take a few round trips to learn, where a batch that
 # didn't wait would take some for each sample.
 PATIENCE_SECONDS = 1.0
-
-# libmds writes each when its predictor has ended, which may be after the interpreter has.
-_endings: dict[int, ctypes.c_int] = {}
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_endings))
 
 
 class _Budget:
@@ -64,17 +59,14 @@ class Channel:
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _LOG_SIZE + 8 * (LOGGED + 1))
         self.words = memoryview(self._memory)[_LOG_SIZE:].cast("q")
+        self.words[ENDING] = -1
         self._pids: list[int] = []
-        self._ending = ctypes.c_int(-1)
 
     def fork(self, is_patient: bool) -> bool:
         """True in the predictor. Its parent goes on once the first batch is provided for, or it has ended."""
         until, began = time.monotonic() + is_patient * PATIENCE_SECONDS, time.thread_time()
-        for ended in [each for each in _endings.copy().values() if each.value >= 0]:
-            _endings.pop(id(ended), None)  # another thread may be forking too
-        _endings[id(self._ending)] = self._ending
-        shared = ctypes.c_char.from_buffer(self._memory)
-        if not sandbox.fork(self._pids, ctypes.addressof(shared), ctypes.addressof(self._ending)):
+        shared = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        if not sandbox.fork(self._pids, shared, shared + _LOG_SIZE + 8 * ENDING):
             return True
         fork_budget.spend(time.thread_time() - began)
         while not self.words[IS_READY] and self.is_running() and time.monotonic() < until:
@@ -84,17 +76,23 @@ class Channel:
         return False
 
     def is_running(self) -> bool:
-        return bool(self._pids) and self._ending.value < 0
+        """Also ends one that has retired, or has been killed."""
+        try:
+            if self._pids and (os.waitid(os.P_PID, self._pids[0], _ONLY_LOOK) or self.words[ENDING] >= 0):
+                sandbox.end(self._pids.pop())
+        except ChildProcessError:  # the script reaped it, or this process is a fork of its parent
+            self._pids.clear()
+        return bool(self._pids)
 
     def exit_reason(self) -> str:
         """If the sandbox ended the predictor."""
-        return sandbox.REASONS.get(self._ending.value, "")
+        return sandbox.REASONS.get(self.words[ENDING], "")
 
     def stop(self) -> None:
-        """Doesn't wait: a large process takes a while to end."""
         if self.is_running():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pids.pop(), signal.SIGKILL)
+            began = time.monotonic()
+            sandbox.end(self._pids.pop())
+            fork_budget.spend(time.monotonic() - began)
 
     def send(self, kind: str, content: Any) -> None:
         """`Watch` knows the kinds."""

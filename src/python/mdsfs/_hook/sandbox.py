@@ -15,7 +15,7 @@ from typing import Any
 
 from .._libmds import library
 
-# By the errno of a fork that is refused, or the exit status of one that the sandbox has ended.
+# By the errno of a fork that is refused, or the ending of one that has retired.
 REASONS = {
     errno.ENOMEM: "the job is near its memory limit, and a fork of it would take more",
     errno.ENOSYS: "it can't be run in a sandbox here, which needs seccomp and /proc",
@@ -97,6 +97,10 @@ def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
             raise each.exc_value
         report(each)
     return pids[-1]
+
+
+def end(pid: int) -> None:
+    ctypes.PYFUNCTYPE(None, ctypes.c_int)(("mds_sandbox_end", library()))(pid)
 
 
 def _release_locks() -> None:

@@ -57,7 +57,7 @@ class Stream(Watch):
 
     def fetch(self, fetch: Callable[[], Any]) -> Any:
         """Returns what `fetch` does."""
-        if self._channel:
+        if self._channel and self._channel.is_running():
             self._channel.words[DRAWN] = self._drawn
         self._drawn += 1
         if self._is_of_indices:

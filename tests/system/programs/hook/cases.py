@@ -19,6 +19,7 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 import mdsfs
@@ -151,7 +152,7 @@ class Observer:
 
     def fork(self, *arguments):
         pid = self.real_fork(*arguments)
-        self.children.append([*channel._endings.values()][-1])
+        self.children.append(pid)
         self.forks += 1
         if pid and self.signal:
             signal.raise_signal(self.signal)
@@ -170,12 +171,13 @@ class Observer:
 
     def hold(self, endless, epoch):
         while self.children:
-            ending = self.children.pop()
+            pid = self.children.pop()
             if endless:
                 self.wait_for(lambda row: row["epoch"] == epoch and row["position"] < COUNT < row["length"])
                 continue
-            while ending.value < 0:
-                time.sleep(0.001)
+            with contextlib.suppress(OSError):  # the hook has ended it
+                while Path(f"/proc/{pid}/comm").read_text() != "sleep\n":
+                    time.sleep(0.001)
 
     def wait_for(self, condition):
         deadline = time.monotonic() + 60

@@ -1,59 +1,58 @@
-"""Forks a predictor beside a library with fork handlers, and looks for what a script could notice of that."""
+"""Ends predictors in every way, and looks for what a script could notice of that."""
 
 import concurrent.futures
 import ctypes
-import errno
 import mmap
 import os
 import signal
-import sys
 import threading
 import time
+from pathlib import Path
 
-from mdsfs._hook import channel, sandbox
+from mdsfs._hook.channel import ENDING, Channel
 
-library, signals, local = ctypes.CDLL(sys.argv[1]), [], threading.local()
-if sys.argv[2] != "gvisor":  # which offers the signal to the main thread, whoever forked
-    signal.signal(signal.SIGCHLD, lambda *_: signals.append(1))
+LIBC, signals = ctypes.CDLL(None), []
+signal.signal(signal.SIGCHLD, lambda *_: signals.append(1))
 
 
 def start(life):
-    predictor, local.thread = channel.Channel(), threading.get_ident()
+    predictor = Channel()
     if predictor.fork(is_patient=False):
-        predictor.send(local.thread == threading.get_ident(), ctypes.c_int.in_dll(library, "in_child").value)
-        time.sleep(0.1)
-        os._exit(life())
+        life()
+        os._exit(0)
     return predictor
 
 
 def finish(predictor):
     while predictor.is_running():
-        assert library.usleep(10_000) == 0, "a call was interrupted"
-    assert [*predictor.messages()] == [(True, 1)]
-    return predictor.exit_reason()
+        assert LIBC.usleep(10_000) == 0, "a call was interrupted"
+    assert not predictor.exit_reason()
 
 
-def end_threads_in_a_rehearser():
-    """So many that libc unmaps the stacks that it has kept, the forking thread's among them."""
-    if child := sandbox.fork([]):
-        return errno.ENOSYS if os.waitpid(child, 0)[1] else 0
-    threads = [threading.Thread(target=time.sleep, args=[0.05 + 0.01 * n]) for n in range(24)]
-    for step in threading.Thread.start, threading.Thread.join:
-        list(map(step, threads))
-    time.sleep(0.05)
-    return 0
+def run_out_of_time():
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    time.sleep(60)
 
 
-assert finish(start(end_threads_in_a_rehearser)) == ""
-assert finish(start(lambda: 0)) == finish(start(os.abort)) == ""
-with concurrent.futures.ThreadPoolExecutor() as pool:
-    outlives_its_thread = pool.submit(start, lambda: next(iter(sandbox.REASONS))).result()
-assert "memory" in finish(outlives_its_thread)
-start(signal.pause).stop()
-assert library.usleep(200_000) == 0 and not signals
+def exit_on_a_thread():
+    threading.Thread(target=os._exit, args=[12]).start()
+    time.sleep(60)
+
+
+for life in int, os.abort, lambda: ctypes.string_at(8), run_out_of_time, exit_on_a_thread:
+    finish(start(life))
+for _ in range(20):
+    start(signal.pause).stop()
+assert LIBC.usleep(100_000) == 0 and not signals
+
+# It gives its memory back without waiting for the next batch.
+retired = start(int)
+while Path(f"/proc/{retired._pids[0]}/comm").read_text() != "sleep\n":
+    time.sleep(0.01)
+assert retired.words[ENDING] == 0
+finish(retired)
 
 # A line of /proc/self/maps may be longer than any path. What follows it is still cut off.
-os.chdir(os.path.dirname(sys.argv[1]))
 for _ in range(20):
     os.mkdir("d" * 250)
     os.chdir("d" * 250)
@@ -63,18 +62,17 @@ with open("file", "w+b") as file:
 finish(start(lambda: shared[0].write_byte(1) or shared[1].write_byte(1) or 0))
 assert shared[0][0] == 0
 
-# The script's own children are heard of, also if it takes their signals by waiting.
-running = start(signal.pause)
+# The script hears of its own children, and only of those, also if it takes their signals by waiting.
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+finish(start(int))
+assert not signal.sigpending()
 child = os.posix_spawn("/bin/true", ["true"], {})
-time.sleep(0.1)
-assert signal.sigtimedwait([signal.SIGCHLD], 30).si_pid == child
-assert library.can_its_thread_fork()
+os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+finish(start(int))
+assert signal.sigpending() == {signal.SIGCHLD} and os.wait() == (child, 0)
 
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-began = time.monotonic()
-assert finish(start(lambda: 0)) == "" and time.monotonic() < began + 9, "its end went unseen"
-
+finish(start(int))
 threading.stack_size(max(32 << 10, os.sysconf("SC_THREAD_STACK_MIN")))
 with concurrent.futures.ThreadPoolExecutor() as pool:
-    pool.submit(start, lambda: 0).result()
+    pool.submit(lambda: finish(start(int))).result()

@@ -7,11 +7,12 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mdsfs._hook import sandbox
+from mdsfs._hook.channel import Channel
 from mdsfs._hook.rehearser import GUESSING, Rehearser, Request
 from mdsfs._hook.task import Task
 from mdsfs._hook.trace import GUESS, HIT, MISS
@@ -133,14 +134,15 @@ def check():
     assert LIBC.prctl(3) == 0, "it could dump core"
 
 
-verdict = mmap.mmap(-1, 1 << 16)
-child = sandbox.fork([], ctypes.addressof(ctypes.c_char.from_buffer(verdict)))
-if not child:
+child = Channel()
+if child.fork(is_patient=False):
     try:
         check()
-        verdict.write(b"passed")
+        child.send("verdict", "passed")
     except BaseException:
-        verdict.write(traceback.format_exc().encode())
+        child.send("verdict", traceback.format_exc())
     os._exit(0)
-os.waitpid(child, 0)
-assert verdict[:6] == b"passed", verdict[:].rstrip(b"\0").decode()
+while child.is_running():
+    time.sleep(0.01)
+verdict = dict(child.messages()).get("verdict")
+assert verdict == "passed", verdict
