@@ -15,13 +15,13 @@
 
 #pragma weak mdsfs_preload_list_mappings
 
-/* Puts `other` in its place, at the same position. */
+/* Puts `other` in its place, at the same position. A process that retires lets go of it. */
 static bool replace(int fd, int other)
 {
 	if (other < 0)
 		return false;
 	lseek(other, lseek(fd, 0, SEEK_CUR), SEEK_SET);
-	bool is_replaced = dup2(other, fd) >= 0;
+	bool is_replaced = dup3(other, fd, O_CLOEXEC) >= 0;
 	close(other);
 	return is_replaced;
 }

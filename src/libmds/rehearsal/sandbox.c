@@ -26,6 +26,7 @@ __attribute__((weak)) void PyOS_BeforeFork(void), PyOS_AfterFork_Parent(void), P
 #define BYTES_A_MICROSECOND (16 * KIB)
 #define MIN_MICROSECONDS 10000
 #define MAX_MICROSECONDS 500000
+#define ONLY_LOOK (WEXITED | WNOHANG | WNOWAIT)
 
 static bool is_inside;
 static _Atomic int64_t *ending; /* its low half comes first */
@@ -50,6 +51,8 @@ static _Noreturn void retire(int64_t status)
 	*ending = status;
 	prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 	KERNEL(execve, (long)"/bin/sleep", (long)(const char *[]){"sleep", "2000000000", NULL});
+	while (status != ENOMEM) /* an image may have no such program */
+		pause();
 	_exit(0);
 }
 
@@ -75,7 +78,7 @@ static void before_exit(void)
 
 static bool enter(void *spared)
 {
-	static const uint64_t faults = 1 << SIGALRM | 1 << SIGABRT | 1 << SIGBUS | 1 << SIGFPE | 1 << SIGILL;
+	static const uint64_t harmless = 1 << SIGCHLD | 1 << SIGCONT | 1 << SIGURG | 1 << SIGWINCH;
 	pthread_t thread;
 
 	if (is_inside)
@@ -84,9 +87,9 @@ static bool enter(void *spared)
 	if (mdsfs_preload_rehearse)
 		mdsfs_preload_rehearse(mds_rehearsal_open);
 	for (int number = 1; number < NSIG; number++)
-		signal(number, number == SIGPIPE                     ? SIG_IGN
-		               : number < 64 && faults >> number & 1 ? _exit
-		                                                     : SIG_DFL);
+		signal(number, number == SIGPIPE                       ? SIG_IGN
+		               : number < 64 && harmless >> number & 1 ? SIG_DFL
+		                                                       : _exit);
 	/* To be the first that the kernel kills. Being cut off takes care of the descriptor. */
 	KERNEL(write, open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC), (long)"1000", 4);
 	/* A crash is an expected way to fail. Where cores go to a program, no limit on their size holds. */
@@ -112,6 +115,8 @@ int mds_sandbox_fork(void *spared, _Atomic int64_t *own_ending)
 	sigfillset(&all);
 	pthread_sigmask(SIG_BLOCK, &all, &before);
 	pid_t pid = mds_calls_fork();
+	/* So its own child ends with it, and is reaped where we inherit orphans, as process 1 does. */
+	setpgid(pid, pid);
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 		ending = own_ending;
@@ -128,20 +133,29 @@ int mds_sandbox_fork(void *spared, _Atomic int64_t *own_ending)
 	return pid;
 }
 
-void mds_sandbox_end(pid_t pid)
+int mds_sandbox_end(pid_t pid, bool even_if_alive)
 {
-	struct sigaction scripts, quiet = {.sa_handler = SIG_DFL};
-	siginfo_t other = {0};
+	siginfo_t ended = {0}, earlier = {0}, scripts_own = {0};
+	struct sigaction scripts, quiet;
 
+	if (waitid(P_PID, (id_t)pid, &ended, ONLY_LOOK) < 0)
+		return true;
+	if (!ended.si_pid && !even_if_alive)
+		return false;
+	waitid(P_ALL, 0, &earlier, ONLY_LOOK);
+	sigtimedwait(&(sigset_t){{1UL << (SIGCHLD - 1)}}, &scripts_own, &(struct timespec){0});
 	sigaction(SIGCHLD, NULL, &scripts);
-	sigaction(SIGCHLD, scripts.sa_handler == SIG_IGN ? NULL : &quiet, NULL);
-	kill(pid, SIGKILL);
-	while (waitpid(pid, NULL, 0) < 0 && errno == EINTR)
+	quiet = scripts;
+	quiet.sa_handler = scripts.sa_handler == SIG_IGN ? SIG_IGN : SIG_DFL;
+	sigaction(SIGCHLD, &quiet, NULL);
+	kill(-pid, SIGKILL);
+	while (waitpid(-pid, NULL, 0) > 0 || errno == EINTR)
 		continue;
-	sigaction(SIGCHLD, scripts.sa_handler == SIG_IGN ? NULL : &quiet,
-	          NULL); /* drops one that is blocked */
+	sigaction(SIGCHLD, &quiet, NULL); /* drops one that is blocked */
 	sigaction(SIGCHLD, &scripts, NULL);
-	/* That of one of the script's own children may have gone with it. */
-	if (waitid(P_ALL, 0, &other, WEXITED | WNOHANG | WNOWAIT) == 0 && other.si_pid)
-		kill(getpid(), SIGCHLD);
+	/* The script gets the one that was on its way, or that of a child which has ended meanwhile. */
+	if (scripts_own.si_pid || (waitid(P_ALL, 0, &scripts_own, ONLY_LOOK) == 0 && scripts_own.si_pid &&
+	                           scripts_own.si_pid != earlier.si_pid))
+		KERNEL(rt_sigqueueinfo, KERNEL(gettid, 0), SIGCHLD, (long)&scripts_own);
+	return true;
 }

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -17,5 +18,6 @@
  * if memory ran short, ENOSYS if it couldn't be cut off, or 0. A process in the sandbox may call this too,
  * with NULLs, for a child that keeps its pipes, has its reads watched, and exits as usual. */
 int mds_sandbox_fork(void *spared, _Atomic int64_t *ending);
-/* Kills a child and reaps it. Also with Python's lock, so that no thread sets a handler meanwhile. */
-void mds_sandbox_end(pid_t pid);
+/* Kills a child and reaps it. Also with Python's lock, so that no thread sets a handler meanwhile. Returns
+ * whether it is gone, as it is if the script has reaped it, or this process is a fork of its parent. */
+int mds_sandbox_end(pid_t pid, bool even_if_alive);

@@ -182,9 +182,26 @@ def test_a_rehearsal_gives_the_trace_of_any_sample(tmp_path, front_end, fuse):
     harness.mdsfs(*launcher, "--no-fill", "--", harness.PYTHON, SCRIPTS / "traces.py", "ds", cwd=tmp_path)
 
 
+ENDINGS = """every_ending holds_nothing long_path own_children child_ends_meanwhile unreaped_child thread_ends
+    adopts_orphans signalled ignored small_stack"""
+
+
 @pytest.mark.gvisor
-def test_the_script_does_not_notice_that_a_fork_has_ended(tmp_path):
-    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", cwd=tmp_path)
+@pytest.mark.parametrize("case", ENDINGS.split())
+def test_the_script_does_not_notice_that_a_fork_has_ended(tmp_path, case):
+    harness.mdsfs("run", "--", harness.PYTHON, PROGRAMS / "hook/unnoticed.py", case, cwd=tmp_path)
+
+
+def with_bound(source, target):
+    """The start of a command that sees one file in place of another."""
+    if harness.run("unshare", "-rm", "true", check=False).returncode:
+        pytest.skip("needs a mount namespace")
+    return ["unshare", "-rm", "sh", "-c", f'mount --bind "$0" {target} && exec "$@"', source]
+
+
+def test_nor_does_it_notice_in_an_image_with_no_sleep():
+    script = PROGRAMS / "hook/unnoticed.py", "every_ending"
+    harness.run(*with_bound("/dev/null", "/bin/sleep"), harness.PYTHON, *script, env=PACKAGE)
 
 
 SHORT_OF_MEMORY = """
@@ -208,10 +225,8 @@ Channel().fork(False)
 
 
 def test_the_sandbox_ends_first_when_memory_runs_short(tmp_path):
-    if harness.run("unshare", "-rm", "true", check=False).returncode:
-        pytest.skip("needs a mount namespace")
     (meminfo := tmp_path / "meminfo").touch()
-    alone = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /proc/meminfo && exec "$@"', meminfo]
+    alone = with_bound(meminfo, "/proc/meminfo")
     result = harness.run(*alone, harness.PYTHON, "-c", SHORT_OF_MEMORY, meminfo, env=PACKAGE, check=False)
     assert "near its memory limit" in result.stdout and "OSError: the job is near its" in result.stderr
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import pickle
+import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +22,6 @@ RING = 1 << 20
 DRAWN, PREDICTED, IS_READY, IS_IDLE, ENDING, LOGGED = range(RING, RING + 6)  # places among the words
 _LOG_SIZE = 4 << 20
 _POLL_SECONDS = 0.001
-_ONLY_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 # How long a pass's first batch may be held back. Ranges take a few round trips to learn, where a batch that
 # didn't wait would take some for each sample.
 PATIENCE_SECONDS = 1.0
@@ -53,6 +53,13 @@ def fingerprint(batch: Any) -> int:
     return hash(batch) if isinstance(batch, (int, str, bytes)) else 0
 
 
+def _end(pids: list[int], even_if_alive: bool) -> None:
+    began = time.monotonic()
+    if any(sandbox.call("mds_sandbox_end")(pid, even_if_alive) for pid in pids):
+        pids.clear()
+        fork_budget.spend(time.monotonic() - began)
+
+
 class Channel:
     """Batches are numbered from 0, which is the first of the predictor's task."""
 
@@ -61,6 +68,9 @@ class Channel:
         self.words = memoryview(self._memory)[_LOG_SIZE:].cast("q")
         self.words[ENDING] = -1
         self._pids: list[int] = []
+        # When this thread ends, the kernel would kill the predictor, and raise SIGCHLD. Its locals go first.
+        self._local = threading.local()
+        self.stop = weakref.finalize(vars(self._local).setdefault("alive", set()), _end, self._pids, True)
 
     def fork(self, is_patient: bool) -> bool:
         """True in the predictor. Its parent goes on once the first batch is provided for, or it has ended."""
@@ -77,22 +87,12 @@ class Channel:
 
     def is_running(self) -> bool:
         """Also ends one that has retired, or has been killed."""
-        try:
-            if self._pids and (os.waitid(os.P_PID, self._pids[0], _ONLY_LOOK) or self.words[ENDING] >= 0):
-                sandbox.end(self._pids.pop())
-        except ChildProcessError:  # the script reaped it, or this process is a fork of its parent
-            self._pids.clear()
+        _end(self._pids, self.words[ENDING] >= 0)
         return bool(self._pids)
 
     def exit_reason(self) -> str:
         """If the sandbox ended the predictor."""
         return sandbox.REASONS.get(self.words[ENDING], "")
-
-    def stop(self) -> None:
-        if self.is_running():
-            began = time.monotonic()
-            sandbox.end(self._pids.pop())
-            fork_budget.spend(time.monotonic() - began)
 
     def send(self, kind: str, content: Any) -> None:
         """`Watch` knows the kinds."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import errno
+import functools
 import gc
 import os
 import random
@@ -60,11 +61,15 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
+@functools.lru_cache
+def call(name: str) -> Any:
+    """One of sandbox.h's, which keep the interpreter's lock."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_long, ctypes.c_long)((name, library()))
+
+
 def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
     """As os.fork, given mds_sandbox_fork's addresses. The result goes into `pids` before a handler can raise."""
     global is_inside
-    # It keeps the interpreter's lock. Unlike os.fork, it runs no Python in the child until that is cut off.
-    real_fork = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 2)(("mds_sandbox_fork", library()))
     state = random.getstate()
     # A signal that comes during the fork is handled inside a fork handler, where Python drops what is raised.
     dropped: list[Any] = []
@@ -72,7 +77,8 @@ def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
     try:
         if handles_signals:
             sys.unraisablehook = dropped.append
-        pids.extend(map(real_fork, [spared], [ending]))
+        # Unlike os.fork, it runs no Python in the child until that is cut off.
+        pids.extend(map(call("mds_sandbox_fork"), [spared], [ending]))
     finally:
         if handles_signals:
             sys.unraisablehook = report
@@ -97,10 +103,6 @@ def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
             raise each.exc_value
         report(each)
     return pids[-1]
-
-
-def end(pid: int) -> None:
-    ctypes.PYFUNCTYPE(None, ctypes.c_int)(("mds_sandbox_end", library()))(pid)
 
 
 def _release_locks() -> None:
