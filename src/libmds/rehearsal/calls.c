@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -15,7 +14,6 @@
 #include "libmds/rehearsal/trace.h"
 #include "libmds/rehearsal/trap.h"
 
-#define KERNEL_MASK_SIZE 8
 /* How the address of a mount's socket ends. */
 #define CONTROL_NAME "/control"
 #define CONTROL_FOLDER_LENGTH 12
@@ -114,9 +112,8 @@ static long mask_signals(const struct call *call)
 	uint64_t ours = UINT64_C(1) << (SIGSYS - 1) | UINT64_C(1) << (SIGSEGV - 1);
 	long result = mds_trap_pass(call);
 
-	KERNEL(rt_sigprocmask, SIG_UNBLOCK, (long)&ours, 0, KERNEL_MASK_SIZE);
-	KERNEL(rt_sigprocmask, SIG_BLOCK, 0, (long)&((ucontext_t *)call->context)->uc_sigmask,
-	       KERNEL_MASK_SIZE);
+	KERNEL(rt_sigprocmask, SIG_UNBLOCK, (long)&ours, 0, sizeof(ours));
+	KERNEL(rt_sigprocmask, SIG_BLOCK, 0, (long)&((ucontext_t *)call->context)->uc_sigmask, sizeof(ours));
 	return result;
 }
 

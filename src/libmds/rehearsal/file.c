@@ -1,10 +1,8 @@
 #include "libmds/rehearsal/file.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -12,7 +10,6 @@
 #include "base/proc.h"
 #include "libmds/rehearsal/trap.h"
 
-#define ARENA_SIZE (16 * MIB)
 #define MAX_OPEN 64
 #define MAX_SUBSTITUTES 32
 #define MEMORY_DEVICES 1 /* the major number of /dev/null, /dev/zero and /dev/urandom */
@@ -20,20 +17,13 @@
  * needs to follow dup and close. */
 #define WATCHED_SECOND 7171717
 
-/* Not malloc, which may be what made the call that we are handling. */
-static char *arena;
+char *mds_file_arena;
 static size_t used;
 
 static struct open_file {
 	const struct file *file;
 	int fd;
 } substitutes[MAX_SUBSTITUTES], real_files[MAX_OPEN];
-
-bool mds_file_prepare(void)
-{
-	arena = mmap(NULL, ARENA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	return arena != MAP_FAILED;
-}
 
 bool mds_file_is_harmless(const struct stat *info)
 {
@@ -59,9 +49,9 @@ const struct file *mds_file_new(const char *path, const struct stat *info)
 	size_t size = strlen(path) + 1;
 
 	/* The hook starts another rehearser. */
-	if (used + 2 * sizeof(struct file) + size > ARENA_SIZE)
+	if (used + 2 * sizeof(struct file) + size > FILE_ARENA_SIZE)
 		_exit(0);
-	struct file *file = (struct file *)(arena + used);
+	struct file *file = (struct file *)(mds_file_arena + used);
 	file->key = (uint64_t)info->st_dev << 32 ^ info->st_ino;
 	file->size = (uint64_t)info->st_size;
 	memcpy(file->path, path, size);
@@ -95,7 +85,7 @@ int mds_file_blank(uint64_t size, int flags)
 
 int mds_file_watch(const struct file *file, int flags)
 {
-	struct timespec mark = {WATCHED_SECOND, (const char *)file - arena}, times[] = {mark, mark};
+	struct timespec mark = {WATCHED_SECOND, (const char *)file - mds_file_arena}, times[] = {mark, mark};
 	int fd = mds_file_blank(file->size, flags);
 
 	KERNEL(utimensat, fd, 0, (long)times);
@@ -109,7 +99,7 @@ const struct file *mds_file_behind(int fd)
 	if (KERNEL(fstat, fd, (long)&info) < 0 || info.st_mtim.tv_sec != WATCHED_SECOND ||
 	    (size_t)info.st_mtim.tv_nsec >= used)
 		return NULL;
-	return (const struct file *)(arena + info.st_mtim.tv_nsec);
+	return (const struct file *)(mds_file_arena + info.st_mtim.tv_nsec);
 }
 
 /* Chunks are often named like 3.0.17, which is no extension. */

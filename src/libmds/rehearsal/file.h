@@ -12,8 +12,9 @@ struct file {
 	char path[];
 };
 
-/* Once, in the first process of the sandbox. It can then read the paths that its children meet. */
-bool mds_file_prepare(void);
+/* Where they are kept: shared, like the trace. Not malloc, which may be what made the call that we handle. */
+extern char *mds_file_arena;
+#define FILE_ARENA_SIZE (16 << 20)
 /* Whether reading it takes nothing from anybody. */
 bool mds_file_is_harmless(const struct stat *info);
 /* Whether the kernel has this path in a mount. */

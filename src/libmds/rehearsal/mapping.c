@@ -1,9 +1,7 @@
 #include "libmds/rehearsal/mapping.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libmds/rehearsal/trace.h"

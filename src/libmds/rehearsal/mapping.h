@@ -1,8 +1,6 @@
 /* Mappings that are filled a page at a time, as they fault. All need the trace's lock. */
 #pragma once
 
-#include <stddef.h>
-
 #include "libmds/rehearsal/file.h"
 
 /* After a fault, in a read that goes on to `end` if that isn't NULL. False if it is in none of them. */

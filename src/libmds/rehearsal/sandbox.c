@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,19 +27,13 @@ __attribute__((weak)) void PyOS_BeforeFork(void), PyOS_AfterFork_Parent(void), P
 #define MAX_MICROSECONDS 500000
 #define ONLY_LOOK (WEXITED | WNOHANG | WNOWAIT)
 
-static bool is_inside;
-static _Atomic int64_t *ending; /* its low half comes first */
-
-static uint64_t memory_to_spare(void)
-{
-	struct cgroup_memory memory = cgroup_memory("");
-
-	return minus_u64(memory.headroom, RESERVE(memory.limit));
-}
+static _Atomic int64_t *ending; /* its low half comes first; NULL in a rehearser */
 
 static void *measure(void *spare)
 {
-	*(uint64_t *)spare = memory_to_spare();
+	struct cgroup_memory memory = cgroup_memory("");
+
+	*(uint64_t *)spare = minus_u64(memory.headroom, RESERVE(memory.limit));
 	return NULL;
 }
 
@@ -51,14 +44,14 @@ static _Noreturn void retire(int64_t status)
 	*ending = status;
 	prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 	KERNEL(execve, (long)"/bin/sleep", (long)(const char *[]){"sleep", "2000000000", NULL});
-	while (status != ENOMEM) /* an image may have no such program */
+	if (status != ENOMEM) /* an image may have no such program; this thread takes no signal */
 		pause();
 	_exit(0);
 }
 
 static void *watch(void *context UNUSED)
 {
-	for (uint64_t spare; *ending < 0 && (spare = memory_to_spare());) {
+	for (uint64_t spare; *ending < 0 && (measure(&spare), spare);) {
 		uint64_t pause = clamp_u64(spare / BYTES_A_MICROSECOND, MIN_MICROSECONDS, MAX_MICROSECONDS);
 
 		KERNEL(futex, (long)ending, FUTEX_WAIT, UINT32_MAX,
@@ -81,9 +74,8 @@ static bool enter(void *spared)
 	static const uint64_t harmless = 1 << SIGCHLD | 1 << SIGCONT | 1 << SIGURG | 1 << SIGWINCH;
 	pthread_t thread;
 
-	if (is_inside)
+	if (!ending)
 		return mds_trace_prepare() && mds_inherited_watch();
-	is_inside = true;
 	if (mdsfs_preload_rehearse)
 		mdsfs_preload_rehearse(mds_rehearsal_open);
 	for (int number = 1; number < NSIG; number++)
@@ -95,19 +87,19 @@ static bool enter(void *spared)
 	/* A crash is an expected way to fail. Where cores go to a program, no limit on their size holds. */
 	prctl(PR_SET_DUMPABLE, 0L);
 	/* The filter is this thread's and its descendants', so it leaves the watch alone. */
-	return mds_inherited_cut_off(spared) && mds_file_prepare() && mds_trace_prepare() &&
+	return mds_inherited_cut_off(spared) && mds_trace_prepare() &&
 	       pthread_create(&thread, NULL, watch, NULL) == 0 && mds_calls_confine(before_exit) == 0;
 }
 
 int mds_sandbox_fork(void *spared, _Atomic int64_t *own_ending)
 {
 	pid_t parent = getpid();
-	uint64_t spare = is_inside;
+	uint64_t spare = !own_ending;
 	pthread_t thread;
 	sigset_t all, before;
 
 	/* The caller's stack may be too small for that. */
-	if (!is_inside && pthread_create(&thread, NULL, measure, &spare) == 0)
+	if (own_ending && pthread_create(&thread, NULL, measure, &spare) == 0)
 		pthread_join(thread, NULL);
 	if (!PyOS_BeforeFork || !spare)
 		return PyOS_BeforeFork ? -ENOMEM : -ENOSYS;

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libmds/rehearsal/mapping.h"
@@ -32,6 +31,7 @@ static struct {
 	bool is_cut_short;
 	size_t count;
 	struct rehearsal_access accesses[MAX_ACCESSES];
+	char files[FILE_ARENA_SIZE];
 } * shared;
 
 _Atomic enum rehearsal_mode mds_trace_mode;
@@ -67,6 +67,7 @@ bool mds_trace_prepare(void)
 	if (!shared)
 		shared =
 		    mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	mds_file_arena = shared == MAP_FAILED ? NULL : shared->files;
 	return shared != MAP_FAILED;
 }
 

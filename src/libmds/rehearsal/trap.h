@@ -1,7 +1,9 @@
 /* Catching page faults, and system calls with seccomp, for good. Only calls through mds_trap_pass escape. */
 #pragma once
 
+#include <errno.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 
 #include "abi/rehearsal.h"
 #include "base/macros.h"

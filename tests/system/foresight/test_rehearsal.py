@@ -206,7 +206,8 @@ def test_nor_does_it_notice_in_an_image_with_no_sleep():
 
 SHORT_OF_MEMORY = """
 import signal, sys, time
-from mdsfs._hook.channel import Channel
+from mdsfs._hook.channel import ENDING, Channel
+from mdsfs._hook.sandbox import REASONS
 
 def report(available):
     with open(sys.argv[1], "r+") as meminfo:
@@ -219,7 +220,7 @@ child.fork(False) and signal.pause()
 report(1000)
 while child.is_running():
     time.sleep(0.01)
-print(child.exit_reason())
+print(REASONS[child.words[ENDING]])
 Channel().fork(False)
 """
 

@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from .._libmds import library
 from . import sandbox
 
 RING = 1 << 20
@@ -55,7 +56,7 @@ def fingerprint(batch: Any) -> int:
 
 def _end(pids: list[int], even_if_alive: bool) -> None:
     began = time.monotonic()
-    if any(sandbox.call("mds_sandbox_end")(pid, even_if_alive) for pid in pids):
+    if any(sandbox.FUNCTION(("mds_sandbox_end", library()))(pid, even_if_alive) for pid in pids):
         pids.clear()
         fork_budget.spend(time.monotonic() - began)
 
@@ -89,10 +90,6 @@ class Channel:
         """Also ends one that has retired, or has been killed."""
         _end(self._pids, self.words[ENDING] >= 0)
         return bool(self._pids)
-
-    def exit_reason(self) -> str:
-        """If the sandbox ended the predictor."""
-        return sandbox.REASONS.get(self.words[ENDING], "")
 
     def send(self, kind: str, content: Any) -> None:
         """`Watch` knows the kinds."""

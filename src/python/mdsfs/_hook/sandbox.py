@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import functools
 import gc
 import os
 import random
@@ -26,6 +25,8 @@ _FORK_HAZARDS = {
     "libcxi": ("CXI_FORK_SAFE",),
     "libfabric": ("FI_EFA_FORK_SAFE", "RDMAV_FORK_SAFE", "IBV_FORK_SAFE", "CXI_FORK_SAFE"),
 }
+# The type of sandbox.h's functions, which keep the interpreter's lock.
+FUNCTION = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_long, ctypes.c_long)
 
 is_inside = False
 _kept: list[object] = []  # what mustn't be finalised here
@@ -61,12 +62,6 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return False
 
 
-@functools.lru_cache
-def call(name: str) -> Any:
-    """One of sandbox.h's, which keep the interpreter's lock."""
-    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_long, ctypes.c_long)((name, library()))
-
-
 def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
     """As os.fork, given mds_sandbox_fork's addresses. The result goes into `pids` before a handler can raise."""
     global is_inside
@@ -78,7 +73,7 @@ def fork(pids: list[int], spared: int = 0, ending: int = 0) -> int:
         if handles_signals:
             sys.unraisablehook = dropped.append
         # Unlike os.fork, it runs no Python in the child until that is cut off.
-        pids.extend(map(call("mds_sandbox_fork"), [spared], [ending]))
+        pids.extend(map(FUNCTION(("mds_sandbox_fork", library())), [spared], [ending]))
     finally:
         if handles_signals:
             sys.unraisablehook = report

@@ -16,7 +16,7 @@ from .._publish import withdraw
 from .._rank import own_rank
 from .._search.opens import Logs
 from . import evidence, sandbox
-from .channel import DRAWN, PREDICTED, RING, Channel, fingerprint, fork_budget, look_budget
+from .channel import DRAWN, ENDING, PREDICTED, RING, Channel, fingerprint, fork_budget, look_budget
 from .predictor import Predictor
 from .schedules import RANGES, Schedules
 from .task import DEADLINE_SECONDS, Task
@@ -159,7 +159,7 @@ class Watch:
             if words[number % RING] != fingerprint(batch):
                 return self._fail("its sampler's order depends on what happens during the epoch")
             self._confirmed += 1
-        has_ended, reason = not channel.is_running(), channel.exit_reason()
+        has_ended, reason = not channel.is_running(), sandbox.REASONS.get(words[ENDING])
         self._listen(is_proved=self._confirmed > self._proof)
         if self._channel and reason:
             self._confirmed = 0

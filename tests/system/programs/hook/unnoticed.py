@@ -30,7 +30,7 @@ def start(life):
 def finish(predictor):
     while predictor.is_running():
         assert LIBC.usleep(10_000) == 0, "a call was interrupted"
-    assert not predictor.exit_reason()
+    assert predictor.words[ENDING] == 0
 
 
 def run_out_of_time():
@@ -133,7 +133,7 @@ def thread_ends():
 
 def adopts_orphans():
     """As a container's first process does. Each predictor leaves a rehearser."""
-    assert LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # which gVisor may refuse
     finish(start(lambda: sandbox.fork([]) or signal.pause()))
     running = start(lambda: (sandbox.fork([]), signal.pause()))
     time.sleep(0.2)
