@@ -44,7 +44,8 @@ def exit_on_a_thread():
 
 
 def retired():
-    predictor = start(int)
+    predictor = start(signal.pause)
+    os.kill(predictor._pids[0], signal.SIGALRM)
     while Path(f"/proc/{predictor._pids[0]}/comm").read_text() != "sleep\n":
         time.sleep(0.01)
     return predictor
