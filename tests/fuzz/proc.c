@@ -1,8 +1,6 @@
 /* The parsers are private, since the kernel alone gives them lines. */
 #include "base/proc.c" /* NOLINT(bugprone-suspicious-include) */
 
-#include "base/mem.h"
-
 static int look_at_mapping(void *line, const struct proc_mapping *mapping)
 {
 	if (strlen(mapping->access) < 4 || !*mapping->path || !strstr(line, mapping->path))
@@ -19,8 +17,11 @@ static int look_at_lock(void *line, const struct proc_lock *lock)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	AUTO_FREE char *line = strndup((const char *)data, size);
+	char *line = strndup((const char *)data, size);
 	struct visitor visitor = {look_at_mapping, look_at_lock, line};
 
-	return parse_mapping(&visitor, line) | parse_lock(&visitor, line);
+	parse_mapping(&visitor, line);
+	parse_lock(&visitor, line);
+	free(line);
+	return 0;
 }
