@@ -75,6 +75,7 @@ bool cached_read_from(const struct cached *part, int fd, void *out)
 {
 	struct extent object = in_cache_file(part);
 
+	cache_before_reading(fd, part->start);
 	return kernel_pread(fd, out, object.length, object.offset) == (ssize_t)object.length &&
 	       is_intact(part);
 }
@@ -147,7 +148,7 @@ bool cached_seal(int memfd)
 int cached_copy(const struct cached *part)
 {
 	struct extent object = in_cache_file(part);
-	int source = cached_open(part, false);
+	int source = cache_before_reading(cached_open(part, false), part->start);
 
 	if (source < 0)
 		return -1;

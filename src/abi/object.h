@@ -75,6 +75,16 @@ static inline bool cache_is_segment(uint64_t copy)
 	return copy && !cache_is_sparse(copy);
 }
 
+/* Call before reading an object that lies at `start` in the cache file `fd`, which is returned. If samples
+ * just before it in a segment are in memory, the kernel would see a stream, and read on into those after it.
+ */
+static inline int cache_before_reading(int fd, uint64_t start)
+{
+	if (fd >= 0 && start)
+		posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+	return fd;
+}
+
 /* The file that holds an object's bytes, relative to its dataset's cache folder. */
 static inline void cache_data_path(struct index_key key, uint64_t copy, char path[CACHE_PATH_SIZE])
 {

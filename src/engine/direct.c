@@ -44,7 +44,7 @@ static bool take(const struct context *c, struct extent wanted, void *out)
 		return true;
 	cache_data_path(index_key(&c->index, object.node), place.copy, path);
 	object.offset += place.offset;
-	AUTO_CLOSE int fd = open_at_once(cache_folder(c->cache), path);
+	AUTO_CLOSE int fd = cache_before_reading(open_at_once(cache_folder(c->cache), path), place.offset);
 	return fd >= 0 && read_at_once(fd, object, out) &&
 	       (!cache_is_sparse(place.copy) || faccessat(cache_folder(c->cache), path, F_OK, 0) == 0);
 }

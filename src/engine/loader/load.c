@@ -63,7 +63,7 @@ static void disk_read_moved(struct loop_op *op, int result)
 	bool failed = read->fd < 0 ? result < 0 : result <= 0;
 
 	if (read->fd < 0)
-		read->fd = result;
+		read->fd = cache_before_reading(result, read->start);
 	else if (!failed)
 		read->got += (uint64_t)result;
 	if (failed || read->got == read->extent.length)

@@ -38,6 +38,27 @@ def test_a_descriptor_is_the_sample_alone_whatever_is_done_with_it(tree, cache, 
     mdsfs("run", tree, ds, *options, "--cache-dir", cache, "--", "sh", "-ec", script, "sh", *program)
 
 
+@pytest.mark.parametrize("prefix", [[], [harness.MDSFS, "run", "--"]], ids=["fuse", "preload"])
+def test_a_sample_that_is_read_from_the_disk_brings_no_others_along(mount, tmp_path, prefix):
+    def in_memory():
+        return sum(map(int, harness.run("fincore", "-bno", "RES", *objects(m.cache)).stdout.split()))
+
+    tree = make_tree(tmp_path / "data", 400, size=(10_000, 150_000))
+    names = shuffled_order(tree)[:200]
+    wanted = sum((tree / name).stat().st_size for name in names)
+    m = mount(tree, "--no-fill")
+    m.command("warm")
+    for segment in objects(m.cache):
+        with open(segment, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if in_memory() > wanted / 10:
+        pytest.skip("this file system keeps its files in memory")
+    read = "import sys\nfor path in sys.argv[1:]: open(path, 'rb').read()"
+    harness.run(*prefix, harness.PYTHON, "-c", read, *(m.dir / name for name in names))
+    assert in_memory() < 1.1 * wanted
+
+
 def test_damage_is_found_by_a_mount_and_by_verify(mount, tree, cache):
     def harm():
         largest = sorted(objects(cache), key=lambda path: -path.stat().st_size)
