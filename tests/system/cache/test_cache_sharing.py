@@ -169,8 +169,10 @@ def test_verify_finds_only_real_damage_in_a_file_that_has_lost_a_part(mount, tmp
     tree = harness.write_files(tmp_path / "data", {"a": os.urandom(32 * MIB), "b": os.urandom(12 * MIB)})
     m = mount(tree, "--cache-size", "26M", "--no-fill")
     with open(m.dir / "a", "rb", buffering=0) as file:
-        for at in 16, *range(14, -1, -1):  # of the idlest chunk, only the start is fetched
-            os.pread(file.fileno(), MIB, at * MIB)
+        # Backwards and a block at a time, since the kernel may split a larger read into what looks like a stream.
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        for at in *range(271, 255, -1), *range(239, -1, -1):  # of the idlest chunk, only the start is fetched
+            os.pread(file.fileno(), 65536, at * 65536)
     mdsfs("warm", m.dir / "b")
     m.unmount()
     (data,) = [path for path in objects(m.cache) if path.stat().st_size > 12 * MIB]

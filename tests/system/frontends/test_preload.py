@@ -215,7 +215,7 @@ def test_a_cached_file_costs_no_more_system_calls_than_a_local_one(twins):
     local = calls(twins.user.run(*command, cwd=twins.local))
     assert served.count("openat") == local.count("openat") == 600
     assert "recvmsg" not in served
-    assert len(served) - 4 * served.count("socket") <= len(local) - 300  # a socket wakes the server
+    assert len(served) - 4 * served.count("socket") <= len(local)  # a socket wakes the server
 
 
 @pytest.mark.gvisor

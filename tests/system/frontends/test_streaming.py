@@ -195,14 +195,19 @@ def test_readers_never_see_the_holes_of_evicted_parts(tmp_path):
                     with mmap.mmap(fd, 0, access=mmap.ACCESS_READ) as mapped:
                         assert mapped[at : at + 300_000] == data[at : at + 300_000]
 
+        def evictions():
+            return json.loads(subprocess.check_output([sys.argv[1], "stats", "ds", "--json"]))["evictions"]
+
         done = threading.Event()
         with ThreadPoolExecutor() as pool:
             readers = pool.map(read, "012")
-            for name in "012012":
-                subprocess.run([sys.argv[1], "warm", f"ds/{name}"], capture_output=True)
+            for turn in range(60):
+                subprocess.run([sys.argv[1], "warm", f"ds/{turn % 3}"], capture_output=True)
+                if turn >= 5 and evictions():  # nothing is evicted from a file while it is mapped
+                    break
             done.set()
             list(readers)
-        assert json.loads(subprocess.check_output([sys.argv[1], "stats", "ds", "--json"]))["evictions"]
+        assert evictions()
     """
     python(harness.write_files(tmp_path / "source", files), script, "--cache-size", "40M")
 
