@@ -136,7 +136,8 @@ ROWS = {
     "pngs": partial(decoded, name="PNGs", make=lambda bench: bench.pngs(10_000), target=0.68),
     "engines": engines,
     "receiving": receiving,
-    "earlier": _cache_earlier.run,
+    "earlier": _cache_earlier.after_dropping,
+    "short_of_memory": _cache_earlier.short_of_memory,
 }
 
 

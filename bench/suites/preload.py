@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 from functools import partial
@@ -75,13 +74,6 @@ def in_turns(bench, commands, burst, turns):
     return bench.measure({burst: repeat}, repeats=2 * bench.repeats - 1)[burst]
 
 
-def drop_from_memory(folder):
-    os.sync()
-    for name in harness.list_files(folder):
-        with open(folder / name, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def add_ratio(bench, label, results, unit="× local", **target):
     local, ours = results["local"], results["mdsfs"]
     note = f"{ours.median:.1f} µs a file; local: {local.median:.1f}"
@@ -100,11 +92,11 @@ def raw_reads(bench, label, dataset, warm_target):
         add_ratio(bench, f"open and read, cached, {label}", results, at_least=warm_target)
 
         def cold_local():
-            drop_from_memory(dataset.path)
+            harness.drop_from_memory(dataset.path)
             return served.local("cold")
 
         def cold_ours():
-            drop_from_memory(served.cache)
+            harness.drop_from_memory(served.cache)
             return served.ours("cold", "--schedule", harness.MDS_SCHEDULE)
 
         results = bench.measure({"local": cold_local, "mdsfs": cold_ours})

@@ -259,9 +259,8 @@ static int get_known(struct segments *s, struct index_key key, void *data, uint6
 	if (status < 0)
 		return cache_may_pass(status) ? status : -ENOENT;
 	bool same = slot.key.high == key.high && slot.key.low == key.low && slot.size == size;
-	status = !slot.offset ? -ENOENT
-	         : same       ? segment_file_read(cache_before_reading(fd, slot.offset), &slot, data)
-	                      : -EBADMSG;
+	cache_before_reading(fd, slot.offset);
+	status = !slot.offset ? -ENOENT : same ? segment_file_read(fd, &slot, data) : -EBADMSG;
 	if (status == 0)
 		*place = (struct object_place){segment_at(s, item.segment).name, slot.offset};
 	else if (!cache_may_pass(status))

@@ -48,10 +48,7 @@ def test_a_sample_that_is_read_from_the_disk_brings_no_others_along(mount, tmp_p
     wanted = sum((tree / name).stat().st_size for name in names)
     m = mount(tree, "--no-fill")
     m.command("warm")
-    for segment in objects(m.cache):
-        with open(segment, "rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    harness.drop_from_memory(m.cache)
     if in_memory() > wanted / 10:
         pytest.skip("this file system keeps its files in memory")
     read = "import sys\nfor path in sys.argv[1:]: open(path, 'rb').read()"

@@ -11,7 +11,15 @@ from .relay import Relay
 from .sandbox import Sandbox
 from .servers import free_port, is_listening
 from .sshd import SFTP_SERVER, SshClient, Sshd
-from .trees import AWKWARD_NAMES, assert_same_tree, list_files, make_images, make_tree, write_files
+from .trees import (
+    AWKWARD_NAMES,
+    assert_same_tree,
+    drop_from_memory,
+    list_files,
+    make_images,
+    make_tree,
+    write_files,
+)
 from .users import OrdinaryUser
 
 __all__ = [
@@ -36,6 +44,7 @@ __all__ = [
     "Sshd",
     "Training",
     "assert_same_tree",
+    "drop_from_memory",
     "free_port",
     "is_listening",
     "is_mounted",

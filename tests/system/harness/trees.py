@@ -4,6 +4,8 @@ import os
 import random
 from pathlib import Path
 
+from .commands import run
+
 AWKWARD_NAMES = [
     "with space",
     " leading",
@@ -78,6 +80,13 @@ def _walk(root):
 
 def list_files(root):
     return _walk(root)[1]
+
+
+def drop_from_memory(root):
+    run("sync", "--file-system", root)
+    for name in list_files(root):
+        with open(Path(root, name), "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def assert_same_tree(actual, expected, empty_folders=True):
