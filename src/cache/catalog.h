@@ -11,9 +11,10 @@
 
 struct known_segment {
 	uint64_t name;
-	uint32_t slots; /* those that have been read or written */
-	bool growing;   /* another mount may add to it */
-	bool wasteful;  /* it holds bytes that nothing points at */
+	uint32_t slots, end; /* those that have been read, and where the last one's object ends */
+	bool ours;           /* this mount has added to it */
+	bool growing;        /* another mount may be adding to it */
+	bool wasteful;       /* it holds bytes that nothing points at */
 	bool gone;
 };
 

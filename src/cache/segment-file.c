@@ -10,6 +10,7 @@
 #define SEGMENT_MAGIC "mdsslots"
 #define SEGMENT_VERSION 1
 #define WORTH_ALLOCATING (256 * KIB)
+#define WHILE_A_TABLE_IS_READ (10 * MILLISECOND)
 
 struct header {
 	char magic[8];
@@ -28,6 +29,26 @@ static struct header make_header(uint64_t name, uint32_t slots)
 	header.checksum =
 	    entry_checksum((struct index_key){0}, 0, &header, offsetof(struct header, checksum));
 	return header;
+}
+
+static int read_header(int fd, uint64_t name, uint32_t *slots)
+{
+	struct header header = {0};
+	int status = file_read_at(fd, &header, sizeof(header), 0);
+	struct header right = make_header(name, *slots = header.slots);
+
+	if (cache_may_pass(status))
+		return status;
+	return memcmp(&header, &right, sizeof(header)) == 0 && *slots <= SEGMENT_FILE_MAX_SLOTS ? 0
+	                                                                                        : -EBADMSG;
+}
+
+static void announce(int dataset, uint64_t name)
+{
+	AUTO_CLOSE int names =
+	    openat(dataset, SEGMENT_FILE_NAMES, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	file_write(names, &name, sizeof(name));
 }
 
 int segment_file_create(int dataset, uint32_t slots, uint64_t *name)
@@ -50,9 +71,7 @@ int segment_file_create(int dataset, uint32_t slots, uint64_t *name)
 		close(fd);
 		return status;
 	}
-	AUTO_CLOSE int names =
-	    openat(dataset, SEGMENT_FILE_NAMES, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
-	file_write(names, name, sizeof(*name));
+	announce(dataset, *name);
 	return fd;
 }
 
@@ -62,6 +81,28 @@ int segment_file_open(int dataset, uint64_t name, int flags)
 
 	cache_data_path((struct index_key){0}, name, path);
 	return entry_open_file(dataset, path, flags);
+}
+
+int segment_file_resume(int dataset, uint64_t name, uint32_t used, uint64_t end, uint32_t *slots)
+{
+	int fd = segment_file_open(dataset, name, O_RDWR);
+
+	if (fd < 0)
+		return fd;
+	if (read_header(fd, name, slots) < 0 || used >= *slots ||
+	    file_lock(fd, LOCK_EX, WHILE_A_TABLE_IS_READ) < 0 || !segment_file_ends_at(fd, end)) {
+		close(fd);
+		return -EBUSY;
+	}
+	announce(dataset, name);
+	return fd;
+}
+
+bool segment_file_ends_at(int fd, uint64_t end)
+{
+	struct stat info;
+
+	return fstat(fd, &info) == 0 && info.st_nlink && (uint64_t)info.st_size == end;
 }
 
 bool segment_file_is_growing(int fd)
@@ -78,7 +119,7 @@ static int read_slots(int fd, uint32_t first, uint32_t count, struct segment_slo
 	memset(slots, 0, count * sizeof(*slots));
 	int status = file_read_at(fd, slots, count * sizeof(*slots), segment_file_start(first));
 	for (uint32_t i = 0; i < count; i++)
-		if (slots[i].size > CACHE_SAMPLE_MAX)
+		if (!slots[i].size || slots[i].size > CACHE_SAMPLE_MAX)
 			slots[i].offset = 0;
 	return status == -ENODATA ? 0 : status;
 }
@@ -86,24 +127,21 @@ static int read_slots(int fd, uint32_t first, uint32_t count, struct segment_slo
 int segment_file_list(int fd, uint64_t name, uint32_t first, struct buffer *slots)
 {
 	struct segment_slot some[256];
-	struct header header = {0};
-	int status = file_read_at(fd, &header, sizeof(header), 0);
-	struct header right = make_header(name, header.slots);
+	/* In a table that is at rest, a gap is damage, and what follows it is still good. */
+	bool growing = segment_file_is_growing(fd), ended = false;
+	size_t kept = slots->size;
+	uint32_t all;
+	int status = read_header(fd, name, &all);
 
-	if (cache_may_pass(status))
-		return status;
-	if (memcmp(&header, &right, sizeof(header)) != 0 || header.slots > SEGMENT_FILE_MAX_SLOTS)
-		return -EBADMSG;
-	for (; status == 0 && first < header.slots; first += ARRAY_SIZE(some)) {
-		uint32_t count = (uint32_t)min_u64(ARRAY_SIZE(some), header.slots - first), used = 0;
+	for (; status == 0 && first < all && !ended; first += ARRAY_SIZE(some)) {
+		uint32_t count = (uint32_t)min_u64(ARRAY_SIZE(some), all - first);
 
 		status = read_slots(fd, first, count, some);
-		while (used < count && some[used].size)
-			used++;
-		buffer_add(slots, some, used * sizeof(*some));
-		if (used < count)
-			break;
+		for (uint32_t i = 0; i < count && !(ended = growing && !some[i].size); i++)
+			kept = some[i].size ? slots->size + (i + 1) * sizeof(*some) : kept;
+		buffer_add(slots, some, count * sizeof(*some));
 	}
+	buffer_cut(slots, kept);
 	return status;
 }
 
@@ -192,8 +230,8 @@ void segment_file_verify(int dataset, uint64_t name, uint64_t *checked, uint64_t
 
 	*checked += bad;
 	for (uint32_t i = 0; i < count; i++) {
-		*checked += slots[i].offset != 0;
-		bad += slots[i].offset && segment_file_read(fd, &slots[i], data) == -EBADMSG;
+		*checked += slots[i].offset || !slots[i].size;
+		bad += slots[i].offset ? segment_file_read(fd, &slots[i], data) == -EBADMSG : !slots[i].size;
 	}
 	*damaged += bad;
 	if (!bad)

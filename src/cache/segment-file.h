@@ -4,7 +4,7 @@
  *   slots     a struct segment_slot for each object, in the order of their arrival, and then zeros
  *   objects   end to end
  *
- * Only the mount that made it adds to it, and that one holds an flock meanwhile. An object's bytes are
+ * One mount at a time adds to it, and holds an flock meanwhile. An object's bytes are
  * written before its slot and never change, so a writer that dies leaves a valid, shorter segment.
  */
 #pragma once
@@ -14,8 +14,8 @@
 #include "base/buffer.h"
 #include "cache/cache.h"
 
-/* Each new segment's name is added to this file, which saves other mounts from listing the folder. It is only
- * a hint. */
+/* A mount that begins to add to a segment adds its name to this file, which saves other mounts from listing
+ * the folder. It is only a hint. */
 #define SEGMENT_FILE_NAMES "segments"
 #define SEGMENT_FILE_MAX_SLOTS 16383
 
@@ -23,7 +23,7 @@ struct segment_slot {
 	struct index_key key;
 	uint64_t checksum; /* entry_checksum's, of block 0 */
 	uint32_t offset;   /* 0 once it has been dropped */
-	uint32_t size;     /* 0: the table ends here */
+	uint32_t size;     /* 0: not in use */
 };
 
 /* Where the first object goes. */
@@ -35,11 +35,17 @@ static inline uint64_t segment_file_start(uint32_t slots)
 /* These return a descriptor, or -errno. The first makes up a name. */
 int segment_file_create(int dataset, uint32_t slots, uint64_t *name);
 int segment_file_open(int dataset, uint64_t name, int flags);
-/* Whether its maker may still add to it. */
+/* To add to one that another mount has left, if it still ends at `end` and has more `slots` than are `used`.
+ */
+int segment_file_resume(int dataset, uint64_t name, uint32_t used, uint64_t end, uint32_t *slots);
+/* Also false once it has been removed. An object that is added past the end would put zeros in place of bytes
+ * that were cut off, which a reader would no longer miss. */
+bool segment_file_ends_at(int fd, uint64_t end);
+/* Whether a mount is adding to it. If not, none can until `fd` is closed. */
 bool segment_file_is_growing(int fd);
 
-/* Appends the slots that are in use, dropped ones too, from number `first` on. -EBADMSG if the header is
- * damaged. */
+/* Appends the slots from number `first` to the last that is in use, dropped and zeroed ones too. -EBADMSG if
+ * the header is damaged. */
 int segment_file_list(int fd, uint64_t name, uint32_t first, struct buffer *slots);
 int segment_file_read_slot(int fd, uint32_t number, struct segment_slot *slot);
 /* Reads slot->size bytes, and checks them: -EBADMSG. */

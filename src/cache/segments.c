@@ -30,9 +30,10 @@ struct segments {
 	ino_t names_file;
 	uint64_t names_read;
 
-	pthread_mutex_t lock; /* guards these two, and is never held over I/O */
+	pthread_mutex_t lock; /* guards the rest, and is never held over I/O */
 	struct cache_catalog catalog;
 	struct buffer growing; /* the numbers of those that are, or lately were */
+	struct buffer left;    /* and of those that other mounts have left half empty */
 };
 
 static pthread_mutex_t *locked(pthread_mutex_t *mutex)
@@ -68,6 +69,7 @@ void segments_free(struct segments *s)
 		file_close_variable(&w->fd);
 	cache_catalog_free(&s->catalog);
 	buffer_free(&s->growing);
+	buffer_free(&s->left);
 	free(s);
 }
 
@@ -108,16 +110,23 @@ static void note_gone(struct segments *s, uint32_t number)
 	*segment = (struct known_segment){segment->name, .gone = true};
 }
 
-/* With `ours`, nobody else adds to it. */
-static uint32_t number_of(struct segments *s, uint64_t name, bool ours)
+enum writer_of {
+	UNKNOWN_WRITER,
+	THIS_MOUNT,
+	ANNOUNCED, /* by whoever has begun to add to it, which may be this mount */
+};
+
+static uint32_t number_of(struct segments *s, uint64_t name, enum writer_of writer)
 {
 	AUTO_UNLOCK pthread_mutex_t *held = locked(&s->lock);
 	size_t before = s->catalog.segments.size;
 	uint32_t number = cache_catalog_number(&s->catalog, name);
+	struct known_segment *segment = cache_catalog_segment(&s->catalog, number);
+	bool was_growing = segment->growing && s->catalog.segments.size == before;
 
-	if (ours)
-		cache_catalog_segment(&s->catalog, number)->growing = false;
-	else if (s->catalog.segments.size > before)
+	segment->ours |= writer == THIS_MOUNT;
+	segment->growing = !segment->ours && !segment->gone && (segment->growing || writer == ANNOUNCED);
+	if (segment->growing && !was_growing)
 		buffer_add(&s->growing, &number, sizeof(number));
 	return number;
 }
@@ -142,6 +151,7 @@ static int read_new_slots(struct segments *s, uint32_t number)
 
 	if (fd < 0 || cache_may_pass(status))
 		return cache_may_pass(status) ? status : 0;
+	uint64_t most = growing ? 0 : segment_size(cache_usage(s->cache).limit);
 	AUTO_UNLOCK pthread_mutex_t *held = locked(&s->lock);
 	struct known_segment *segment = cache_catalog_segment(&s->catalog, number);
 	const struct segment_slot *slots = (const struct segment_slot *)table.data;
@@ -153,14 +163,17 @@ static int read_new_slots(struct segments *s, uint32_t number)
 			cache_catalog_add(&s->catalog, slots[i].key, number, segment->slots);
 		else
 			segment->wasteful = true;
+		segment->end = slots[i].offset + slots[i].size;
 	}
+	if (!growing && segment->end <= most / 2)
+		buffer_add(&s->left, &number, sizeof(number));
 	return 0;
 }
 
 static bool note_name(void *context, const struct entry_file *file)
 {
 	if (file->kind == ENTRY_SEGMENT)
-		number_of(context, file->copy, false);
+		number_of(context, file->copy, UNKNOWN_WRITER);
 	return true;
 }
 
@@ -180,7 +193,7 @@ static int read_new_names(struct segments *s)
 	}
 	for (; file_read_at(fd, &name, sizeof(name), s->names_read) == 0; s->names_read += sizeof(name))
 		if (cache_is_segment(name))
-			number_of(s, name, false);
+			number_of(s, name, ANNOUNCED);
 	return 0;
 }
 
@@ -215,7 +228,7 @@ static bool is_current(struct segments *s, uint32_t number, uint32_t index, cons
 
 void segments_list(struct segments *s, uint64_t name, bool look, struct buffer *objects)
 {
-	uint32_t number = number_of(s, name, false);
+	uint32_t number = number_of(s, name, UNKNOWN_WRITER);
 	AUTO_BUFFER struct buffer table = {0};
 
 	if (look) {
@@ -322,20 +335,52 @@ static void retire(struct writer *w)
 	w->fd = -1;
 }
 
-/* A cleaner may have deleted it, or another mount compacted it. */
+/* A cleaner may have deleted it or cut it short, or another mount compacted it. */
 static bool has_room(const struct writer *w, uint64_t size)
 {
-	struct stat info;
-
-	return w->fd >= 0 && w->used < w->slots && w->end + size <= w->most && fstat(w->fd, &info) == 0 &&
-	       info.st_nlink;
+	return w->fd >= 0 && w->used < w->slots && w->end + size <= w->most &&
+	       segment_file_ends_at(w->fd, w->end);
 }
 
-/* The table has room for objects half the size of the first. */
+/* 0 if there is none. */
+static uint32_t take_left(struct segments *s)
+{
+	AUTO_UNLOCK pthread_mutex_t *held = locked(&s->lock);
+	uint32_t number = 0;
+
+	if (s->left.size) {
+		memcpy(&number, s->left.data + s->left.size - sizeof(number), sizeof(number));
+		buffer_cut(&s->left, s->left.size - sizeof(number));
+	}
+	return number;
+}
+
+/* Goes on with one that was left, or each short run would add a file and its table to the cache. */
+static bool resume_segment(struct segments *s, struct writer *w, uint64_t size)
+{
+	while ((w->number = take_left(s))) {
+		struct known_segment left = segment_at(s, w->number);
+
+		if (left.wasteful || left.ours)
+			continue;
+		w->name = left.name;
+		w->used = left.slots;
+		w->end = left.end;
+		w->fd = segment_file_resume(cache_folder(s->cache), w->name, w->used, w->end, &w->slots);
+		if (has_room(w, size))
+			return number_of(s, w->name, THIS_MOUNT);
+		retire(w);
+	}
+	return false;
+}
+
+/* A new one's table has room for objects half the size of the first. */
 static void plan_segment(struct segments *s, struct writer *w, uint64_t size)
 {
 	retire(w);
 	w->most = segment_size(cache_usage(s->cache).limit);
+	if (resume_segment(s, w, size))
+		return;
 	w->slots = (uint32_t)min_u64(2 * w->most / max_u64(size, KIB) + 1, SEGMENT_FILE_MAX_SLOTS);
 	w->end = segment_file_start(w->slots);
 	w->used = 0;
@@ -348,7 +393,7 @@ static int begin_segment(struct segments *s, struct writer *w)
 	if (fd < 0)
 		return fd;
 	w->fd = fd;
-	w->number = number_of(s, w->name, true);
+	w->number = number_of(s, w->name, THIS_MOUNT);
 	return 0;
 }
 

@@ -30,6 +30,26 @@ def test_many_samples_share_a_file_and_any_later_mount_finds_them(mount, tree, c
     mdsfs("run", tree, ds, "--no-fuse", "--offline", "--cache-dir", cache, "--", "sh", "-ec", script)
 
 
+def test_short_runs_add_to_one_file(tree, tmp_path):
+    ds, cache = tmp_path / "ds", tmp_path / "cache"
+    for name in shuffled_order(tree)[:10]:
+        mdsfs(
+            "run",
+            tree,
+            ds,
+            "--no-fuse",
+            "--no-fill",
+            "--cache-dir",
+            cache,
+            "--",
+            "cmp",
+            ds / name,
+            tree / name,
+        )
+    assert len(objects(cache)) == 1
+    assert "10 files checked, 0 damaged" in mdsfs("cache", "verify", "--cache-dir", cache).stdout
+
+
 @pytest.mark.parametrize("options", [[], ["--no-fuse"]], ids=["fuse", "no fuse"])
 def test_a_descriptor_is_the_sample_alone_whatever_is_done_with_it(tree, cache, tmp_path, options):
     ds = tmp_path / "ds"

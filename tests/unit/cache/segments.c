@@ -244,6 +244,71 @@ Test(segments, a_writer_goes_on_when_its_segment_is_deleted)
 	cr_assert(get(cache, 0) == -ENOENT && get(cache, 1) == 0);
 }
 
+Test(segments, what_is_cut_off_a_growing_segment_stays_missing_for_those_who_know_its_place)
+{
+	struct object_place place;
+	uint8_t got[LARGEST];
+
+	cr_assert_eq(put(cache, 0), 0);
+	AUTO_CLOSE int fd = open_segment_of(0, &place);
+	cr_assert_eq(ftruncate(fd, (off_t)place.offset + 1), 0);
+	cr_assert(put(cache, 1) == 0 && get(cache, 1) == 0);
+	cr_assert_eq(file_read_at(fd, got, size_of(0), place.offset), -ENODATA);
+}
+
+Test(segments, a_zeroed_slot_costs_only_its_own_object)
+{
+	struct object_place place;
+	uint64_t checked = 0, damaged = 0;
+
+	for (uint64_t number = 0; number < 4; number++)
+		cr_assert_eq(put(cache, number), 0);
+	AUTO_CLOSE int fd = open_segment_of(1, &place);
+	cr_assert_eq(
+	    file_write_at(fd, &(struct segment_slot){0}, sizeof(struct segment_slot), segment_file_start(1)),
+	    0);
+	cache_close(cache);
+	cache = another_mount();
+	cr_assert(held(cache, 4) == 3 && get(cache, 1) == -ENOENT);
+	segment_file_verify(cache_folder(cache), place.copy, &checked, &damaged);
+	cr_assert(checked == 4 && damaged == 1);
+	cr_assert_eq(held(cache, 4), 3);
+}
+
+Test(segments, short_mounts_share_segments_and_one_that_stays_sees_what_they_add)
+{
+	uint64_t bytes_put = 0;
+
+	measured();
+	uint64_t files_before = files, use_before = disk_use;
+	for (uint64_t number = 0; number < 100; number++) {
+		struct cache *brief = another_mount();
+
+		cr_assert(get(brief, number) == -ENOENT && put(brief, number) == 0);
+		cr_assert_eq(get(cache, number), 0);
+		cache_close(brief);
+		cr_assert_eq(get(cache, number + 1), -ENOENT);
+		bytes_put += size_of(number);
+	}
+	cr_assert_lt(measured() - use_before, bytes_put * 1.3);
+	cr_assert_lt(files - files_before, 25);
+	cr_assert_eq(held(cache, 100), 100);
+}
+
+Test(segments, two_mounts_never_go_on_with_the_same_segment)
+{
+	cr_assert_eq(put(cache, 0), 0);
+	cache_close(cache);
+	struct cache *first = another_mount(), *second = another_mount();
+	cache = another_mount();
+	cr_assert(get(first, 0) == 0 && get(second, 0) == 0 && get(cache, 0) == 0);
+	cr_assert(put(first, 1) == 0 && put(second, 2) == 0);
+	cache_close(first);
+	cr_assert_eq(put(cache, 3), 0);
+	cr_assert(held(cache, 4) == 4 && held(second, 4) == 4);
+	cache_close(second);
+}
+
 Test(segments, an_idle_dataset_gives_them_up)
 {
 	struct cache *idle = open_dataset("two");
