@@ -70,5 +70,10 @@ endif
 command-list.h: Makefile
 	$(AM_V_GEN)for name in $(COMMANDS); do echo "COMMAND($$name)"; done > $@
 
+# The installed pages all lie in one folder.
+INSTALL_HOOKS += install-doc-links
+install-doc-links:
+	sed -i 's|](docs/|](|g' "$(DESTDIR)$(docdir)/README.md" "$(DESTDIR)$(docdir)/CHANGELOG.md"
+
 install-data-hook: $(INSTALL_HOOKS)
 uninstall-hook: $(UNINSTALL_HOOKS)

@@ -42,6 +42,7 @@ BESIDE_CUDA = {
 THREADS = sorted({min(count, CORES) for count in (1, 2, 4, 8, 16, 32)})
 # Each case, with the seconds that are kept for it, so that an earlier one which hangs can't take its turn.
 CASES = {**dict.fromkeys(BESIDE_CUDA, 15), "compile": 45, "resnet": 70, "threads": 70}
+OUTCOMES = {True: "yes", False: "**no**", None: "skipped"}
 
 
 class Failed(Exception):
@@ -207,6 +208,8 @@ class Check:
     def attempt(self, case):
         record, began = {"case": case, "passed": False}, time.monotonic()
         method = functools.partial(self.beside_cuda, case) if case in BESIDE_CUDA else getattr(self, case)
+        if case == "compile" and self.reference["torch"].startswith("1."):
+            return {**record, "passed": None, "summary": "needs PyTorch 2"}
         try:
             record.update(summary=method(record), passed=True)
         except Failed as failure:
@@ -281,9 +284,9 @@ def main():
             record = check.attempt(case)
             results["cases"].append(record)
             arguments.output.write_text(json.dumps(results, indent=1) + "\n")
-            print(f"| {case} | {'yes' if record['passed'] else '**no**'} | {record['summary']} |", flush=True)
+            print(f"| {case} | {OUTCOMES[record['passed']]} | {record['summary']} |", flush=True)
     print(f"\nThe figures, and each job's messages, are in {arguments.output}")
-    sys.exit(not all(record["passed"] for record in results["cases"]))
+    sys.exit(any(record["passed"] is False for record in results["cases"]))
 
 
 if __name__ == "__main__":

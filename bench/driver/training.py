@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import harness
+from harness.places import INSTALLED
 
 from .results import Series
 
@@ -125,9 +126,10 @@ def _launch(prefix, arguments):
 
 
 def use_python_package():
-    """Makes the checkout's `mdsfs` package importable, here and in the commands that we start."""
-    packages = str(harness.ROOT / "src/python")
-    os.environ.update(MDSFS_LIBRARY=str(harness.BUILD / ".libs/libmds.so"), PYTHONPATH=packages)
+    """Makes the `mdsfs` package that is being measured importable, here and in the commands that we start."""
+    packages = str(INSTALLED / "share/mdsfs/python" if INSTALLED else harness.ROOT / "src/python")
+    library = INSTALLED / "lib/libmds.so" if INSTALLED else harness.BUILD / ".libs/libmds.so"
+    os.environ.update(MDSFS_LIBRARY=str(library), PYTHONPATH=packages)
     sys.path.insert(0, packages)
 
 

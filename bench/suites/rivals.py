@@ -149,7 +149,7 @@ def plot(path, title, parts, rates, shuffles):
     times.invert_yaxis()
     panels = [
         ("Photos a second in\nmid-epoch (more is better)", rates, "%.0f"),
-        ("Batch-mates that meet again,\n× chance (1 is best)", shuffles, "%.1f"),
+        ("Batch-mates that meet\nagain, × chance (1 is best;\nof a larger dataset)", shuffles, "%.1f"),
     ]
     for axes, (label, values, form) in zip(others, panels):
         axes.bar_label(

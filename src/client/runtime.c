@@ -143,6 +143,40 @@ int runtime_check_awake(const char *path, struct error *error)
 	                 runtime.mount_point, (int)supervisor.process);
 }
 
+/* Leaves the client at the root of the mount that an absolute path is in, and returns the rest of that. */
+static const char *find_claimed(struct client *client, const char *path)
+{
+	AUTO_FREE char *above = mem_string(path);
+	struct runtime runtime;
+
+	for (; *above && runtime_of(above, &runtime, NULL) == 0; *strrchr(above, '/') = '\0') {
+		if (runtime_is_claimed(&runtime)) {
+			memcpy(client->socket_path, runtime.socket_path, sizeof(client->socket_path));
+			client->node = INDEX_ROOT;
+			return path + strlen(above);
+		}
+	}
+	return NULL;
+}
+
+int runtime_find_mount(struct client *client, const char *path, struct error *error)
+{
+	int status = runtime_check_awake(path, error);
+	struct runtime named;
+	const char *rest;
+
+	if (status == 0)
+		status = client_find(client, path, error);
+	if ((status != -ENODEV && status != -ENOENT) || runtime_locate(path, &named, NULL) < 0 ||
+	    !(rest = find_claimed(client, named.mount_point)))
+		return status;
+	if (*rest && client_attach(client, NULL) == 0) {
+		client->node = index_find(&client->index, INDEX_ROOT, rest);
+		client_detach(client);
+	}
+	return *rest && (client->node == INDEX_ROOT || client->node == INDEX_NONE) ? status : 0;
+}
+
 void runtime_restore(const struct runtime *runtime)
 {
 	AUTO_FREE char *root = runtime_root();

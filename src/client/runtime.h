@@ -9,8 +9,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "abi/control.h"
-#include "base/error.h"
+#include "client/client.h"
 
 /* Read-locked by each holder; write-locked by a transient daemon that is ending. */
 #define RUNTIME_HOLDERS "holders"
@@ -31,6 +30,9 @@ int runtime_locate(const char *mount_point, struct runtime *runtime, struct erro
 int runtime_of(const char *mount_point, struct runtime *runtime, struct error *error);
 /* Fails if `path` is in a mount whose daemon is suspended, where even a look at it would wait. */
 int runtime_check_awake(const char *path, struct error *error);
+/* That, and then client_find; but also for a path that is served with no FUSE, and so has no xattrs out here.
+ */
+int runtime_find_mount(struct client *client, const char *path, struct error *error);
 /* Makes the folder again, empty, if it was deleted and that can be done safely. */
 void runtime_restore(const struct runtime *runtime);
 

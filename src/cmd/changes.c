@@ -11,7 +11,7 @@
 #include "changes/folder.h"
 #include "changes/reconcile.h"
 #include "changes/survey.h"
-#include "client/client.h"
+#include "client/runtime.h"
 #include "cmd/command.h"
 #include "overlay/sharing.h"
 
@@ -123,7 +123,7 @@ static int find_source(struct job *job, const char *wanted)
 {
 	struct client client;
 
-	bool mounted = client_find(&client, wanted, NULL) == 0;
+	bool mounted = runtime_find_mount(&client, wanted, NULL) == 0;
 	if (mounted && client.node != INDEX_ROOT)
 		return error_set(job->error, -EINVAL,
 		                 "%s is inside a mount; name the mount itself, and then any paths in it",

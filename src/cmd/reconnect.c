@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "client/client.h"
 #include "client/runtime.h"
 #include "cmd/command.h"
 #include "source/source.h"
@@ -51,9 +50,7 @@ static int run_reconnect(int argc, char **argv, struct error *error)
 	int status = options_parse(&line, argc, argv, error);
 
 	if (status == 0)
-		status = runtime_check_awake(line.operand[0], error);
-	if (status == 0)
-		status = client_find(&client, line.operand[0], error);
+		status = runtime_find_mount(&client, line.operand[0], error);
 	if (status == 0)
 		status = reconnect(&client, error);
 	return status < 0 ? status : 0;

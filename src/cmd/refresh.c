@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/progress.h"
 #include "base/units.h"
-#include "client/client.h"
 #include "client/runtime.h"
 #include "cmd/command.h"
 
@@ -40,9 +39,7 @@ static int run_refresh(int argc, char **argv, struct error *error)
 	int status = options_parse(&line, argc, argv, error);
 
 	if (status == 0)
-		status = runtime_check_awake(line.operand[0], error);
-	if (status == 0)
-		status = client_find(&client, line.operand[0], error);
+		status = runtime_find_mount(&client, line.operand[0], error);
 	if (status == 0)
 		status = refresh(&client, &reply, error);
 	if (status == 0)

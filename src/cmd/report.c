@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "client/runtime.h"
 #include "cmd/command.h"
 #include "report/show.h"
 
@@ -28,7 +29,7 @@ static int run_report(int argc, char **argv, struct error *error)
 		return status < 0 ? status : 0;
 	if (!output && isatty(STDOUT_FILENO))
 		return error_set(error, -EINVAL, "say where the page goes: mdsfs report DIR -o run.html");
-	status = show_find(&client, line.operand[0], error);
+	status = runtime_find_mount(&client, line.operand[0], error);
 	return status < 0 ? status : show_report(&client, output, error);
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/mem.h"
+#include "client/runtime.h"
 #include "cmd/command.h"
 #include "report/json.h"
 #include "report/prometheus.h"
@@ -32,7 +33,7 @@ static int print_stats(const char *folder, const struct stats_options *options, 
 	AUTO_FREE struct record *record = NULL;
 	AUTO_BUFFER struct buffer out = {0};
 	struct client client;
-	int status = show_find(&client, folder, error);
+	int status = runtime_find_mount(&client, folder, error);
 
 	if (status == 0)
 		status = show_fetch(&client, options->reset ? RECORD_RESET : RECORD_GET, &record, error);

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/mem.h"
+#include "client/runtime.h"
 #include "cmd/command.h"
 #include "report/live.h"
 #include "report/show.h"
@@ -185,7 +186,7 @@ static int run(int argc, char **argv, struct error *error)
 		return status < 0 ? status : 0;
 	if (options.interval < MIN_INTERVAL)
 		return error_set(error, -EINVAL, "--interval must be at least 50ms");
-	status = show_find(&client, line.operand[0], error);
+	status = runtime_find_mount(&client, line.operand[0], error);
 	if (status < 0)
 		return status;
 	if (screen)

@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "base/progress.h"
 #include "base/units.h"
-#include "client/client.h"
 #include "client/runtime.h"
 #include "cmd/command.h"
 #include "libmds/path-list.h"
@@ -42,6 +41,9 @@ static int list_named(const char *path, const struct settings *settings, struct 
 	struct mds_folder *folder;
 	int status = mds_open(&folder, path, 0);
 
+	if (status == -ENODEV || status == -ENOENT)
+		return error_set(error, status,
+		                 "%s is served with no FUSE; use --from inside mdsfs run's command", path);
 	if (status < 0)
 		return error_set(error, status, "%s", mds_error());
 	status = path_list_read(files, folder, settings->from, settings->null, error);
@@ -120,9 +122,7 @@ static int run(int argc, char **argv, struct error *error)
 	int status = options_parse(&line, argc, argv, error);
 
 	if (status == 0)
-		status = runtime_check_awake(line.operand[0], error);
-	if (status == 0)
-		status = client_find(&client, line.operand[0], error);
+		status = runtime_find_mount(&client, line.operand[0], error);
 	if (status == 0)
 		status = settings.from ? list_named(line.operand[0], &settings, &files, error)
 		                       : list_all(&client, &files, error);

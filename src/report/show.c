@@ -7,24 +7,9 @@
 
 #include "base/file.h"
 #include "base/mem.h"
-#include "client/runtime.h"
 #include "report/corner.h"
 #include "report/page.h"
 #include "report/text.h"
-
-int show_find(struct client *client, const char *path, struct error *error)
-{
-	int status = runtime_check_awake(path, error);
-	struct runtime runtime;
-
-	if (status == 0)
-		status = client_find(client, path, error);
-	if ((status != -ENODEV && status != -ENOENT) || runtime_locate(path, &runtime, NULL) < 0 ||
-	    !runtime_is_claimed(&runtime))
-		return status;
-	memcpy(client->socket_path, runtime.socket_path, sizeof(client->socket_path));
-	return 0;
-}
 
 int show_fetch(const struct client *client, enum record_request request, struct record **record,
                struct error *error)

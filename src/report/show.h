@@ -15,8 +15,6 @@ void show_note_launch(const struct client *client, unsigned launch); /* enum met
 /* Writes the HTML report to `path`, as show_save does. */
 int show_report(const struct client *client, const char *path, struct error *error);
 
-/* client_find, but also for a DIR that is served with no FUSE, and so has no xattrs out here. */
-int show_find(struct client *client, const char *path, struct error *error);
 /* The caller frees `*record`. */
 int show_fetch(const struct client *client, enum record_request request, struct record **record,
                struct error *error);

@@ -177,6 +177,25 @@ def test_it_does_without_fuse_when_it_cannot_mount(start, tmp_path):
     assert not (tmp_path / "ds").exists()
 
 
+def test_another_shell_reaches_a_dataset_that_has_no_fuse(start, tmp_path):
+    source, ds = (
+        harness.write_files(tmp_path / "source", {"a/one": b"1", "a/two": b"2", "three": b"3"}),
+        tmp_path / "ds",
+    )
+    script = f"echo new > {ds}/added; echo ready; exec sleep 600"
+    options = "--no-fuse", "--no-fill", "--cache-dir", tmp_path / "cache"
+    job = start(harness.Process, MDSFS, "run", source, ds, *options, "--", "sh", "-ec", script)
+    job.wait_until(job.stdout)
+    assert harness.mdsfs("warm", ds / "a").stdout.startswith("2 files")
+    (source / "four").write_bytes(b"4")
+    assert harness.mdsfs("refresh", ds).stdout.startswith("4 files: 1 new")
+    assert harness.mdsfs("warm", ds).stdout.startswith("4 files")
+    harness.mdsfs("reconnect", ds)
+    assert "added" in harness.mdsfs("changes", "list", ds).stdout
+    assert "No such file" in harness.mdsfs("warm", ds / "absent", check=False).stderr
+    assert "inside mdsfs run's" in harness.mdsfs("warm", ds, "--from", "-", input="three", check=False).stderr
+
+
 @pytest.mark.parametrize("twins", ["fuse", "none"], indirect=True)
 def test_reads_are_counted_and_move_a_schedule(twins):
     script = f"""

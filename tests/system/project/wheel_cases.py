@@ -47,6 +47,14 @@ def old_system(venv, tmp_path):
     return lambda *more: ["bwrap", *mounts, *more]
 
 
+def test_the_installed_manuals_links_lead_to_files(venv):
+    manual = venv / "share/doc/mdsfs"
+    links = {
+        link for page in manual.glob("*.md") for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())
+    }
+    assert "overview.md" in links and [link for link in links if not (manual / link).exists()] == []
+
+
 def test_it_has_every_part_and_each_librarys_licence(venv):
     features = run(venv / "bin/mdsfs", "--version").stdout.partition("features:")[2].split()
     assert "+fuse" in features and all(feature.startswith("+") for feature in features)
