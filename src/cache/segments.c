@@ -170,10 +170,11 @@ static int read_new_slots(struct segments *s, uint32_t number)
 	return 0;
 }
 
+/* Any of them may have been announced in a list that is gone. */
 static bool note_name(void *context, const struct entry_file *file)
 {
 	if (file->kind == ENTRY_SEGMENT)
-		number_of(context, file->copy, UNKNOWN_WRITER);
+		number_of(context, file->copy, ANNOUNCED);
 	return true;
 }
 
@@ -234,6 +235,8 @@ void segments_list(struct segments *s, uint64_t name, bool look, struct buffer *
 	if (look) {
 		AUTO_UNLOCK pthread_mutex_t *held = locked(&s->reading);
 
+		if (!s->listed)
+			read_new_names(s); /* or the first miss would read every table again */
 		read_new_slots(s, number);
 	}
 	AUTO_CLOSE int fd = open_segment(s, number, O_RDONLY);

@@ -295,6 +295,28 @@ Test(segments, short_mounts_share_segments_and_one_that_stays_sees_what_they_add
 	cr_assert_eq(held(cache, 100), 100);
 }
 
+static bool take_any(void *context UNUSED, struct cache_object object UNUSED)
+{
+	return true;
+}
+
+Test(segments, a_mount_sees_what_is_added_to_an_old_segment_after_its_inventory_or_a_cleaner)
+{
+	cr_assert_eq(put(cache, 0), 0);
+	cache_close(cache);
+	cache = another_mount();
+	cr_assert(cache_inventory(cache, take_any, NULL));
+	for (uint64_t number = 1; number < 3; number++) {
+		struct cache *brief = another_mount();
+
+		cr_assert(get(brief, number) == -ENOENT && put(brief, number) == 0);
+		cache_close(brief);
+		cr_assert_eq(get(cache, number), 0);
+		cr_assert_eq(unlinkat(cache_folder(cache), SEGMENT_FILE_NAMES, 0), 0);
+		cr_assert_eq(get(cache, 9), -ENOENT);
+	}
+}
+
 Test(segments, two_mounts_never_go_on_with_the_same_segment)
 {
 	cr_assert_eq(put(cache, 0), 0);
