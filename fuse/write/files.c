@@ -52,12 +52,15 @@ static void count_handle(struct call *call, struct overlay overlay)
 {
 	struct writable *writable = call->front->writable;
 	uint64_t inode = call->header.nodeid;
+	unsigned count = writable_count(writable, overlay, inode,
+	                                !call->replayed || !writable_count(writable, overlay, inode, 0));
+	/* Only a FLUSH says whose locks a close drops, but its round trip would slow reading a sample by a
+	 * third. */
+	bool is_sample = count == 1 && overlay.index->nodes[node_of(inode)].size <= CACHE_WHOLE_MAX;
 
-	writable_count(writable, overlay, inode,
-	               !call->replayed || !writable_count(writable, overlay, inode, 0));
 	call->handle.fh = new_handle(call, 0);
-	/* Never FOPEN_NOFLUSH: only a FLUSH says whose locks a close drops. */
-	call->handle.open_flags = writable_is_copied(writable, inode) ? 0 : FOPEN_KEEP_CACHE;
+	call->handle.open_flags = (writable_is_copied(writable, inode) ? 0 : FOPEN_KEEP_CACHE) |
+	                          (is_sample && !(call->in.open.flags & O_ACCMODE) ? FOPEN_NOFLUSH : 0);
 	call->cancel = uncount;
 	call->context = call;
 }

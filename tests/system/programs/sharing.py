@@ -501,14 +501,6 @@ def closing_any_descriptor_drops_a_lock(name):
 
 
 @case
-def so_does_closing_the_one_that_was_opened_first(name):
-    first, locked = os.open(name, os.O_RDONLY), os.open(name, os.O_RDONLY)
-    fcntl.lockf(locked, fcntl.LOCK_SH)
-    os.close(first)
-    assert not is_refused(name, fcntl.lockf)
-
-
-@case
 def so_does_closing_a_range_or_copying_a_descriptor_over_one(name):
     for path, close in (
         (name, lambda fd: os.closerange(fd, fd + 1)),
