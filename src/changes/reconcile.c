@@ -217,6 +217,22 @@ static int check_beside(const struct level *level, const struct place *place)
 	                          : 0;
 }
 
+/* Reads it again, and tells whether it was different. A copy and its marker come and go one after the other,
+ * and only the guard's holder never sees one alone. */
+static bool was_in_passing(const struct level *level, struct place *place)
+{
+	AUTO_FREE char *markers = mem_string(place->hidden);
+	struct place before = *place;
+
+	*strrchr(markers, '/') = '\0';
+	OVERLAY_GUARD(level->findings->how->overlay.state, F_WRLCK);
+	place_read(place, level->real, markers, before.name);
+	bool differs = place->own != before.own ||
+	               strcmp(place->marker ? place->marker : "", before.marker ? before.marker : "") != 0;
+	place_free(&before);
+	return differs;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static int check(void *context, struct place *place)
 {
@@ -230,6 +246,8 @@ static int check(void *context, struct place *place)
 	                 ? retire(findings->how->overlay.state, place, findings->how->alone)
 	                 : -EEXIST;
 
+	if (status < 0 && outdated && was_in_passing(level, place))
+		return place->own || place->marker ? check(context, place) : 0;
 	if (status == -EBUSY && outdated && !findings->in_use)
 		findings->in_use = mem_string(place->real + findings->root_length);
 	if (status != -EEXIST)

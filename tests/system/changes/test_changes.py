@@ -1,12 +1,14 @@
 """The write layer: it behaves as a local disk does, lasts, is shared, and never touches the source."""
 
 import errno
+import fcntl
 import itertools
 import json
 import os
 import random
 import shutil
 import signal
+import time
 
 import harness
 import pytest
@@ -186,6 +188,20 @@ def test_a_run_refuses_a_source_that_has_changed_under_a_change(dataset):
     assert dataset.shell("cat four five a/one; ls c").stdout == "mine\ntheirstheirsthree\n"
     write_files(dataset.source, {"four": b"theirs again"})
     assert ": four. " in dataset.shell("true", check=False).stderr
+
+
+def test_a_copy_that_another_job_is_taking_away_is_no_conflict(dataset, start):
+    script = f"echo mine > {dataset.root}/ds/five; echo ready; exec sleep 600"
+    job = start(harness.Process, *dataset.launcher("preload"), "sh", "-ec", script)
+    job.wait_until(job.stdout)
+    (folder,) = dataset.changes.iterdir()
+    with open(folder / "lock", "r+b") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX, 1)  # the guard, under which a copy loses its marker and then goes
+        (folder / "files/four").write_bytes(FILES["four"])
+        refresh = start(harness.Process, MDSFS, "refresh", dataset.root / "ds")
+        time.sleep(0.5)
+        (folder / "files/four").unlink()
+    refresh.wait()
 
 
 def test_a_running_job_is_not_given_a_conflict_or_robbed_of_its_changes(dataset):
