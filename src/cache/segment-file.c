@@ -127,21 +127,24 @@ static int read_slots(int fd, uint32_t first, uint32_t count, struct segment_slo
 int segment_file_list(int fd, uint64_t name, uint32_t first, struct buffer *slots)
 {
 	struct segment_slot some[256];
-	/* In a table that is at rest, a gap is damage, and what follows it is still good. */
-	bool growing = segment_file_is_growing(fd), ended = false;
-	size_t kept = slots->size;
+	bool growing = segment_file_is_growing(fd);
+	size_t empty = 0; /* slots since the last that is in use */
 	uint32_t all;
 	int status = read_header(fd, name, &all);
 
-	for (; status == 0 && first < all && !ended; first += ARRAY_SIZE(some)) {
+	for (; status == 0 && first < all; first += ARRAY_SIZE(some)) {
 		uint32_t count = (uint32_t)min_u64(ARRAY_SIZE(some), all - first);
 
 		status = read_slots(fd, first, count, some);
-		for (uint32_t i = 0; i < count && !(ended = growing && !some[i].size); i++)
-			kept = some[i].size ? slots->size + (i + 1) * sizeof(*some) : kept;
-		buffer_add(slots, some, count * sizeof(*some));
+		for (uint32_t i = 0; i < count; i++) {
+			/* In a table that is at rest, a gap is damage, and what follows it is still good. */
+			if (growing && !some[i].size)
+				return status;
+			buffer_add(slots, &some[i], sizeof(*some));
+			empty = some[i].size ? 0 : empty + 1;
+		}
 	}
-	buffer_cut(slots, kept);
+	buffer_cut(slots, slots->size - empty * sizeof(*some));
 	return status;
 }
 

@@ -125,7 +125,7 @@ static uint32_t number_of(struct segments *s, uint64_t name, enum writer_of writ
 	bool was_growing = segment->growing && s->catalog.segments.size == before;
 
 	segment->ours |= writer == THIS_MOUNT;
-	segment->growing = !segment->ours && !segment->gone && (segment->growing || writer == ANNOUNCED);
+	segment->growing = !segment->ours && (segment->growing || writer == ANNOUNCED);
 	if (segment->growing && !was_growing)
 		buffer_add(&s->growing, &number, sizeof(number));
 	return number;

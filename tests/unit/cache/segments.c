@@ -119,6 +119,19 @@ static int open_segment_of(uint64_t number, struct object_place *place)
 	return segment_file_open(cache_folder(cache), place->copy, O_RDWR);
 }
 
+/* For objects that were put in order, into one segment, whose name is returned. */
+static uint64_t zero_slot_and_remount(uint32_t number)
+{
+	struct object_place place;
+	struct segment_slot zeroed = {0};
+	AUTO_CLOSE int fd = open_segment_of(number, &place);
+
+	cr_assert_eq(file_write_at(fd, &zeroed, sizeof(zeroed), segment_file_start(number)), 0);
+	cache_close(cache);
+	cache = another_mount();
+	return place.copy;
+}
+
 Test(segments, a_full_cache_has_few_files_keeps_its_limit_and_opens_again)
 {
 	uint64_t count = fill(cache, 0);
@@ -201,15 +214,8 @@ Test(segments, damage_costs_only_the_object_that_it_hits)
 
 Test(segments, a_writer_that_died_between_the_bytes_and_the_slot_loses_that_object)
 {
-	struct object_place place;
-
 	cr_assert(put(cache, 0) == 0 && put(cache, 1) == 0);
-	AUTO_CLOSE int fd = open_segment_of(1, &place);
-	cr_assert_eq(
-	    file_write_at(fd, &(struct segment_slot){0}, sizeof(struct segment_slot), segment_file_start(1)),
-	    0);
-	cache_close(cache);
-	cache = another_mount();
+	zero_slot_and_remount(1);
 	cr_assert(get(cache, 0) == 0 && get(cache, 1) == -ENOENT);
 }
 
@@ -258,19 +264,13 @@ Test(segments, what_is_cut_off_a_growing_segment_stays_missing_for_those_who_kno
 
 Test(segments, a_zeroed_slot_costs_only_its_own_object)
 {
-	struct object_place place;
 	uint64_t checked = 0, damaged = 0;
 
 	for (uint64_t number = 0; number < 4; number++)
 		cr_assert_eq(put(cache, number), 0);
-	AUTO_CLOSE int fd = open_segment_of(1, &place);
-	cr_assert_eq(
-	    file_write_at(fd, &(struct segment_slot){0}, sizeof(struct segment_slot), segment_file_start(1)),
-	    0);
-	cache_close(cache);
-	cache = another_mount();
+	uint64_t segment = zero_slot_and_remount(1);
 	cr_assert(held(cache, 4) == 3 && get(cache, 1) == -ENOENT);
-	segment_file_verify(cache_folder(cache), place.copy, &checked, &damaged);
+	segment_file_verify(cache_folder(cache), segment, &checked, &damaged);
 	cr_assert(checked == 4 && damaged == 1);
 	cr_assert_eq(held(cache, 4), 3);
 }
