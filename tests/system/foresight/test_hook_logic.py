@@ -211,9 +211,21 @@ def test_clips_of_any_length_are_stopped_only_after_the_longest():
 
 def test_a_last_site_that_few_samples_get_to_gives_way_to_the_usual_one():
     sites, usual, odd = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)]
-    for trace in [odd] * 8 + [usual] * 8:
+    for trace in [odd] * 8 + [usual] * 24:
         sites.learn(trace, trace, [])
     assert sites.plans[2, 1].is_last and sites.last == (1, 1)
+
+
+def test_a_run_of_short_samples_makes_no_site_final_where_half_read_on():
+    sites, short, long = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)]
+    for trace in [long, short] * 8:
+        sites.learn(trace, trace, [])
+    for trace in random.Random(0).choices([short, long], k=5000):
+        sites.learn(trace, trace, [])
+        assert not sites.plans[1, 1].is_final and sites.last == (2, 1)
+    for _ in range(48):
+        sites.learn(short, short, [])
+    assert sites.last == (1, 1), "the samples have changed for good"
 
 
 def test_a_loop_over_a_mapping_is_asked_for_whole():
@@ -321,6 +333,25 @@ def test_a_guess_shows_all_of_a_samples_files_at_once():
 
     world = World(lambda index, _is_here: opens(*frames(index))).run(200)
     assert world.listed == list(map(frames, range(200))) and world.counts["rehearsals"] < 1.5 * 200
+
+
+def test_a_second_file_that_half_of_the_samples_read_is_never_left_out():
+    def reads(index, _is_here=None):
+        image, mask = opens(f"/d/{name(index)}", f"/e/{name(index + 0.5)}")
+        return [image, mask._replace(site=(2, 1))][: random.Random(index).randint(1, 2)]
+
+    world = World(reads).run(2000)
+    assert world.listed == [[each.path for each in reads(index)] for index in range(2000)]
+    assert world.counts["whole"] < 0.6 * 2000, "those with a mask are stopped at it"
+
+
+def test_a_second_range_that_half_of_the_samples_read_is_never_left_out():
+    def reads(index, _is_here=None):
+        draw = random.Random(index)
+        return [access(draw.getrandbits(30) << 16, 100, depth) for depth in range(1, draw.randint(2, 3))]
+
+    world = World(reads).run(2000)
+    assert {each.offset for index in range(2000) for each in reads(index)} <= {a.offset for a in world.asked}
 
 
 def test_a_name_that_comes_of_a_guessed_file_is_never_listed():

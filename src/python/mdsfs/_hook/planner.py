@@ -183,8 +183,6 @@ class Planner:
             return False
         for miss in (miss for miss in lasts if plans[miss.site].more):
             self._ask(sample, miss.at(miss.offset, miss.end + plans[miss.site].more))
-        if len(sample.misses) > len(lasts):
-            self.sites.learn(sample.accesses, sample.asked, sample.misses)
         self._finish(sample)
         return True
 
@@ -213,7 +211,7 @@ class Planner:
             self._stop_guessing(is_refuted=sample.is_check and self._trusts_guess(sample))
         elif sample.guessed_at:
             self._guesses_held.update(sample.guessed_at)
-        elif MISS not in outcomes and (trace.is_whole or not guessed_at):
+        elif sample.misses or MISS not in outcomes:
             self.sites.learn(accesses, sample.asked, sample.misses)
         sample.guessed_at = [] if MISS in outcomes else guessed_at
         self.error, is_broken = trace.error or self.error, bool(trace.error) and not trace.is_whole

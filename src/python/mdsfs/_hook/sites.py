@@ -8,6 +8,9 @@ from typing import NamedTuple
 from .trace import MISS, Access, Site, runs_of
 
 _PROOF = 8  # samples
+# Where many samples read on, _PROOF in a row that don't come by chance, and rehearsals that then stop can't show the
+# mistake. So a site is final only if at most this share of so many have read on. A lower share costs Arrow rehearsals.
+_MOST_READING_ON, _HISTORY = 0.25, 64
 _MANY_STEPS = 3
 # To save a rehearsal, this share of a sample's new bytes may be fetched in vain, and as many as it would read again.
 _SPARE = 0.25
@@ -32,7 +35,6 @@ class _Outcome(NamedTuple):
     steps: int  # accesses of its run
     to_the_end: bool  # of the file
     tail: int  # the length of a later run to the end of the file
-    leads_on: bool  # to a new access in another run
     spare: float  # bytes, for all of the trace
 
 
@@ -45,6 +47,8 @@ class Sites:
         # Whether a site went elsewhere each time that its sample was repeated.
         self.moves: dict[Site, deque[bool]] = defaultdict(lambda: deque(maxlen=_PROOF))
         self._outcomes: dict[Site, deque[_Outcome]] = defaultdict(lambda: deque(maxlen=_PROOF))
+        # Whether samples went on from a site to a new access in another run, the latest first.
+        self._led_on: dict[Site, deque[bool]] = defaultdict(lambda: deque(maxlen=_HISTORY))
 
     def learn_move(self, site: Site, has_moved: bool) -> None:
         moves = self.moves[site]
@@ -58,7 +62,7 @@ class Sites:
         return [each for each in steady if each.outcome != MISS or each.site[0] not in depths]
 
     def learn(self, accesses: list[Access], asked: list[Access], misses: list[Access]) -> None:
-        """From a sample's last trace. One that missed can only show that a site leads on."""
+        """A trace that missed can only show that a site leads on. It must, since such samples are the last to end."""
         is_complete = all(access.outcome != MISS for access in accesses)
         strands = {access.strand for access in accesses} - {0}
         self.strands = len(strands) if is_complete else self.strands
@@ -75,23 +79,27 @@ class Sites:
                 # A loop over a mapping shows as one access, of which only the first turn has missed.
                 ends = [m.end for m in misses if m.site[0] == access.site[0] and m.overlaps(access)]
                 more, steps = max(run.end - [*ends, access.end][0], 0), later.count(place)
-                outcome = _Outcome(more, steps, run.end == run.size, max([0, *tails]), bool(others), spare)
-                if is_complete or others:
+                if is_complete:
+                    outcome = _Outcome(more, steps, run.end == run.size, max([0, *tails]), spare)
                     self._outcomes[access.site].append(outcome)
-                    self.plans[access.site] = _plan(self._outcomes[access.site])
+                if is_complete or others:
+                    self._led_on[access.site].appendleft(bool(others))
+                    self.plans[access.site] = _plan(self._outcomes[access.site], [*self._led_on[access.site]])
                 later += [place] * is_new
-        # One that only an odd sample gets to would never stop the others. A shorter clip still has its depth.
-        if not (
-            self.last and self.plans[self.last].is_last and self.last[0] in {a.site[0] for a in accesses}
-        ):
-            self.last = next((a.site for a in accesses if self.plans[a.site].is_last and not a.strand), None)
+        last = next((a.site for a in accesses if self.plans[a.site].is_last and not a.strand), None)
+        # One that only an odd sample gets to would never stop the others, so it gives way to theirs, if they have one.
+        # A shorter clip still has its depth.
+        gives_way = last and self.last and all(a.site[0] != self.last[0] for a in accesses)
+        if gives_way or not (self.last and self.plans[self.last].is_last):
+            self.last = last
 
 
-def _plan(outcomes: deque[_Outcome]) -> Plan:
+def _plan(outcomes: deque[_Outcome], led_on: list[bool]) -> Plan:
     if len(outcomes) < _PROOF // 2:
         return UNKNOWN
-    mores, steps, to_the_end, tails, leads_on, spare = zip(*outcomes)
-    is_final = len(outcomes) == _PROOF and not any(leads_on)
+    mores, steps, to_the_end, tails, spare = zip(*outcomes)
+    is_final = len(outcomes) == _PROOF and not any(led_on[:_PROOF])
+    is_final = is_final and sum(led_on) <= _MOST_READING_ON * len(led_on)
     is_last = is_final and not any(mores)
     if all(to_the_end):
         return Plan(1 << 62, is_final, is_last)
