@@ -183,12 +183,12 @@ def test_a_miss_is_final_until_a_sample_reads_on():
         assert not sites.plans[2, 1].is_final and not sites.last
         start = index + 1 << 30
         trace = [access(index * PAGE, 16), access(start, 90_000, 2), access(start + 90_000, PAGE, 3)]
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
     assert sites.plans[1, 1][:2] == (0, False) and sites.plans[2, 1][:2] == (PAGE, True)
-    sites.learn([*trace, access(77, 8, 4)], trace, [])
+    sites.learn([*trace, access(77, 8, 4)], trace, [], set())
     assert sites.last == (3, 1), "what followed was here already"
     trace.append(access(77, 8, 4))
-    sites.learn(trace, trace, [])
+    sites.learn(trace, trace, [], set())
     assert not sites.plans[2, 1].is_final and not sites.last
 
 
@@ -196,7 +196,7 @@ def test_each_threads_read_is_final_by_itself():
     sites = Sites()
     for index in range(4):
         trace = [access(index << 20, 100, key=key)._replace(strand=key) for key in (1, 2)]
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
     assert sites.plans[1, 1].is_final and sites.strands == 2 and not sites.last
 
 
@@ -204,7 +204,7 @@ def test_clips_of_any_length_are_stopped_only_after_the_longest():
     sites, generator = Sites(), random.Random(0)
     for _ in range(1000):
         trace = opens(*map(str, range(generator.randint(4, 8))))
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
         assert sites.last in (None, (1, 8))
     assert sites.last
 
@@ -212,26 +212,40 @@ def test_clips_of_any_length_are_stopped_only_after_the_longest():
 def test_a_last_site_that_few_samples_get_to_gives_way_to_the_usual_one():
     sites, usual, odd = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)]
     for trace in [odd] * 8 + [usual] * 24:
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
     assert sites.plans[2, 1].is_last and sites.last == (1, 1)
 
 
 def test_a_run_of_short_samples_makes_no_site_final_where_half_read_on():
     sites, short, long = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)]
     for trace in [long, short] * 8:
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
     for trace in random.Random(0).choices([short, long], k=5000):
-        sites.learn(trace, trace, [])
+        sites.learn(trace, trace, [], set())
         assert not sites.plans[1, 1].is_final and sites.last == (2, 1)
     for _ in range(48):
-        sites.learn(short, short, [])
+        sites.learn(short, short, [], set())
     assert sites.last == (1, 1), "the samples have changed for good"
+
+
+def test_a_sample_counts_once_however_many_rehearsals_and_threads_it_has():
+    sites, short, long, counted = Sites(), [access(0, 10)], [access(0, 10), access(PAGE, 10, 2)], set()
+    for _ in range(8):
+        sites.learn([long[0], long[1]._replace(outcome=MISS)], long, [], counted)
+    for _ in range(8):
+        sites.learn(short, short, [], set())
+    assert sites.plans[1, 1].is_final
+
+    sites, threads = Sites(), [access(0, 10, key=key)._replace(strand=key) for key in range(1, 5)]
+    for trace in [[*threads, long[1]._replace(strand=1)], threads] * 32 + [threads] * 8:
+        sites.learn(trace, trace, [], set())
+    assert not sites.plans[1, 1].is_final
 
 
 def test_a_loop_over_a_mapping_is_asked_for_whole():
     sites, loop, first_turn = Sites(), access(0, 10 * PAGE), access(0, PAGE)
     for _ in range(8):
-        sites.learn([loop], [loop], [first_turn])
+        sites.learn([loop], [loop], [first_turn], set())
     assert not sites.last and sites.plans[1, 1][:2] == (9 * PAGE, True)
 
 
@@ -239,7 +253,7 @@ def test_an_index_at_the_end_is_asked_for_with_the_header():
     sites = Sites()
     for index in range(8):
         video = [access(0, 1000), access(SIZE - 500 - index, 500 + index, 2), access(44, 1000, 3)]
-        sites.learn(video, video, [])
+        sites.learn(video, video, [], set())
     assert sites.plans[1, 1] == (44, False, False, 507)
 
 
@@ -335,7 +349,7 @@ def test_a_guess_shows_all_of_a_samples_files_at_once():
     assert world.listed == list(map(frames, range(200))) and world.counts["rehearsals"] < 1.5 * 200
 
 
-def test_a_second_file_that_half_of_the_samples_read_is_never_left_out():
+def test_a_second_file_that_half_of_the_samples_read_is_foreseen():
     def reads(index, _is_here=None):
         image, mask = opens(f"/d/{name(index)}", f"/e/{name(index + 0.5)}")
         return [image, mask._replace(site=(2, 1))][: random.Random(index).randint(1, 2)]
@@ -345,7 +359,7 @@ def test_a_second_file_that_half_of_the_samples_read_is_never_left_out():
     assert world.counts["whole"] < 0.6 * 2000, "those with a mask are stopped at it"
 
 
-def test_a_second_range_that_half_of_the_samples_read_is_never_left_out():
+def test_a_second_range_that_half_of_the_samples_read_is_foreseen():
     def reads(index, _is_here=None):
         draw = random.Random(index)
         return [access(draw.getrandbits(30) << 16, 100, depth) for depth in range(1, draw.randint(2, 3))]

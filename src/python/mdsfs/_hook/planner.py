@@ -57,6 +57,7 @@ class Sample:
         self.accesses: list[Access] = []  # its latest trace's
         self.last_misses: list[Access] = []  # one for each strand of that
         self.misses: list[Access] = []  # the same, of all its traces
+        self.counted: set[Site] = set()  # those that it has read on from
         self.guessed_at: list[Site] = []  # by a trace that got to its end, and is yet to be checked
         self.has_failed = False  # its check, once
 
@@ -212,7 +213,8 @@ class Planner:
         elif sample.guessed_at:
             self._guesses_held.update(sample.guessed_at)
         elif sample.misses or MISS not in outcomes:
-            self.sites.learn(accesses, sample.asked, sample.misses)
+            # A second miss counts at once, or the short samples, which end first, would be the whole proof.
+            self.sites.learn(accesses, sample.asked, sample.misses, sample.counted)
         sample.guessed_at = [] if MISS in outcomes else guessed_at
         self.error, is_broken = trace.error or self.error, bool(trace.error) and not trace.is_whole
         if guessed_at:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from .trace import MISS, Access, Site, runs_of
 
 _PROOF = 8  # samples
-# Where many samples read on, _PROOF in a row that don't come by chance, and rehearsals that then stop can't show the
-# mistake. So a site is final only if at most this share of so many have read on. A lower share costs Arrow rehearsals.
+# If many samples read on, _PROOF short ones can come in a row by chance, and rehearsals that then stop can't show the
+# mistake. So of the last _HISTORY, at most this share may have read on. A lower share costs Arrow many rehearsals.
 _MOST_READING_ON, _HISTORY = 0.25, 64
 _MANY_STEPS = 3
 # To save a rehearsal, this share of a sample's new bytes may be fetched in vain, and as many as it would read again.
@@ -61,11 +61,14 @@ class Sites:
         steady = (each for each in accesses if each.site not in self.random)
         return [each for each in steady if each.outcome != MISS or each.site[0] not in depths]
 
-    def learn(self, accesses: list[Access], asked: list[Access], misses: list[Access]) -> None:
-        """A trace that missed can only show that a site leads on. It must, since such samples are the last to end."""
+    def learn(
+        self, accesses: list[Access], asked: list[Access], misses: list[Access], counted: set[Site]
+    ) -> None:
+        """A trace that missed can only show that a site leads on. `counted` keeps its sample from counting twice."""
         is_complete = all(access.outcome != MISS for access in accesses)
         strands = {access.strand for access in accesses} - {0}
         self.strands = len(strands) if is_complete else self.strands
+        leads_on: dict[Site, bool] = {}  # in any strand
         for strand in strands or (0,):
             own = [access for access in accesses if access.strand in (0, strand)]
             runs, places = runs_of(own)
@@ -79,13 +82,15 @@ class Sites:
                 # A loop over a mapping shows as one access, of which only the first turn has missed.
                 ends = [m.end for m in misses if m.site[0] == access.site[0] and m.overlaps(access)]
                 more, steps = max(run.end - [*ends, access.end][0], 0), later.count(place)
-                if is_complete:
-                    outcome = _Outcome(more, steps, run.end == run.size, max([0, *tails]), spare)
-                    self._outcomes[access.site].append(outcome)
+                outcome = _Outcome(more, steps, run.end == run.size, max([0, *tails]), spare)
                 if is_complete or others:
-                    self._led_on[access.site].appendleft(bool(others))
-                    self.plans[access.site] = _plan(self._outcomes[access.site], [*self._led_on[access.site]])
+                    self._outcomes[access.site].append(outcome)
+                    leads_on[access.site] = leads_on.get(access.site) or bool(others)
                 later += [place] * is_new
+        for site, has_led_on in leads_on.items():
+            self._led_on[site].extendleft([] if site in counted else [has_led_on])
+            self.plans[site] = _plan(self._outcomes[site], list(self._led_on[site]))
+        counted.update(site for site in leads_on if leads_on[site])
         last = next((a.site for a in accesses if self.plans[a.site].is_last and not a.strand), None)
         # One that only an odd sample gets to would never stop the others, so it gives way to theirs, if they have one.
         # A shorter clip still has its depth.
