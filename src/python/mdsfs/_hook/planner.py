@@ -57,7 +57,7 @@ class Sample:
         self.accesses: list[Access] = []  # its latest trace's
         self.last_misses: list[Access] = []  # one for each strand of that
         self.misses: list[Access] = []  # the same, of all its traces
-        self.counted: set[Site] = set()  # those that it has read on from
+        self.counted: set[Site] = set()  # the sites that it has read on from
         self.guessed_at: list[Site] = []  # by a trace that got to its end, and is yet to be checked
         self.has_failed = False  # its check, once
 
