@@ -88,9 +88,11 @@ class Sites:
                     leads_on[access.site] = leads_on.get(access.site) or bool(others)
                 later += [place] * is_new
         for site, has_led_on in leads_on.items():
-            self._led_on[site].extendleft([] if site in counted else [has_led_on])
+            if site not in counted:
+                self._led_on[site].appendleft(has_led_on)
+            if has_led_on:
+                counted.add(site)
             self.plans[site] = _plan(self._outcomes[site], list(self._led_on[site]))
-        counted.update(site for site in leads_on if leads_on[site])
         last = next((a.site for a in accesses if self.plans[a.site].is_last and not a.strand), None)
         # One that only an odd sample gets to would never stop the others, so it gives way to theirs, if they have one.
         # A shorter clip still has its depth.
